@@ -1,0 +1,11 @@
+"""Example data."""
+
+from importlib.resources import files
+
+import pandas as pd
+
+
+def sport() -> pd.DataFrame:
+    """Simulated `hours` of sport and `free_time` for 500 people, 181 of whom do no sport."""
+    with (files(__name__) / "sport.csv").open() as file:
+        return pd.read_csv(file)

@@ -1,0 +1,183 @@
+"""Symmetric error distributions, stable far into both tails."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy import special
+
+from bayestobit.maths import jets
+from bayestobit.maths.jets import Array, Jet, Value, value_of
+from bayestobit.maths.tables import Table
+
+LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
+
+
+class Errors(ABC):
+    """A distribution that is symmetric about zero, as far as expected values need it."""
+
+    @abstractmethod
+    def log_cdf(self, z: Value) -> Value: ...
+
+    @abstractmethod
+    def excess(self, z: Value) -> Value:
+        """E[z + e | z + e > 0]: the mean distance from a limit that lies z below the centre."""
+
+    def log_between(self, a: Value, b: Value) -> Value:
+        """log P(a < e < b), for finite a and b."""
+        _, a, b = _in_lower_tail(a, b)
+        upper = self.log_cdf(b)
+        return upper + jets.log(-jets.expm1(self.log_cdf(a) - upper))
+
+    def mean_between(self, a: Value, b: Value) -> Value:
+        """E[e | a < e < b], for finite a and b."""
+        sign, a, b = _in_lower_tail(a, b)
+        log_ratio = self.log_cdf(a) - self.log_cdf(b)
+        beyond = jets.exp(log_ratio) * (self.excess(a) + b - a)
+        return (b + (self.excess(b) - beyond) / jets.expm1(log_ratio)) * sign
+
+
+def _in_lower_tail(a: Value, b: Value) -> tuple[Array, Value, Value]:
+    """Mirror brackets into the lower tail, where the CDF keeps its precision."""
+    mirror = np.asarray(value_of(a) + value_of(b) > 0)
+    return 1.0 - 2.0 * mirror, jets.where(mirror, -b, a), jets.where(mirror, -a, b)
+
+
+class Distribution(Errors):
+    """Errors that also have a density and can be drawn."""
+
+    @abstractmethod
+    def log_pdf(self, z: Value) -> Value: ...
+
+    @abstractmethod
+    def quantile(self, log_p: Array) -> Array: ...
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array: ...
+
+    def draw_between(self, rng: np.random.Generator, a: Array, b: Array) -> Array:
+        """Draws restricted to [a, b]; either end may be infinite."""
+        with np.errstate(invalid="ignore"):  # -inf + inf: no limit, and no need to mirror
+            sign, a, b = _in_lower_tail(a, b)
+        upper = self.log_cdf(b)
+        share = -np.expm1(self.log_cdf(a) - upper)
+        log_p = upper + np.log1p(-share * rng.random(np.shape(share)))
+        return sign * np.clip(self.quantile(log_p), a, b)
+
+
+class _Tabulated(Distribution):
+    """A distribution without shape parameters. All derivatives follow from pdf / cdf."""
+
+    _log_cdf: Table
+    _excess: Table
+    _mills: Table
+
+    @abstractmethod
+    def _mills_slope(self, z: Array, mills: Array) -> Array: ...
+
+    def log_cdf(self, z: Value) -> Value:
+        if not isinstance(z, Jet):
+            return self._log_cdf(z)
+        x = z.value
+        mills = self._mills(x)
+        return jets.chain(z, self._log_cdf(x), mills, lambda: self._mills_slope(x, mills))
+
+    def excess(self, z: Value) -> Value:
+        if not isinstance(z, Jet):
+            return self._excess(z)
+        x = z.value
+        excess, mills = self._excess(x), self._mills(x)
+        slope = 1 - mills * excess
+        return jets.chain(
+            z, excess, slope, lambda: -self._mills_slope(x, mills) * excess - mills * slope
+        )
+
+
+def _normal_mills(z: Array) -> Array:
+    return np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
+
+
+def _normal_excess(z: Array) -> Array:
+    # z + mills cancels in the far tail, where Laplace's continued fraction converges fast.
+    x = np.maximum(-z, 8.0)
+    fraction = np.zeros_like(x)
+    for k in range(20, 0, -1):
+        fraction = k / (x + fraction)
+    return np.where(z < -8, fraction, z + _normal_mills(z))
+
+
+class Normal(_Tabulated):
+    _log_cdf = Table(special.log_ndtr)
+    _excess = Table(_normal_excess)
+    _mills = Table(_normal_mills)
+
+    def _mills_slope(self, z: Array, mills: Array) -> Array:
+        return -mills * self._excess(z)
+
+    def log_pdf(self, z: Value) -> Value:
+        return jets.square(z) * -0.5 - LOG_SQRT_2PI
+
+    def quantile(self, log_p: Array) -> Array:
+        return special.ndtri_exp(log_p)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.standard_normal(shape)
+
+
+def _logistic_excess(z: Array) -> Array:
+    z = np.maximum(z, -40.0)  # beyond this the tail is exponential, with an excess of 1
+    return np.logaddexp(0, z) / special.expit(z)
+
+
+class Logistic(_Tabulated):
+    _log_cdf = Table(special.log_expit)
+    _excess = Table(_logistic_excess)
+    _mills = Table(lambda z: special.expit(-z))
+
+    def _mills_slope(self, z: Array, mills: Array) -> Array:
+        return -mills * self._mills(-z)
+
+    def log_pdf(self, z: Value) -> Value:
+        return self.log_cdf(z) * 2.0 - z
+
+    def quantile(self, log_p: Array) -> Array:
+        return log_p - np.log(-np.expm1(log_p))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.logistic(size=shape)
+
+
+NORMAL, LOGISTIC = Normal(), Logistic()
+
+
+class WithIntercept(Errors):
+    """`errors` plus an independent normal term whose SD is `ratio`, by the trapezoid rule."""
+
+    def __init__(self, errors: Errors, ratio: Value):
+        # The integrand turns over within 1 / ratio, so the step must shrink with it.
+        step = 0.7 / np.clip(np.max(value_of(ratio)), 1.0, 30.0)
+        nodes = step * np.arange(-np.ceil(6.5 / step), np.ceil(6.5 / step) + 1)
+        weights = np.exp(-0.5 * nodes**2)
+        self.errors = errors
+        self.shifts = [ratio * node for node in nodes]
+        self.weights = weights / weights.sum()
+
+    def _average(self, z: Value, with_excess: bool) -> tuple[Array, Value, Value]:
+        largest = self.errors.log_cdf(value_of(z) + value_of(self.shifts[-1]))
+        largest = value_of(largest)
+        mass, moment = 0.0, 0.0
+        for shift, weight in zip(self.shifts, self.weights, strict=True):
+            part = jets.exp(self.errors.log_cdf(z + shift) - largest) * weight
+            mass = mass + part
+            if with_excess:
+                moment = moment + part * self.errors.excess(z + shift)
+        return largest, mass, moment
+
+    def log_cdf(self, z: Value) -> Value:
+        largest, mass, _ = self._average(z, with_excess=False)
+        return jets.log(mass) + largest
+
+    def excess(self, z: Value) -> Value:
+        _, mass, moment = self._average(z, with_excess=True)
+        return moment / mass
