@@ -1,0 +1,1 @@
+"""From frames and formulas to checked design matrices."""

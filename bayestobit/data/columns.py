@@ -1,0 +1,138 @@
+"""Any frame to plain columns: numbers become float64, and labels become categories."""
+
+import difflib
+from collections.abc import Iterable
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+# Numbers as people type them: "1,5", "<0.5", "$1 200", "12%".
+_LOOKS_NUMERIC = r"[<>≤≥~=\s]*[-+−(]?[$€£]?\s*[\d.,'\s]*\d[.,]?(?:[eE][-+]?\d+)?\s*[%$€£)*]?"
+_EXACT_INTEGERS = 2**53
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A pandas frame that later changes to `data` do not reach."""
+    if hasattr(data, "to_pandas") and not isinstance(data, pd.DataFrame):
+        data = data.to_pandas()
+    elif isinstance(data, dict):
+        data = pd.DataFrame(data)
+    if not isinstance(data, pd.DataFrame):
+        raise ValueError(
+            f"`data` must be a pandas, polars or Arrow table, not {type(data).__name__}. "
+            "Read a file with pandas first, and collect() a lazy frame."
+        )
+    if isinstance(data.columns, pd.MultiIndex):
+        raise ValueError("The data have several header rows. Give each column a single name.")
+    return data.rename(columns=str)
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> ValueError:
+    """An error for a name that does not exist, which suggests the nearest."""
+    names = {str(candidate).casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), names, n=1)
+    if nearest:
+        return ValueError(f"Unknown {kind} {name!r}. Did you mean {names[nearest[0]]!r}?")
+    choices = ", ".join(map(repr, list(names.values())[:12])) + (", ..." * (len(names) > 12))
+    return ValueError(f"Unknown {kind} {name!r}. The choices are: {choices or 'none'}.")
+
+
+def choose[T](kind: str, name: T, known: Iterable[T]) -> T:
+    """`name`, if it is among the `known` options."""
+    options = list(known)
+    if name not in options:
+        raise unknown(kind, name, options)
+    return name
+
+
+def column(frame: pd.DataFrame, name: str) -> pd.Series:
+    """The column or index level `name`, by position."""
+    if not isinstance(name, str):
+        raise ValueError(f"Expected the name of a column, not {type(name).__name__}.")
+    if name not in frame.columns:
+        if name in frame.index.names:
+            return pd.Series(frame.index.get_level_values(name), name=name)
+        raise unknown("column", name, frame.columns)
+    values = frame[name]
+    if isinstance(values, pd.DataFrame):
+        raise ValueError(f"The data have {values.shape[1]} columns named {name!r}. Rename them.")
+    return values.reset_index(drop=True)
+
+
+def label(value: Any) -> Any:
+    """A level as names show it: 2.0 and True are 2 and 1, and what is no number is text."""
+    if isinstance(value, Real | Decimal | np.bool_):
+        return int(value) if float(value).is_integer() else float(value)
+    return str(value).strip()
+
+
+def as_labels(values: pd.Series) -> pd.Series:
+    """Categories in their declared or sorted order. Empty text is missing."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes, levels = values.cat.codes.to_numpy(), values.cat.categories
+        labels = order = [label(level) for level in levels]
+    else:
+        codes, levels = pd.factorize(values)
+        labels = [label(level) for level in levels]
+        order = sorted(labels, key=lambda level: (isinstance(level, str), level))
+    categories = pd.Index([x for x in dict.fromkeys(order) if x != "" and x == x], dtype=object)
+    recode = np.append(categories.get_indexer(pd.Index(labels, dtype=object)), -1)
+    return pd.Series(pd.Categorical.from_codes(recode[codes], categories), name=values.name)
+
+
+def is_category(values: pd.Series) -> bool:
+    return isinstance(values.dtype, pd.CategoricalDtype)
+
+
+def clean(values: pd.Series, declared_category: bool = False) -> pd.Series:
+    """A float64 or categorical copy. `declared_category` lets digits and dates be labels."""
+    name = values.name
+    if is_category(values):
+        return as_labels(values)
+    if types.is_complex_dtype(values.dtype):
+        raise ValueError(f"Column {name!r} holds complex numbers. Use their real part.")
+    if types.is_numeric_dtype(values.dtype) or types.is_bool_dtype(values.dtype):
+        numbers = values.to_numpy(dtype=float, na_value=np.nan, copy=True)
+        if declared_category and (np.abs(numbers) > _EXACT_INTEGERS).any():
+            return as_labels(values)
+        return pd.Series(numbers, name=name, copy=False)
+    example = next(iter(values.dropna()), "")
+    if isinstance(example, list | dict | set | np.ndarray):
+        raise ValueError(f"Column {name!r} holds collections such as {example!r}, not values.")
+    labels = as_labels(values)
+    levels = labels.cat.categories
+    if not any(isinstance(level, str) for level in levels):
+        return labels.astype(float)
+    if declared_category:
+        return labels
+    if hasattr(example, "isoformat"):
+        raise ValueError(
+            f"Column {name!r} holds dates or times, such as {example}. Convert them to a number "
+            f"(of days, say), or write C({name}) for one level per date."
+        )
+    return _numbers_or_labels(labels)
+
+
+def _numbers_or_labels(labels: pd.Series) -> pd.Series:
+    text = pd.Series(labels.cat.categories.astype(str))
+    counts = labels.value_counts(sort=False).to_numpy()
+    numeric = text.str.fullmatch(_LOOKS_NUMERIC).to_numpy()
+    if counts[numeric].sum() <= counts.sum() / 2 and numeric.mean() <= 0.5:
+        return labels
+    numbers = pd.to_numeric(text, errors="coerce")
+    # Whole numbers as text may be codes, and "1.200" may be twelve hundred.
+    ambiguous = text.str.fullmatch(r"[-+]?(\d+|\d{1,3}\.\d{3})").all()
+    if numbers.notna().all() and not ambiguous:
+        values = np.append(text.to_numpy(dtype=object).astype(float), np.nan)
+        return pd.Series(values[labels.cat.codes.to_numpy()], name=labels.name)
+    odd = text[numbers.isna()] if numbers.isna().any() else text
+    shown = ", ".join(map(repr, odd[:3]))
+    raise ValueError(
+        f"Column {labels.name!r} looks numeric but holds text, such as {shown}. Convert it to "
+        "numbers (see pandas.to_numeric, or decimal= and na_values= when reading the file; "
+        f"put '<0.5' at its limit), or write C({labels.name}) if it is a category."
+    )

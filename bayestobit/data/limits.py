@@ -1,0 +1,137 @@
+"""Limits as numbers or columns, and which rows lie on them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayestobit.data.sample import Sample
+from bayestobit.maths.jets import Array
+from bayestobit.notices import DataWarning, notify
+
+type Limit = float | str | None
+
+
+class Window(NamedTuple):
+    """The finite limits of some rows. None where all of them have none."""
+
+    lower: Array | None = None
+    upper: Array | None = None
+
+    def as_columns(self, rows: slice = slice(None)) -> "Window":
+        return Window(*(None if end is None else end[rows, None] for end in self))
+
+
+@dataclass(frozen=True)
+class Limits:
+    lower: Limit = None
+    upper: Limit = None
+
+    def __post_init__(self) -> None:
+        for side, limit in (("lower", self.lower), ("upper", self.upper)):
+            number = isinstance(limit, Real) and not isinstance(limit, bool) and limit == limit
+            if not (number or limit is None or isinstance(limit, str)):
+                raise ValueError(f"{side}= must be a number, a column's name or None: {limit!r}.")
+
+    @property
+    def columns(self) -> list[str]:
+        return [limit for limit in (self.lower, self.upper) if isinstance(limit, str)]
+
+    def of(self, frame: pd.DataFrame) -> tuple[Array, Array]:
+        """Each row's limits, infinite where it has none."""
+        lower, upper = _per_row(self.lower, frame, -np.inf), _per_row(self.upper, frame, np.inf)
+        crossed = lower >= upper
+        if crossed.any():
+            raise ValueError(
+                f"lower={self.lower!r} must be below upper={self.upper!r}, but in "
+                f"{crossed.sum():,} row(s) it is not: {lower[crossed][0]:g} and "
+                f"{upper[crossed][0]:g}. Swap or correct them."
+            )
+        return lower, upper
+
+    def __str__(self) -> str:
+        sides = (("below", self.lower), ("above", self.upper))
+        return " and ".join(
+            f"{side} at {limit if isinstance(limit, str) else format(limit, '.10g')}"
+            for side, limit in sides
+            if limit is not None
+        )
+
+
+def _per_row(limit: Limit, frame: pd.DataFrame, absent: float) -> Array:
+    if not isinstance(limit, str):
+        return np.broadcast_to(absent if limit is None else float(limit), len(frame))
+    if frame[limit].dtype != float:
+        example = frame[limit].dropna().iloc[0]
+        raise ValueError(f"The limits in {limit!r} must be numbers, not labels like {example!r}.")
+    return frame[limit].fillna(absent).to_numpy()
+
+
+def windows(lower: Array, upper: Array) -> Iterator[tuple[Array, Window]]:
+    """Rows sorted by which limits they have, so that no formula meets an infinity."""
+    kinds = np.isfinite(lower) + 2 * np.isfinite(upper)
+    for kind in np.flatnonzero(np.bincount(kinds)):
+        rows = np.flatnonzero(kinds == kind)
+        yield rows, Window(lower[rows] if kind & 1 else None, upper[rows] if kind & 2 else None)
+
+
+def _on_limit(y: Array, limit: Array, transformed: bool) -> Array:
+    """Rows that differ from their limit by rounding alone, in double or single precision."""
+    finite = np.isfinite(limit)
+    if not finite.any():
+        return finite
+    with np.errstate(over="ignore"):
+        single, gap = limit.astype(np.float32), np.abs(y - limit)
+        size = np.abs(np.where(finite, limit, 0.0))
+        on = (gap <= 1e-15 * np.maximum(size, np.nanmean(np.abs(y)))) | (y == single)
+        close = ~on & (
+            gap <= np.minimum(2.4e-7 * np.maximum(size, transformed), 1e-3 * np.nanstd(y))
+        )
+        if close.any():
+            # A limit that other rows meet exactly was not rounded, so a near miss is real.
+            close &= ~np.isin(limit, limit[on])
+            tied = pd.Series(y).duplicated(keep=False).to_numpy()
+            on |= close & (tied | (limit == single) | (y == y.astype(np.float32)))
+    return on
+
+
+def snap(sample: Sample, key: str, lower: Array, upper: Array, rows: Array | None = None) -> Array:
+    """A formula's outcome, with values that only rounding took off a limit put back on it."""
+    y, transformed = sample.outcome(key, rows), sample.outcome_name(key) not in sample.frame
+    y = np.where(_on_limit(y, lower, transformed), lower, y)
+    return np.where(_on_limit(y, upper, transformed), upper, y)
+
+
+def censor(sample: Sample, key: str, limits: Limits) -> tuple[Array, Array, Array]:
+    """The outcome held within its limits, and the masks of rows at the lower and upper one."""
+    lower, upper = limits.of(sample.frame)
+    y, name = snap(sample, key, lower, upper), sample.outcome_name(key)
+    at_lower, at_upper = y <= lower, y >= upper
+    if (at_lower | at_upper).all():
+        raise ValueError(
+            f"Every row of {name!r} is at or beyond a limit ({limits}), so its scale is "
+            "unknown. Limits are on the scale of the formula's left side; check them, or use Probit."
+        )
+    beyond = {"below lower": (y < lower).sum(), "above upper": (y > upper).sum()}
+    if any(beyond.values()):
+        counts = " and ".join(f"{n:,} {where}" for where, n in beyond.items() if n)
+        message = f"Values of {name!r} beyond a limit count as censored there: {counts}."
+        notify(sample.notes, DataWarning, message)
+    return np.clip(y, lower, upper), at_lower, at_upper
+
+
+def missing_limits(y: Array, name: str) -> ValueError:
+    """The error for a model without limits, which says where the outcome piles up."""
+    ends = {"lower": (y.min(), "minimum"), "upper": (y.max(), "maximum")}
+    piles = [
+        f"{(y == value).sum():,} of {len(y):,} rows are at its {end}: pass {side}={value:.10g}"
+        for side, (value, end) in ends.items()
+        if (y == value).sum() > 1
+    ]
+    advice = "; ".join(piles) or f"it runs from {y.min():g} to {y.max():g} and piles up nowhere"
+    return ValueError(
+        f"Give lower= or upper= for {name!r}: {advice}. For an outcome without limits, use Linear."
+    )
