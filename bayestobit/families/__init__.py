@@ -1,0 +1,1 @@
+"""Likelihoods, expected values, simulation and PyMC declarations."""

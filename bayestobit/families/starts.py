@@ -1,0 +1,103 @@
+"""Equations with their starting values, and the sizes on which default priors rest."""
+
+import numpy as np
+from scipy import special
+
+from bayestobit.data.design import Design
+from bayestobit.families.parameters import Predictor, constant, equation
+from bayestobit.maths.jets import Array
+
+_LOG_SCALE_SPREAD = 2.5
+
+
+def _latent_moments(low: Array, high: Array, target: Array, weights: Array) -> tuple[float, float]:
+    """The mean and SD of a normal variable that, censored as often, would look like `target`."""
+    share = weights / weights.sum()
+    mean = share @ target
+    sd = np.sqrt(share @ (target - mean) ** 2)
+    below, above = share @ np.isinf(low), share @ np.isinf(high)
+    if not np.isfinite(high - low).any():
+        return mean, sd
+    ends = np.clip([special.ndtri(below), -special.ndtri(above)], -9, 9)
+    height = np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi) * [1, -1]
+    first = height.sum() + ends @ [below, above]
+    second = 1 - below - above + ends @ height + ends**2 @ [below, above]
+    sd /= np.sqrt(second - first**2)
+    return mean - sd * first, sd
+
+
+def _noise(predictor: Predictor, target: Array, weights: Array, rows: Array) -> float:
+    """Roughly the residual SD in the `rows`; NaN if they are too few to tell."""
+    assert predictor.basis and predictor.design
+    width = len(predictor.names)
+    if len(rows) < width + 2:
+        return np.nan
+    rows = rows[:: max(len(rows) // max(20_000 // width, 4 * width), 1)]
+    root = np.sqrt(weights[rows] / weights[rows].sum())
+    columns = predictor.basis(predictor.design.matrix, rows) * root[:, None]
+    residual = target[rows] * root - columns @ predictor.start
+    gram = columns.T @ columns + 1e-12 * np.eye(width)
+    return float(np.linalg.norm(residual - columns @ np.linalg.solve(gram, residual @ columns)))
+
+
+def location_and_scale(
+    keys: tuple[str, str],
+    names: tuple[str, str],
+    design: Design,
+    brackets: tuple[Array, Array],
+    weights: Array,
+    outcome_name: str,
+    scale_design: Design | None = None,
+) -> tuple[Predictor, Predictor]:
+    """The equation of a latent value known to lie in `brackets`, and its log scale.
+
+    `names` holds the prefix of the coefficients and the name of sigma.
+    """
+    low, high = brackets
+    with np.errstate(invalid="ignore"):
+        target = np.where(np.isinf(low), high, np.where(np.isinf(high), low, (low + high) / 2))
+    rows = np.isfinite(target)
+    if np.ptp(target[rows]) == 0:
+        raise ValueError(
+            f"{outcome_name!r} is constant ({target[rows][0]:g}) in the rows used: "
+            "there is nothing to explain."
+        )
+    centre, spread = _latent_moments(low[rows], high[rows], target[rows], weights[rows])
+    reach = spread if design.has_intercept else np.hypot(spread, centre)
+    location = equation(keys[0], "location", names[0], design, weights, target, centre, reach)
+    assert location.basis
+    residual = (target - design.matrix @ (location.basis.to_coefficients @ location.start))[rows]
+    start = np.sqrt(np.average(residual**2, weights=weights[rows]))
+    exact_fit = start <= 1e-14 * np.abs(target[rows]).max() and rows.sum() > len(location.names)
+    if exact_fit and (low == high)[rows].all():
+        raise ValueError(
+            f"{outcome_name!r} is an exact function of {design.formula.text!r}, so sigma is zero. "
+            "Remove the term that restates the outcome."
+        )
+    start = np.log(start if start > 1e-13 * spread else spread)
+    # The prior on log sigma must also reach down to data that have almost no noise.
+    noise = _noise(location, target, weights, np.flatnonzero(np.isfinite(high - low)))
+    width = _LOG_SCALE_SPREAD + (
+        np.log(spread / max(noise, 1e-12 * spread)) if noise < spread else 0
+    )
+    middle = float(np.log(spread))
+    if scale_design is None:
+        return location, constant(keys[1], "sigma", names[1], start, centre=middle, spread=width)
+    level = np.where(rows, start, np.nan)
+    scale = equation(keys[1], "log_scale", "scale:", scale_design, weights, level, middle, width)
+    return location, scale
+
+
+def binary_index(
+    key: str, prefix: str, design: Design, y: Array, weights: Array, name: str, sd: float = 1.0
+) -> Predictor:
+    """The index of a 0/1 outcome, whose error has the SD `sd`."""
+    if np.ptp(y) == 0:
+        raise ValueError(
+            f"{name} is the same ({y[0]:g}) in every row: there is nothing to explain."
+        )
+    rate = np.average(y, weights=weights)
+    middle = special.ndtri(rate)
+    slope = min(np.sqrt(2 * np.pi) * np.exp(middle**2 / 2), 4.0)
+    target = sd * (middle + slope * (y - rate))
+    return equation(key, "location", prefix, design, weights, target, sd * middle, sd)

@@ -1,0 +1,104 @@
+"""The few kinds of term from which every log-likelihood here is added up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayestobit.data.limits import windows
+from bayestobit.families.parameters import DEGREES, Predictors
+from bayestobit.maths import jets
+from bayestobit.maths.distributions import LOGISTIC, NORMAL, Distribution
+from bayestobit.maths.jets import Array, Value
+from bayestobit.maths.student import StudentT
+
+type Columns = dict[str, Array]
+type RowFunction = Callable[[Predictors, Columns], Value]
+# A latent variable's location, and its log scale, which is None where it is fixed at 1.
+type Locate = Callable[[Predictors, Columns], tuple[Value, Value | None]]
+
+ERRORS: dict[str, Callable[[Predictors], Distribution]] = {
+    "normal": lambda p: NORMAL,
+    "logistic": lambda p: LOGISTIC,
+    "t": lambda p: StudentT(DEGREES.natural(p["nu"])),
+}
+
+
+@dataclass(frozen=True)
+class Term:
+    """One contribution to the log-likelihood of some `rows`, which are in ascending order."""
+
+    rows: Array
+    equations: tuple[str, ...]  # the predictors whose designs it reads
+    function: RowFunction
+    columns: Columns = field(default_factory=dict)  # one value for each of the rows
+    # The keys of location and log scale if it is a normal density of columns["y"].
+    normal: tuple[str, str] | None = None
+
+
+def density(errors: str, location: str, scale: str, rows: Array, y: Array) -> Term:
+    """The rows in which the latent value is seen exactly. `y` covers all rows."""
+
+    def function(p: Predictors, c: Columns) -> Value:
+        z = (c["y"] - p[location]) * jets.exp(-p[scale])
+        return ERRORS[errors](p).log_pdf(z) - p[scale]
+
+    normal = (location, scale) if errors == "normal" else None
+    return Term(rows, (location, scale), function, {"y": y[rows]}, normal)
+
+
+def masses(
+    errors: str,
+    locate: Locate,
+    equations: tuple[str, ...],
+    rows: Array,
+    low: Array,
+    high: Array,
+    extra: Columns | None = None,
+    truncation: bool = False,
+) -> list[Term]:
+    """log P(low < latent < high) in the `rows`, or minus that for a truncation window.
+
+    `low`, `high` and the `extra` columns, which `locate` may read, cover all rows.
+    """
+
+    def function(p: Predictors, c: Columns) -> Value:
+        location, log_scale = locate(p, c)
+        gaps = [c["high"] - location] if "high" in c else []
+        gaps += [location - c["low"]] if "low" in c else []
+        if log_scale is not None:
+            inverse = jets.exp(-log_scale)
+            gaps = [gap * inverse for gap in gaps]
+        family = ERRORS[errors](p)
+        mass = family.log_cdf(gaps[0]) if len(gaps) == 1 else family.log_between(-gaps[1], gaps[0])
+        return -mass if truncation else mass
+
+    terms = []
+    for part, window in windows(low[rows], high[rows]):
+        ends = {k: v for k, v in zip(("low", "high"), window, strict=True) if v is not None}
+        if ends:
+            others = {name: values[rows[part]] for name, values in (extra or {}).items()}
+            terms.append(Term(rows[part], equations, function, ends | others))
+    return terms
+
+
+def plain(location: str, scale: str) -> Locate:
+    return lambda p, c: (p[location], p.get(scale))
+
+
+def bracketed(
+    errors: str, location: str, scale: str, rows: Array, low: Array, high: Array
+) -> list[Term]:
+    """A latent value that lies in [low, high], and is seen where they are equal."""
+    exact = low[rows] == high[rows]
+    seen = [density(errors, location, scale, rows[exact], low)] if exact.any() else []
+    return seen + masses(errors, plain(location, scale), (location, scale), rows[~exact], low, high)
+
+
+def binary_brackets(y: Array) -> tuple[Array, Array]:
+    """A 0/1 outcome as the side of zero on which a latent value lies."""
+    return np.where(y == 1, 0.0, -np.inf), np.where(y == 1, np.inf, 0.0)
+
+
+def censored_brackets(y: Array, at_lower: Array, at_upper: Array) -> tuple[Array, Array]:
+    return np.where(at_lower, -np.inf, y), np.where(at_upper, np.inf, y)

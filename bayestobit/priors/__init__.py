@@ -1,0 +1,1 @@
+"""Default priors and users' priors."""

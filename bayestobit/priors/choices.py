@@ -1,0 +1,125 @@
+"""The prior of each parameter: the default, flat, or the user's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayestobit.data.columns import unknown
+from bayestobit.families.parameters import Layout, Predictor
+from bayestobit.priors.prior import Prior
+
+type Priors = Mapping[str, Prior] | str | None
+
+# In units of the latent outcome's SD. A coefficient that explains all of it lies a tenth of
+# a prior SD out, which moves the posterior by far less than a tenth of its own SD.
+WIDTH = 10.0
+_LOG_SCALE_WIDTH = 2.5
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One parameter's prior. None is flat: on log sigma, and on other parameters themselves."""
+
+    name: str
+    predictor: Predictor
+    prior: Prior | None
+    centred: bool = False  # on the equation's value at the means, in place of its intercept
+    shift: float = 0.0  # on the parameter minus this
+    by_user: bool = False
+
+    @property
+    def label(self) -> str:
+        if self.centred:
+            return f"{self.name} (at the means)"
+        return f"{self.name} - {self.shift:g}" if self.shift else self.name
+
+    def describe(self) -> str:
+        if self.prior is None:
+            return "flat on its logarithm" if self.predictor.role == "sigma" else "flat"
+        cut = self.predictor.role == "nu" and self.prior.support[0] + self.shift < 1
+        return f"{self.prior}{', cut off below 1' * cut}"
+
+
+def _is_intercept(predictor: Predictor, position: int) -> bool:
+    return position == 0 and predictor.design is not None and predictor.design.has_intercept
+
+
+def _default(name: str, predictor: Predictor, position: int, flat: bool) -> Choice:
+    role, centre, spread = predictor.role, float(predictor.centre), float(predictor.spread)
+    # A flat prior on nu or atanh(rho) would be improper whatever the data.
+    if role == "rho":
+        return Choice(name, predictor, Prior("Uniform", lower=-1, upper=1))
+    if role == "nu":
+        return Choice(name, predictor, Prior("LogNormal", mu=float(np.log(6)), sigma=1.5), shift=1)
+    intercept = _is_intercept(predictor, position)
+    if flat:
+        return Choice(name, predictor, None, centred=intercept)
+    if role == "sigma":
+        return Choice(name, predictor, Prior("LogNormal", mu=centre, sigma=spread))
+    if role == "sigma_group":
+        return Choice(name, predictor, Prior("HalfNormal", sigma=WIDTH * spread))
+    assert predictor.basis and predictor.design
+    if intercept:
+        width = WIDTH * spread if role == "location" else spread
+        return Choice(name, predictor, Prior("Normal", mu=centre, sigma=width), centred=True)
+    width = WIDTH * spread if role == "location" else _LOG_SCALE_WIDTH
+    if role == "log_scale" and not predictor.design.has_intercept:
+        width = spread + abs(centre)
+    # Dividing by the SD that the other columns leave widens the prior of collinear ones.
+    return Choice(
+        name, predictor, Prior("Normal", mu=0, sigma=width / predictor.basis.partial_sd[position])
+    )
+
+
+def _users(name: str, predictor: Predictor, prior: Prior) -> Choice:
+    if not isinstance(prior, Prior):
+        raise ValueError(f"The prior of {name!r} must be like bt.Prior('Normal', mu=0, sigma=1).")
+    low, high = predictor.link.domain
+    if predictor.role == "nu":
+        if prior.support[1] <= 1:
+            raise ValueError(f"nu exceeds 1, where the prior {prior} has no mass.")
+    elif prior.support[0] < low or prior.support[1] > high:
+        cure = (
+            "Uniform(lower=-1, upper=1)" if predictor.role == "rho" else "HalfNormal or LogNormal"
+        )
+        raise ValueError(
+            f"{name} lies between {low:g} and {high:g}, but its prior {prior} has support outside "
+            f"that range (negative values, say). Use one such as {cure}."
+        )
+    return Choice(name, predictor, prior, by_user=True)
+
+
+def choose_priors(layout: Layout, priors: Priors) -> list[Choice]:
+    if not (
+        priors is None
+        or isinstance(priors, Mapping)
+        or (isinstance(priors, str) and priors == "flat")
+    ):
+        raise ValueError(
+            f"priors= must be None, 'flat' or a dict of bt.Prior by name, not {priors!r}."
+        )
+    given = dict(priors) if isinstance(priors, Mapping) else {}
+    # People type I(x**2) where the summary shows I(x ** 2).
+    spelling = {name.replace(" ", ""): name for name in layout.names}
+    given = {
+        key if key in layout.names else spelling.get(str(key).replace(" ", ""), key): p
+        for key, p in given.items()
+    }
+    known, choices = [], []
+    for predictor, at in layout:
+        for position, name in enumerate(layout.names[at]):
+            keys = [name]
+            if predictor.design and not _is_intercept(predictor, position):
+                prefix = predictor.names[0].removesuffix(predictor.design.names[0])
+                keys += [prefix + "coefficients", "coefficients"]
+            known += keys
+            key = next((key for key in keys if key in given), None)
+            if key is None:
+                choices.append(_default(name, predictor, position, priors == "flat"))
+            else:
+                choices.append(_users(name, predictor, given[key]))
+    for key in given:
+        if key not in known:
+            raise unknown("parameter in priors=", key, dict.fromkeys(known))
+    return choices

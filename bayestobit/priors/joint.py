@@ -1,0 +1,148 @@
+"""The joint prior of all parameters, as a density over theta."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayestobit.families.parameters import Layout
+from bayestobit.maths import jets
+from bayestobit.maths.jets import Array, Value
+from bayestobit.maths.newton import Derivatives
+from bayestobit.priors.choices import Choice, Priors, choose_priors
+from bayestobit.priors.densities import DENSITIES
+
+
+class Group(NamedTuple):
+    """Parameters of one predictor whose priors differ at most in their numbers."""
+
+    indices: Array
+    first: Choice
+    arguments: Array  # keywords x parameters, for the fast sampler's priors
+    walls: Array  # the ends of the support (2 x parameters), where it is narrower than the domain
+
+
+class JointPrior:
+    def __init__(self, layout: Layout, priors: Priors):
+        self.layout, self.choices = layout, choose_priors(layout, priors)
+        self.is_fast = all(c.prior is None or c.prior.is_fast for c in self.choices)
+        self.flat = np.array([c.prior is None or "Flat" in c.prior.name for c in self.choices])
+        # Priors are independent in `subjects @ theta`, which is theta with intercepts centred.
+        self.subjects = np.eye(layout.size)
+        members = defaultdict(list)
+        for i, choice in enumerate(self.choices):
+            if choice.centred and choice.predictor.basis:
+                self.subjects[i, layout.slices[choice.predictor.key]] = choice.predictor.basis.means
+            prior = choice.prior
+            members[
+                choice.predictor.key, prior and (prior.name if prior.is_fast else prior)
+            ].append(i)
+        self._from_points = self.subjects @ layout.to_theta
+        self.groups = [self._group(indices) for indices in members.values()]
+
+    def _group(self, indices: list[int]) -> Group:
+        first = self.choices[indices[0]]
+        priors = [prior for i in indices if (prior := self.choices[i].prior)]
+        arguments = np.array([prior.arguments for prior in priors if prior.is_fast]).T
+        support = np.array(
+            [prior.support for prior in priors] or [(-np.inf, np.inf)] * len(indices)
+        )
+        low, high = support.T + first.shift
+        domain = first.predictor.link.domain
+        walls = [np.where(low > domain[0], low, -np.inf), np.where(high < domain[1], high, np.inf)]
+        return Group(np.array(indices), first, arguments, np.array(walls))
+
+    def _terms(self, subjects: Array, order: int = 0) -> Iterator[tuple[Group, Value, Value]]:
+        """Each group's parameters on their natural scale, and their log density on the link scale."""
+        for group in self.groups:
+            choice, x = group.first, jets.seed("x", subjects[..., group.indices], order)
+            link, prior = choice.predictor.link, choice.prior
+            natural, log_slope = link.natural(x), x * 0.0 + link.log_slope(x)
+            if prior is None:
+                density = -log_slope if choice.predictor.role == "sigma" else 0.0
+            elif prior.is_fast:
+                density = DENSITIES[prior.name].log_pdf(natural - choice.shift, *group.arguments)
+            else:  # NUTS needs only a rough start, so the search does without this prior
+                density = 0.0 if order else prior.log_pdf(natural)
+            yield group, natural, log_slope + density
+
+    def log_density(self, points: Array) -> Array:
+        total = np.zeros(len(points))
+        for group, natural, density in self._terms(points @ self._from_points.T):
+            if np.isfinite(group.walls).any():
+                inside = (natural > group.walls[0]) & (natural < group.walls[1])
+                density = np.where(inside, density, -np.inf)
+            total += density.sum(axis=1)
+        return total
+
+    def against_flat(self, theta: Array) -> Array:
+        """Each parameter's log prior relative to `priors="flat"`: what power-scaling scales."""
+        subjects = theta @ self.subjects.T
+        out = np.empty_like(subjects)
+        for group, _, density in self._terms(subjects):
+            predictor = group.first.predictor
+            if predictor.role not in ("sigma", "nu"):
+                density = density - predictor.link.log_slope(subjects[:, group.indices])
+            out[:, group.indices] = density
+        return out
+
+    def derivatives(self, point: Array) -> Derivatives:
+        """Of the log density plus a log barrier, which keeps a mode off the ends of the support."""
+        value, first, second = 0.0, np.zeros(len(point)), np.zeros(len(point))
+        for group, natural, density in self._terms(self._from_points @ point, order=2):
+            for wall, sign in zip(group.walls, (1.0, -1.0), strict=True):
+                if (finite := np.isfinite(wall)).any():
+                    gap = (natural - np.where(finite, wall, 0)) * (sign * finite) + ~finite
+                    density = density + jets.log(gap)
+            value += density.value.sum()
+            first[group.indices] = density.grad["x"]
+            second[group.indices] = density.hess.get(("x", "x"), 0.0)
+        return value, first @ self._from_points, self._from_points.T * second @ self._from_points
+
+    def feasible(self, point: Array) -> Array:
+        """`point`, moved inside the support of every prior."""
+        subjects, moved = self._from_points @ point, False
+        for group in self.groups:
+            link, (low, high) = group.first.predictor.link, group.walls
+            natural = link.natural(subjects[group.indices])
+            outside = (natural <= low) | (natural >= high)
+            if outside.any():
+                with np.errstate(invalid="ignore"):
+                    step = (
+                        np.minimum(np.abs(natural - np.clip(natural, low, high)) + 1e-6, high - low)
+                        / 4
+                    )
+                inside = np.clip(natural, low + step, high - step)
+                subjects[group.indices], moved = (
+                    link.inverse(np.where(outside, inside, natural)),
+                    True,
+                )
+        return np.linalg.solve(self._from_points, subjects) if moved else point
+
+    @property
+    def wall_normals(self) -> Array:
+        """The directions, among points, in which a prior's support ends."""
+        walled = [g.indices[np.isfinite(g.walls).any(axis=0)] for g in self.groups]
+        return self._from_points[np.concatenate(walled)]
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        """Draws of theta."""
+        subjects = np.empty((count, self.layout.size))
+        for i, choice in enumerate(self.choices):
+            if choice.prior is None:
+                raise ValueError("Flat priors imply nothing about the data. Use proper priors.")
+            (low, high), values = choice.predictor.link.domain, np.empty(0)
+            for _ in range(1000):
+                more = choice.prior.draw(rng, count) + choice.shift
+                values = np.append(values, more[(more > low) & (more < high)])
+                if len(values) >= count:
+                    break
+            else:
+                raise ValueError(f"The prior of {choice.name} has next to no mass above {low:g}.")
+            subjects[:, i] = choice.predictor.link.inverse(values[:count])
+        return np.linalg.solve(self.subjects, subjects.T).T
+
+    def table(self) -> pd.Series:
+        return pd.Series({choice.label: choice.describe() for choice in self.choices}, name="prior")
