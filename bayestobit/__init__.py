@@ -1,0 +1,38 @@
+"""Bayesian Tobit models with the right marginal effects, and maximum likelihood beside them."""
+
+from bayestobit import datasets
+from bayestobit.models.selection import Heckman, Switching
+from bayestobit.models.single import Hurdle, Interval, Linear, Logit, Probit, Tobit, Truncated
+from bayestobit.notices import (
+    BayesTobitWarning,
+    ConvergenceWarning,
+    DataWarning,
+    IdentificationWarning,
+    SeparationWarning,
+)
+from bayestobit.priors.prior import Prior
+from bayestobit.results.estimates import Estimates
+from bayestobit.results.maximum import MaximumLikelihood
+from bayestobit.results.posterior import Posterior
+
+__all__ = [
+    "BayesTobitWarning",
+    "ConvergenceWarning",
+    "DataWarning",
+    "Estimates",
+    "Heckman",
+    "Hurdle",
+    "IdentificationWarning",
+    "Interval",
+    "Linear",
+    "Logit",
+    "MaximumLikelihood",
+    "Posterior",
+    "Prior",
+    "Probit",
+    "SeparationWarning",
+    "Switching",
+    "Tobit",
+    "Truncated",
+    "datasets",
+]

@@ -1,0 +1,1 @@
+"""Expected values, effects, sensitivity, checks and tests."""

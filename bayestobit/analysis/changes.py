@@ -1,0 +1,181 @@
+"""What a change in one variable does to some quantities, summed over a block of rows.
+
+Each quantity is a sum of products (weight, value), and changes by weight times the change
+in value. A weight of None is 1; other weights give the parts of a decomposition.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from bayestobit.analysis.differences import column_slopes
+from bayestobit.analysis.populations import Rows
+from bayestobit.data.limits import Window
+from bayestobit.families.parameters import Predictors
+from bayestobit.maths import jets
+from bayestobit.maths.jets import Array, Value
+
+type Products = list[tuple[Value | None, Value]]
+type Quantities = Callable[[Predictors, Window], list[Products]]
+
+
+class Block(NamedTuple):
+    rows: Array
+    window: Window
+    weights: Array
+
+
+class Change(Protocol):
+    labels: list[str]
+    cost: int  # evaluations of the quantities for each row and draw
+
+    def sums(self, block: Block, theta: Array, jacobian: bool) -> tuple[Array, Array]:
+        """Weighted sums (quantities x labels x draws), and if asked their derivatives in theta."""
+
+
+def _as_rows(value: Value, block: Block, draws: int) -> Array:
+    return np.broadcast_to(value, (len(block.rows), draws))
+
+
+class Slopes:
+    """Derivatives in numeric variables, which all share one pass over the rows."""
+
+    cost = 2
+
+    def __init__(self, population: Rows, quantities: Quantities, names: Sequence[str]):
+        self.population, self.quantities, self.labels = population, quantities, list(names)
+        self.layout = population.family.layout
+        # For each equation: derivative columns, and which of them times which coefficient
+        # adds to which variable's slope. A variable that is its own term needs no column but 1.
+        self._columns: dict[str, Array] = {}
+        self._links: dict[str, Array] = {}
+        self.moves = np.zeros(len(names), dtype=bool)
+        for key, design in self.layout.designs.items():
+            columns, links = [np.ones(len(population.weights))], []
+            for owner, name in enumerate(names):
+                terms = design.terms_with([name])
+                bare = [term for term in terms if [f.expr for f in term.factors] == [name]]
+                links += [(owner, 0, column) for column in design.columns_of(bare)]
+                self.moves[owner] |= bool(bare)
+                if others := [term for term in terms if term not in bare]:
+                    slopes = column_slopes(population, design, others, name)
+                    self.moves[owner] |= bool(slopes.any())
+                    links += [
+                        (owner, len(columns) + i, c)
+                        for i, c in enumerate(design.columns_of(others))
+                    ]
+                    columns += list(slopes.T)
+            if links:
+                self._columns[key], self._links[key] = np.column_stack(columns), np.array(links).T
+
+    def sums(self, block: Block, theta: Array, jacobian: bool) -> tuple[Array, Array]:
+        layout, count = self.layout, len(self.labels)
+        matrices = {key: m[block.rows] for key, m in self.population.matrices.items()}
+        p = layout.evaluate(theta, matrices, 2 * jacobian)
+        if not jacobian:
+            p |= {key: jets.seed(key, p[key], 1) for key in self._links}
+        quantities = self.quantities(p, block.window)
+        values = np.zeros((len(quantities), count, len(theta)))
+        derivatives = np.zeros((len(quantities), count, layout.size * jacobian))
+        for key, (owners, columns, coefficients) in self._links.items():
+            weighted = self._columns[key][block.rows] * block.weights[:, None]
+            coefficients = coefficients + layout.slices[key].start
+            factors, owned = theta.T[coefficients], np.eye(count)[:, owners]
+            for q, products in enumerate(quantities):
+                for weight, value in products:
+                    if (slope := jets.partial(value, key)) is None:
+                        continue
+                    slope = slope if weight is None else slope * jets.lower_order(weight)
+                    totals = (weighted.T @ _as_rows(jets.value_of(slope), block, len(theta)))[
+                        columns
+                    ]
+                    values[q] += owned @ (totals * factors)
+                    if jacobian:
+                        derivatives[q, owners, coefficients] += totals[:, 0]
+                        for other, curve in slope.grad.items():
+                            scaled = (weighted * curve).T
+                            moments = (
+                                scaled @ matrices[other]
+                                if other in matrices
+                                else scaled.sum(1)[:, None]
+                            )
+                            derivatives[q, :, layout.slices[other]] += owned @ (
+                                moments[columns] * factors
+                            )
+        return values, derivatives
+
+
+class Contrasts:
+    """Discrete changes of one variable from its base level; or, with no variable, plain means."""
+
+    def __init__(
+        self,
+        population: Rows,
+        quantities: Quantities,
+        name: str = "",
+        levels: Sequence[Any] = (),
+        labels: Sequence[str] = ("",),
+    ):
+        self.population, self.quantities, self.labels = population, quantities, list(labels)
+        self.layout, self.cost = population.family.layout, max(len(levels), 1)
+        self._moved: dict[str, Array] = {}
+        self._settings: list[dict[str, Array]] = [{} for _ in levels]
+        for key, design in self.layout.designs.items():
+            if terms := design.terms_with([name]):
+                self._moved[key] = np.array(design.columns_of(terms))
+                alone = all(design.formula.variables_of(term) == {name} for term in terms)
+                for setting, level in zip(self._settings, levels, strict=True):
+                    setting[key] = population.changed(
+                        design, terms, name, level, slice(1 if alone else None)
+                    )
+
+    def sums(self, block: Block, theta: Array, jacobian: bool) -> tuple[Array, Array]:
+        layout, others = self.layout, theta.copy()
+        for key, columns in self._moved.items():
+            others[:, columns + layout.slices[key].start] = 0
+        matrices = {key: m[block.rows] for key, m in self.population.matrices.items()}
+        rest = layout.evaluate(others, matrices)
+
+        def scenario(
+            tag: str, setting: Mapping[str, Array]
+        ) -> tuple[dict[str, Array], list[Products]]:
+            columns = {key: m if len(m) == 1 else m[block.rows] for key, m in setting.items()}
+            p = rest | {
+                k: rest[k] + m @ theta.T[layout.slices[k]][self._moved[k]]
+                for k, m in columns.items()
+            }
+            seeded = {key: jets.seed(f"{tag} {key}", value, jacobian) for key, value in p.items()}
+            return columns, self.quantities(seeded, block.window)
+
+        base_columns, base = scenario("base", self._settings[0] if self._settings else {})
+        values = np.zeros((len(base), len(self.labels), len(theta)))
+        derivatives = np.zeros((len(base), len(self.labels), layout.size * jacobian))
+        for i in range(len(self.labels)):
+            columns, changes = {}, [products[0][1] for products in base]
+            if self._settings:
+                columns, level = scenario("level", self._settings[i + 1])
+                changes = list(map(_difference, base, level))
+            for q, change in enumerate(changes):
+                values[q, i] = block.weights @ _as_rows(jets.value_of(change), block, len(theta))
+                for tagged, slope in jets.gradient_of(change).items():
+                    tag, key = tagged.split()
+                    weighted = block.weights * _as_rows(slope, block, 1)[:, 0]
+                    row = (
+                        weighted @ matrices[key] if key in matrices else weighted.sum(keepdims=True)
+                    )
+                    if (m := (base_columns if tag == "base" else columns).get(key)) is not None:
+                        row[self._moved[key]] = (
+                            weighted.sum() * m[0] if len(m) == 1 else weighted @ m
+                        )
+                    derivatives[q, i, layout.slices[key]] += row
+        return values, derivatives
+
+
+def _difference(before: Products, after: Products) -> Value:
+    """Weights count at their midpoint, with which the parts of a product's change add up."""
+    parts = [
+        new - old if start is None else (new - old) * (start + end) * 0.5
+        for (start, old), (end, new) in zip(before, after, strict=True)
+    ]
+    return sum(parts[1:], parts[0])

@@ -1,0 +1,167 @@
+"""The rows over which an effect is averaged, and their design when a variable is changed."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.parser.types import Term
+
+from bayestobit.data.columns import choose, is_category, label
+from bayestobit.data.design import Design
+from bayestobit.families.base import Family
+from bayestobit.maths.jets import Array
+
+type At = str | Mapping[str, Any]
+
+
+def discrete_levels(family: Family) -> dict[str, list[Any]]:
+    """The levels of each categorical or 0/1 variable."""
+    sample, levels = family.sample, {}
+    for name in sample.variables:
+        values = sample.frame[name]
+        if is_category(values):
+            levels[name] = list(values.cat.categories)
+        elif name in sample.categories or all(
+            np.isin(v, (0, 1)).all() for v in (values[:9], values)
+        ):
+            levels[name] = np.unique(values).tolist()
+    return levels
+
+
+def _with(frame: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
+    changed = frame.copy(deep=False)
+    changed[name] = pd.Series(values, index=frame.index, dtype=frame[name].dtype)
+    return changed
+
+
+class Rows:
+    """Rows of the data, with some variables set to the same value in all of them."""
+
+    def __init__(self, family: Family, rows: Array | slice, settings: Mapping[str, Any]):
+        self.family, self.frame = family, family.sample.frame.iloc[rows].reset_index(drop=True)
+        weights = family.sample.weights[rows]
+        self.weights = weights / weights.sum()
+        self._rows, self._settings = rows, settings
+        for name, value in settings.items():
+            self.frame = _with(self.frame, name, value)
+
+    @cached_property
+    def limits(self) -> tuple[Array, Array]:
+        return self.family.limits.of(self.frame)
+
+    @cached_property
+    def matrices(self) -> dict[str, Array]:
+        matrices = {}
+        for key, design in self.family.layout.designs.items():
+            matrices[key] = design.matrix[self._rows]
+            if terms := design.terms_with(self._settings):
+                matrices[key] = matrices[key].copy()
+                matrices[key][:, design.columns_of(terms)] = design.build(self.frame, terms)
+                design.require_finite(matrices[key], self.frame)
+        return matrices
+
+    def changed(
+        self,
+        design: Design,
+        terms: Sequence[Term],
+        name: str,
+        values: Any,
+        rows: Array | slice = slice(None),
+    ) -> Array:
+        """The columns of `terms` in the `rows`, with the variable `name` set to `values`."""
+        return design.build(
+            _with(self.frame.iloc[rows].reset_index(drop=True), name, values), terms
+        )
+
+
+class AverageRow(Rows):
+    """One row with numeric variables at their means, and categories at their shares."""
+
+    def __init__(self, rows: Rows, levels: Mapping[str, list[Any]]):
+        self.family, self.weights = rows.family, np.ones(1)
+        self._shares = {
+            name: pd.Series(rows.weights).groupby(rows.frame[name], observed=True).sum()
+            for name in levels
+        }
+        self.frame = rows.frame.iloc[:1].copy()
+        for name in {*self.family.sample.variables, *self.family.limits.columns} - set(levels):
+            finite = np.isfinite(rows.frame[name])
+            if finite.any() and not finite.all():
+                raise ValueError(
+                    f'Only some rows have a limit in {name!r}, so it has no mean. Use at="overall".'
+                )
+            self.frame[name] = rows.weights @ rows.frame[name].to_numpy()
+
+    @cached_property
+    def matrices(self) -> dict[str, Array]:
+        designs = self.family.layout.designs
+        return {
+            key: self._averaged(d, list(d.columns), self.frame, "") for key, d in designs.items()
+        }
+
+    def changed(
+        self,
+        design: Design,
+        terms: Sequence[Term],
+        name: str,
+        values: Any,
+        rows: Array | slice = slice(None),
+    ) -> Array:
+        return self._averaged(design, terms, _with(self.frame, name, values), name)
+
+    def _averaged(
+        self, design: Design, terms: Sequence[Term], row: pd.DataFrame, fixed: str
+    ) -> Array:
+        by_categories, out = defaultdict(list), np.zeros((1, len(design.names)))
+        for term in terms:
+            names = design.formula.variables_of(term) & set(self._shares) - {fixed}
+            by_categories[tuple(sorted(names))].append(term)
+        for categories, alike in by_categories.items():
+            cells = list(itertools.product(*(self._shares[name].items() for name in categories)))
+            grid = row.iloc[[0] * len(cells)].reset_index(drop=True)
+            for i, name in enumerate(categories):
+                grid = _with(grid, name, [cell[i][0] for cell in cells])
+            shares = np.array([np.prod([share for _, share in cell]) for cell in cells])
+            out[0, design.columns_of(alike)] = shares @ design.build(grid, alike)
+        return out[:, design.columns_of(terms)]
+
+
+def populations(
+    family: Family, at: At, by: str | Sequence[str] | None, levels: Mapping[str, list[Any]]
+) -> tuple[list[str], Iterator[tuple[tuple[Any, ...], Rows]]]:
+    """The names of the index levels that `at` and `by` add, and each population with its labels."""
+    sample, grid = family.sample, {}
+    if isinstance(at, Mapping):
+        for name, values in at.items():
+            choose("variable in at=", name, [*sample.variables, *family.limits.columns])
+            grid[name] = sample.conform(
+                pd.Series(list(values) if np.ndim(values) else [values], name=name)
+            )
+            if grid[name].isna().any() or grid[name].empty:
+                raise ValueError(f"at= has a missing value for {name!r}.")
+    else:
+        choose("at", at, ("overall", "mean"))
+    by_names = [by] if isinstance(by, str) else list(by or [])
+    if both := set(by_names) & set(grid):
+        raise ValueError(f"{both.pop()!r} is in both at= and by=. Keep it in one.")
+    groups: dict[Any, Any] = {(): slice(None)}
+    if by_names:
+        labels = pd.DataFrame({name: sample.labels(name) for name in by_names})
+        groups = {
+            key: part.index.to_numpy() for key, part in labels.groupby(by_names, observed=True)
+        }
+
+    def each() -> Iterator[tuple[tuple[Any, ...], Rows]]:
+        for values in itertools.product(*grid.values()):
+            for key, rows in groups.items():
+                population = Rows(family, rows, dict(zip(grid, values, strict=True)))
+                yield (
+                    (*map(label, values), *key),
+                    AverageRow(population, levels) if at == "mean" else population,
+                )
+
+    return [*grid, *by_names], each()

@@ -1,0 +1,1 @@
+"""Maximum likelihood and the two posterior engines."""

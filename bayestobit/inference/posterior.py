@@ -1,0 +1,116 @@
+"""A model's posterior, set up for the fast sampler."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from bayestobit.families.base import Family
+from bayestobit.families.likelihood import Likelihood
+from bayestobit.inference.sampler import Peak, Run, Sampler
+from bayestobit.inference.search import Landscape, along_ridge, distance, explore
+from bayestobit.maths.jets import Array
+from bayestobit.maths.newton import Derivatives, inverse_root
+from bayestobit.priors.joint import JointPrior
+
+_NEGLIGIBLE = 11.0  # log mass below the highest mode's
+
+
+def require_proper(family: Family, prior: JointPrior) -> None:
+    """Refuse flat priors where the posterior would have no finite mass."""
+    unbounded = np.array(family.layout.names)[family.unbounded & prior.flat]
+    if len(unbounded) and prior.flat[family.unbounded].all():
+        raise ValueError(
+            f"With flat priors the posterior is improper: the data bound {', '.join(unbounded)} on "
+            "one side only (separation). Use the default priors, or give these a proper one."
+        )
+    if not prior.flat[0]:
+        return
+    family.require_identified("flat priors")
+    for key, (low, high, scale, _) in family.brackets.items():
+        names, seen = family.layout.predictors[key].names, np.isfinite(high - low)
+        if scale in family.layout.slices and 0 < family.sample.weights @ seen <= len(names):
+            raise ValueError(
+                f"With flat priors the posterior is improper: {seen.sum()} uncensored rows are too "
+                f"few for {', '.join(names)}. Use the default priors."
+            )
+
+
+def posterior_modes(family: Family, prior: JointPrior) -> Landscape:
+    """The modes of the posterior density in the family's chart."""
+    tilt = family.chart.tilt(family.layout.size)
+
+    def penalty(point: Array) -> Derivatives:
+        value, gradient, hessian = prior.derivatives(point)
+        return value + tilt @ point, gradient + tilt, hessian
+
+    return explore(family, prior.feasible(family.layout.start), penalty, tolerance=1e-4)
+
+
+def _peaks(landscape: Landscape) -> Iterator[Peak]:
+    modes = landscape.modes
+    for mode in modes:
+        root = inverse_root(mode.curvature)
+        yield Peak(mode.point, root, mode.value + np.linalg.slogdet(root)[1])
+    for optimum, index, spacing in landscape.ridge:
+        if all(distance(mode, optimum.point) > 2.5 for mode in modes):
+            tangent, given = along_ridge(optimum, index)
+            root = np.column_stack([given, 0.7 * spacing * tangent])
+            yield Peak(optimum.point, root, optimum.value + np.linalg.slogdet(root)[1])
+
+
+def _awkward(family: Family, prior: JointPrior, centre: Array, axes: Array) -> Array:
+    """Walls and constants first, and then the rows whose predictors are least certain."""
+    layout, found = family.layout, []
+    constants = [at.start for predictor, at in layout if not predictor.design]
+    for rank, block in ((1e9, prior.wall_normals @ axes), (1e6, axes[constants])):
+        found.append(rank * block / np.linalg.norm(block, axis=1, keepdims=True))
+    for key, design in layout.designs.items():
+        scale = layout.slices.get(
+            (family.brackets[key].scale or "") if key in family.brackets else ""
+        )
+        unit = np.exp(centre[scale.start]) if scale else 1.0
+        spread = layout.to_theta[layout.slices[key]] @ axes / unit
+        size = np.linalg.norm(design.matrix @ np.linalg.qr(spread.T, "r").T, axis=1)
+        found.append(design.matrix[np.argsort(-size)[: 1000 + 20 * layout.size]] @ spread)
+    return np.vstack(found)
+
+
+def sample_fast(
+    family: Family,
+    prior: JointPrior,
+    landscape: Landscape,
+    chains: int,
+    draws: int,
+    rng: np.random.Generator,
+) -> Run | None:
+    """Exact draws, or None if the fast sampler cannot make a good run."""
+    if not np.isfinite(landscape.modes[0].curvature).all():
+        return None
+    first, *others = _peaks(landscape)
+    peaks = [first, *(peak for peak in others if peak.log_mass > first.log_mass - _NEGLIGIBLE)]
+    awkward = partial(_awkward, family, prior, first.point)
+    likelihood = landscape.likelihood
+
+    def tuned(points: Array) -> Likelihood:
+        if len(likelihood.weights) == len(family.sample):
+            return likelihood
+        # Over all groups, quadrature may err by a hundredth of a unit of log density.
+        tolerance = min(1e-4, 0.01 / len(likelihood.weights))
+        with np.errstate(all="ignore"):
+            return likelihood.tuned(
+                np.vstack([first.point, family.layout.extremes(points)]), tolerance
+            )
+
+    def log_density(points: Array) -> Array:
+        return likelihood.total(points) + prior.log_density(points)
+
+    likelihood = tuned(first.point + rng.standard_normal((200, len(first.point))) @ first.root.T)
+    for _ in range(3):
+        run = Sampler(log_density, peaks, family.chart, awkward, rng).run(chains, draws)
+        if run is None:
+            return None
+        used, likelihood = likelihood, tuned(run.points.reshape(chains * draws, -1))
+        if likelihood is used:
+            return run if likelihood.accurate else None
+    return None

@@ -1,0 +1,183 @@
+"""Models with one outcome."""
+
+from typing import Any
+
+from bayestobit.data.limits import Limit, Limits
+from bayestobit.data.sample import Sample
+from bayestobit.families.censored import Binary, Bracketed, Censored, Truncation, Uncensored
+from bayestobit.families.hurdle import TwoPart
+from bayestobit.models.model import Model
+from bayestobit.priors.choices import Priors
+
+
+class Tobit(Model):
+    """Type I Tobit: a latent linear outcome that is seen only between its limits.
+
+    Args:
+        formula: Such as `"hours ~ educ + I(exper**2) + C(region)"`.
+        data: A pandas, polars or Arrow table.
+        lower: The lower limit, on the scale of the formula's left side: a number or a column.
+        upper: The upper limit. In a column, a missing or infinite value means no limit.
+        scale: A formula such as `"~ z"` for log sigma.
+        errors: `"normal"`, `"logistic"` or `"t"`.
+        group: A column whose levels each get a normal random intercept.
+        weights: A column of frequency weights.
+        priors: None for the defaults, `"flat"`, or a dict of `Prior` by parameter.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        lower: Limit = None,
+        upper: Limit = None,
+        *,
+        scale: str | None = None,
+        errors: str = "normal",
+        group: str | None = None,
+        weights: str | None = None,
+        priors: Priors = None,
+    ):
+        limits = Limits(lower, upper)
+        sample = Sample(data, {"formula": formula, "scale": scale}, weights, group, limits.columns)
+        super().__init__(
+            Censored(sample, limits, errors),
+            lower=lower,
+            upper=upper,
+            errors=errors,
+            group=group,
+            weights=weights,
+            priors=priors,
+        )
+
+
+class Truncated(Model):
+    """Truncated regression: rows beyond the limits were never sampled. Arguments as in `Tobit`."""
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        lower: Limit = None,
+        upper: Limit = None,
+        *,
+        scale: str | None = None,
+        errors: str = "normal",
+        weights: str | None = None,
+        priors: Priors = None,
+    ):
+        limits = Limits(lower, upper)
+        sample = Sample(data, {"formula": formula, "scale": scale}, weights, None, limits.columns)
+        super().__init__(
+            Truncation(sample, limits, errors),
+            lower=lower,
+            upper=upper,
+            errors=errors,
+            weights=weights,
+            priors=priors,
+        )
+
+
+class Interval(Model):
+    """Interval regression: the outcome is known to lie in a bracket. Other arguments as in `Tobit`.
+
+    Args:
+        formula: A right side only, such as `"~ x"`.
+        low: The column of lower ends; a missing one is open.
+        high: The column of upper ends. Where it equals `low`, the value is exact.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        low: str,
+        high: str,
+        *,
+        scale: str | None = None,
+        errors: str = "normal",
+        group: str | None = None,
+        weights: str | None = None,
+        priors: Priors = None,
+    ):
+        sample = Sample(
+            data, {"formula": formula, "scale": scale}, weights, group, brackets=(low, high)
+        )
+        super().__init__(
+            Bracketed(sample, low, high, errors),
+            low=low,
+            high=high,
+            errors=errors,
+            group=group,
+            weights=weights,
+            priors=priors,
+        )
+
+
+class Hurdle(Model):
+    """Cragg's two-part model: whether, and how much. Other arguments as in `Tobit`.
+
+    Args:
+        participation: A right side for the probit of passing `lower`; by default the formula's.
+        amount: `"truncated"` normal, or `"lognormal"` for the distance above `lower`.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        participation: str | None = None,
+        amount: str = "truncated",
+        lower: Limit = 0,
+        weights: str | None = None,
+        priors: Priors = None,
+    ):
+        limits = Limits(lower)
+        sample = Sample(
+            data,
+            {"formula": formula, "participation": participation},
+            weights,
+            None,
+            limits.columns,
+        )
+        super().__init__(
+            TwoPart(sample, limits, amount),
+            amount=amount,
+            lower=lower,
+            weights=weights,
+            priors=priors,
+        )
+
+
+class _Unlimited(Model):
+    _errors: str | None = None  # of the latent variable, if the outcome is its sign
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        group: str | None = None,
+        weights: str | None = None,
+        priors: Priors = None,
+    ):
+        sample = Sample(data, {"formula": formula}, weights, group)
+        family = Binary(sample, self._errors) if self._errors else Uncensored(sample)
+        super().__init__(family, group=group, weights=weights, priors=priors)
+
+
+class Probit(_Unlimited):
+    """A 0/1 outcome with a normal latent error. Arguments as in `Tobit`."""
+
+    _errors = "normal"
+
+
+class Logit(_Unlimited):
+    """A 0/1 outcome with a logistic latent error. Arguments as in `Tobit`."""
+
+    _errors = "logistic"
+
+
+class Linear(_Unlimited):
+    """Least squares; with a 0/1 outcome, the linear probability model. Arguments as in `Tobit`."""

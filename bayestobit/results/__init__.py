@@ -1,0 +1,1 @@
+"""The posterior and maximum-likelihood results."""

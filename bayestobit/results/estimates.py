@@ -1,0 +1,128 @@
+"""Labelled quantities with their uncertainty: effects, predictions and the like."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayestobit.inference.uncertainty import COLUMNS, Draws, Uncertainty
+from bayestobit.maths import tables
+from bayestobit.maths.blocks import CELLS, each, spans
+from bayestobit.maths.jets import Array
+from bayestobit.report.document import Block, Document
+
+MAX_DRAWN_VALUES = 250_000_000  # 2 GB
+_PRINTED_ROWS = 120
+
+
+def refuse_oversize(rows: int, draws: int, way_out: str) -> None:
+    if rows * draws > MAX_DRAWN_VALUES:
+        raise ValueError(
+            f"{rows:,} rows x {draws:,} draws would take {rows * draws * 8e-9:.1f} GB; "
+            f"the limit is {MAX_DRAWN_VALUES * 8e-9:.0f} GB. {way_out}"
+        )
+
+
+class Estimates(Document):
+    """Effects, predictions or other quantities, each with its uncertainty.
+
+    Attributes:
+        index: The label of each quantity.
+        title: What the quantities are.
+        legend: What each `which` among them means.
+    """
+
+    def __init__(
+        self,
+        index: pd.Index,
+        values: Array | Callable[[slice], Array],
+        uncertainty: Uncertainty,
+        title: str,
+        legend: dict[str, str] | None = None,
+        no_error: Sequence[bool] | Array = (),
+        bounds: tuple[float, float] = (-np.inf, np.inf),
+    ):
+        self.index, self.title, self.legend = index, title, legend or {}
+        self._compute = values if callable(values) else values.__getitem__
+        self._uncertainty, self._bounds = uncertainty, bounds
+        self._no_error = np.asarray(no_error, bool) if len(no_error) else np.zeros(len(index), bool)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def _in_blocks(self, rows: slice, reduce: Callable[[Array], Array]) -> Array:
+        count, vectors = rows.stop - rows.start, len(self._uncertainty.theta)
+        tables.announce(count * vectors)
+        blocks = [
+            slice(s.start + rows.start, s.stop + rows.start) for s in spans(count, CELLS // vectors)
+        ]
+        parts = each(
+            lambda span: reduce(self._compute(span)),
+            blocks or [rows],
+            5 * count * vectors,
+            "Predicting",
+        )
+        return np.vstack(list(parts))
+
+    def _table(self, rows: slice, prob: float = 0.95, interval: str = "eti") -> pd.DataFrame:
+        table = self._in_blocks(
+            rows, lambda values: self._uncertainty.table(values, prob, interval)
+        )
+        table[:, 2:] = np.clip(table[:, 2:], *self._bounds)
+        table[self._no_error[rows], 1:] = np.nan
+        return pd.DataFrame(table, index=self.index[rows], columns=COLUMNS)
+
+    def summary(self, prob: float = 0.95, interval: str = "eti") -> pd.DataFrame:
+        """The estimate, its standard error and its interval for each quantity.
+
+        Args:
+            prob: The interval's probability.
+            interval: `"eti"` for equal tails, or `"hdi"` for the highest density.
+        """
+        return self._table(slice(0, len(self)), prob, interval)
+
+    @property
+    def is_posterior(self) -> bool:
+        return isinstance(self._uncertainty, Draws)
+
+    @property
+    def draws(self) -> xr.DataArray:
+        """The posterior draws, by `chain`, `draw` and the levels of the index."""
+        if not isinstance(self._uncertainty, Draws):
+            raise AttributeError("Only a posterior has draws. Use fit() in place of mle().")
+        vectors, chains = len(self._uncertainty.theta), self._uncertainty.chains
+        refuse_oversize(
+            len(self), vectors, "Use summary(), which works in blocks, or predict on fewer rows."
+        )
+        values = self._in_blocks(slice(0, len(self)), lambda values: values)
+        return labelled(values.T.reshape(chains, vectors // chains, len(self)), self.index)
+
+    def plot(self, *args: Any, **keywords: Any) -> Any:
+        raise NotImplementedError
+
+    def _blocks(self) -> list[Block]:
+        kind = "credible" if self.is_posterior else "confidence"
+        heading, count = f"{self.title}, with 95% {kind} intervals", len(self)
+        if count <= _PRINTED_ROWS:
+            table = self.summary()
+        else:
+            heading += f"\nThe first and last 10 of {count:,} rows; summary() has them all."
+            table = pd.concat([self._table(slice(0, 10)), self._table(slice(count - 10, count))])
+        legend = "\n".join(f"{key}: {meaning}" for key, meaning in self.legend.items())
+        return [heading, table, *([legend] if legend else [])]
+
+
+def labelled(values: Array, index: pd.Index) -> xr.DataArray:
+    """An array of chains x draws x the entries of `index`."""
+    taken = {"chain", "draw", "row", "effect"}
+    if isinstance(index, pd.MultiIndex):
+        dimension = "effect" if index.names[0] == "which" else "row"
+        names = [f"{n}_" if n in taken else n or f"level_{i}" for i, n in enumerate(index.names)]
+        coords = xr.Coordinates.from_pandas_multiindex(index.set_names(names), dimension)
+    else:
+        dimension = "row" if index.name in taken or not isinstance(index.name, str) else index.name
+        coords = xr.Coordinates({dimension: index.rename(dimension)})
+    array = xr.DataArray(values, coords, ("chain", "draw", dimension))
+    return array.assign_coords(chain=np.arange(values.shape[0]), draw=np.arange(values.shape[1]))

@@ -1,0 +1,281 @@
+"""What a posterior and a maximum-likelihood result both answer."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from bayestobit.analysis import effects
+from bayestobit.analysis.effects import Averages, Names
+from bayestobit.analysis.populations import At
+from bayestobit.analysis.predictions import predictions
+from bayestobit.data.columns import choose
+from bayestobit.families.base import Family
+from bayestobit.families.censored import ORIGINAL, Uncensored
+from bayestobit.families.panel import Panel
+from bayestobit.inference.uncertainty import Delta, Draws, Uncertainty
+from bayestobit.maths.jets import Array
+from bayestobit.priors.joint import JointPrior
+from bayestobit.report.document import Block, Document
+from bayestobit.results.estimates import Estimates, refuse_oversize
+
+_MARGINS = {
+    "intensive": "the change among rows that are inside the limits",
+    "extensive": "the change from rows that cross a limit",
+    "total": "their sum, the unconditional effect",
+    "ratio": "the total over the latent effect, which for a linear term is its coefficient",
+}
+
+
+class Model(Protocol):
+    """What results need of the model that made them."""
+
+    family: Family
+    prior: JointPrior
+    arguments: dict[str, Any]  # the constructor's, but for the data
+
+    def heading(self) -> str: ...
+
+
+class Result(Document):
+    """The questions that every fit answers, with the same tables.
+
+    Attributes:
+        model: The model that was fitted.
+        nobs: The number of rows used.
+        n_lower: The number of rows at the lower limit.
+        n_upper: The number of rows at the upper limit.
+        notes: Every warning that the model and the fit gave.
+    """
+
+    def __init__(self, model: Model, uncertainty: Uncertainty, notes: list[str]):
+        self.model, self.family, self.uncertainty = model, model.family, uncertainty
+        family = self.family
+        self.notes = [*family.sample.notes, *notes]
+        self.nobs, self.n_lower, self.n_upper = len(family.sample), family.n_lower, family.n_upper
+
+    @abstractmethod
+    def summary(self, prob: float = 0.95, interval: str = "eti") -> pd.DataFrame: ...
+
+    @abstractmethod
+    def describe_fit(self) -> str:
+        """How the estimates were made, in a line or two."""
+
+    def parameter_values(self) -> tuple[pd.Index, Array]:
+        """The summary's rows, and their values (rows x vectors of theta)."""
+        layout, theta = self.family.layout, self.uncertainty.theta
+        derived = self._derived(layout.evaluate(theta, {}))
+        index = pd.Index([*layout.names, *derived], name="parameter")
+        return index, np.vstack([layout.natural(theta).T, *derived.values()])
+
+    def _derived(self, constants: dict[str, Array]) -> dict[str, Array]:
+        return self.family.derived(constants)
+
+    def parameters(self) -> Estimates:
+        """The rows of `summary()` as estimates, which have `draws` and `plot()`."""
+        return Estimates(*self.parameter_values(), self.uncertainty, "Parameters")
+
+    @property
+    def n_selected(self) -> int:
+        """In a selection model, the number of rows selected, or in regime 1."""
+        if "selection" not in self.family.brackets:
+            raise AttributeError("Only Heckman and Switching select rows.")
+        return self.nobs - self.n_lower
+
+    @property
+    def n_groups(self) -> int:
+        """With `group=`, the number of groups."""
+        if not isinstance(self.family, Panel):
+            raise AttributeError("Only a model with group= has groups.")
+        return len(self.family.levels)
+
+    @property
+    def n_outside_unit_interval(self) -> int:
+        """In a linear probability model, how many fitted probabilities leave [0, 1]."""
+        rows = self.family.rows if isinstance(self.family, Panel) else self.family
+        if not (isinstance(rows, Uncensored) and rows.is_binary):
+            raise AttributeError("Only Linear with a 0/1 outcome has probabilities that can do so.")
+        typical = self.uncertainty.theta.mean(axis=0, keepdims=True)
+        fitted = self.family.layout.at_rows(typical, slice(None))["location"]
+        return int(((fitted < 0) | (fitted > 1)).sum())
+
+    @cached_property
+    def average_effects(self) -> Averages:
+        """The default effects, which reports, comparisons and sensitivity all need."""
+        return effects.marginal_effects(self.family, self.uncertainty)
+
+    def _estimates(
+        self, averages: Averages, name: str, at: At, by: Names, legend: dict[str, str]
+    ) -> Estimates:
+        if at == "mean":
+            title = f"{name} at the means"
+        else:
+            title = f"Average {name.lower()}"
+            title += f" at fixed {', '.join(at)}" if isinstance(at, Mapping) and at else ""
+        title += f", by {by if isinstance(by, str) else ', '.join(by)}" if by else ""
+        title += ", over the population of groups" * isinstance(self.family, Panel)
+        no_error = [
+            self._is_separated(label) for label in averages.index.get_level_values("variable")
+        ]
+        return Estimates(*averages, self.uncertainty, title, legend, no_error)
+
+    def _is_separated(self, label: str) -> bool:
+        """Whether an effect rests on a coefficient that has no finite maximum-likelihood value."""
+        if not isinstance(self.uncertainty, Delta) or not self.family.separation.size:
+            return False
+        layout, unbounded = self.family.layout, self.family.unbounded
+        name = max(
+            (v for v in self.family.sample.variables if label == v or label.startswith(v + "[")),
+            key=len,
+        )
+        level = label[len(name) + 1 :]
+        for key, design in layout.designs.items():
+            columns = design.columns_of(design.terms_with([name]))
+            own = [
+                c
+                for c in columns
+                if level and (f"[T.{level}" in design.names[c] or f"[{level}" in design.names[c])
+            ]
+            if unbounded[layout.slices[key]][own or columns].any():
+                return True
+        return False
+
+    def marginal_effects(
+        self,
+        which: Names = None,
+        at: At = "overall",
+        variables: Names = None,
+        by: Names = None,
+        units: str = "model",
+    ) -> Estimates:
+        """The effect of each variable of the data, through every term and equation it is in.
+
+        Numeric variables get a derivative. Categorical, boolean and 0/1 variables get the change
+        from their base level.
+
+        Args:
+            which: One or more of `"unconditional"`, `"conditional"`, `"probability"`, `"latent"`,
+                `"prob_lower"` and `"prob_upper"`. By default, what the model has of the first three.
+            at: `"overall"` averages over the rows. `"mean"` sets numbers to their means and
+                categories to their shares. `{"age": [30, 50]}` fixes some and averages the rest.
+            variables: The variables whose effects to give; by default all.
+            by: A column, or several, within whose levels to average.
+            units: `"original"` gives the effects on y for a formula such as `log(y) ~ x`.
+        """
+        default = (which, at, variables, by, units) == (None, "overall", None, None, "model")
+        averages = (
+            self.average_effects
+            if default
+            else effects.marginal_effects(
+                self.family, self.uncertainty, which, at, variables, by, units
+            )
+        )
+        legend = {
+            key.removeprefix(ORIGINAL): f"the effect on the {self.family.quantities[key]}"
+            for key in effects.resolve(self.family, which, units)
+        }
+        return self._estimates(averages, "Marginal effects", at, by, legend)
+
+    def decompose(self, at: At = "overall", variables: Names = None, by: Names = None) -> Estimates:
+        """McDonald and Moffitt's split of each unconditional effect into two margins.
+
+        The rows are `intensive`, `extensive`, `total`, `intensive_share`, `extensive_share` and
+        `ratio`. The arguments are those of `marginal_effects`.
+        """
+        averages = effects.decompose(self.family, self.uncertainty, at, variables, by)
+        return self._estimates(averages, "Margins", at, by, _MARGINS)
+
+    def treatment_effects(self) -> Estimates:
+        """For `Switching`: the gain from regime 1 on all (`ate`), the treated and the untreated."""
+        keys, values = effects.treatment_effects(self.family, self.uncertainty)
+        legend = {key: self.family.quantities[key] for key in keys}
+        return Estimates(
+            pd.Index(keys, name="which"),
+            values,
+            self.uncertainty,
+            "Average treatment effects",
+            legend,
+        )
+
+    def predict(
+        self,
+        data: Any = None,
+        which: str | None = None,
+        units: str = "model",
+        groups: str = "average",
+    ) -> Estimates:
+        """An expected value or probability for each row, under the data's own index.
+
+        Args:
+            data: New rows; by default the fitted ones. A missing value gives a missing prediction.
+            which: As in `marginal_effects`, but only one. By default `"unconditional"`, or for a
+                model without it, its main quantity.
+            units: `"original"` predicts y for a formula such as `log(y) ~ x`.
+            groups: With `group=`, `"known"` uses each row's own group's intercept, where
+                `"average"` averages over the population of groups.
+        """
+        family, uncertainty, intercepts = self.family, self.uncertainty, None
+        if not isinstance(which, str | None):
+            raise ValueError(f"predict() takes one which= at a time, not {which!r}.")
+        usual = (
+            "unconditional" if "unconditional" in family.quantities else family.default_effects[0]
+        )
+        (key,) = effects.resolve(family, which or usual, units)
+        if choose("groups", groups, ("average", "known")) == "known":
+            uncertainty, intercepts = self._intercepts
+        index, compute = predictions(family, uncertainty.theta, data, key, intercepts)
+        linear = isinstance(getattr(family, "rows", family), Uncensored)
+        bounded = "probability that" in family.quantities[key] and not linear
+        title = f"The {family.quantities[key]}"
+        return Estimates(
+            index, compute, uncertainty, title, bounds=(0, 1) if bounded else (-np.inf, np.inf)
+        )
+
+    @cached_property
+    def _intercepts(self) -> tuple[Draws, Array]:
+        """Draws of theta, and of every group's intercepts given each."""
+        if not isinstance(self.family, Panel):
+            raise ValueError("Only a model with group= has intercepts of groups.")
+        rng, draws = np.random.default_rng(0), self.uncertainty
+        if isinstance(draws, Delta):
+            noise = rng.standard_normal((2000, draws.root.shape[1])) @ draws.root.T
+            draws = Draws(draws.estimate + np.vstack([noise, -noise]), 1)
+        refuse_oversize(len(self.family.levels), len(draws.theta), "Fit with fewer draws.")
+        points = self.family.layout.points(draws.theta)
+        return draws, self.family.accurate_at(points).draw_intercepts(points, rng)
+
+    def group_effects(self) -> Estimates:
+        """With `group=`: each group's intercept, given its rows.
+
+        After `mle()` they are simulated, with a fixed seed, from the estimates' normal distribution.
+        """
+        draws, intercepts = self._intercepts
+        assert isinstance(self.family, Panel)
+        index = pd.Index(list(self.family.levels), name=self.family.group)
+        if len(intercepts) == 2:
+            index = pd.MultiIndex.from_product(
+                [["selection", "outcome"], index], names=["equation", index.name]
+            )
+        return Estimates(
+            index, intercepts.reshape(len(index), -1), draws, "Intercepts of the groups"
+        )
+
+    def _blocks(self) -> list[Block]:
+        lines = [f"Warning: {note}" for note in self.notes]
+        if hasattr(self, "n_outside_unit_interval"):
+            lines.insert(
+                0,
+                f"{self.n_outside_unit_interval:,} of {self.nobs:,} fitted probabilities leave [0, 1].",
+            )
+        elif "latent" in self.family.quantities and self.family.default_effects != (
+            "unconditional",
+        ):
+            lines.insert(
+                0,
+                "Coefficients concern the latent outcome; see marginal_effects() for the observed one.",
+            )
+        heading = f"{self.model.heading()}\n{self.describe_fit()}"
+        return [heading, self.summary(), *(["\n".join(lines)] if lines else [])]
