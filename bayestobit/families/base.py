@@ -47,6 +47,7 @@ class Family(ABC):
     n_upper = 0
     random_keys: tuple[str, ...] = ("location",)  # the equations that `group` gives an intercept
     kept_under_null: tuple[str, ...] = ()
+    generative = True  # False for a working likelihood, which cannot simulate data or rank models
 
     @abstractmethod
     def expect(self, p: Predictors, window: Window, which: Sequence[str]) -> list[Value]:
