@@ -1,12 +1,20 @@
 """The result of `mle()`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayestobit.analysis import likelihood_ratio
+from bayestobit.analysis.likelihood_ratio import ChiSquare
+from bayestobit.data.columns import choose
 from bayestobit.inference.mle import PointFit
 from bayestobit.inference.uncertainty import Delta
+from bayestobit.maths.blocks import one_blas_thread
 from bayestobit.results.result import Model, Result
+
+_MODEL_BASED = ("observed information", "classical")
 
 
 class MaximumLikelihood(Result):
@@ -62,6 +70,73 @@ class MaximumLikelihood(Result):
         )
         table["p"] = 2 * special.ndtr(-table["z"].abs())
         return table
+
+    @property
+    def trusts_likelihood(self) -> bool:
+        """Whether this is a maximum of the likelihood whose standard errors rest on the model."""
+        return not np.isnan(self.fit.loglik) and self.fit.errors in _MODEL_BASED
+
+    def _require_likelihood(self) -> None:
+        if np.isnan(self.fit.loglik):
+            raise ValueError(
+                f"The {self.fit.method} estimator maximises no likelihood, so it has no "
+                "likelihood-ratio test. Use wald_test()."
+            )
+        if not self.trusts_likelihood:
+            raise ValueError(
+                f"The standard errors are {self.fit.errors}, but a likelihood ratio is chi-square "
+                "only if the model is right and its rows are independent. Use wald_test(), or "
+                'refit with cov="observed".'
+            )
+
+    @one_blas_thread
+    def lr_test(self, restricted: "MaximumLikelihood | None" = None) -> ChiSquare:
+        """The likelihood-ratio test, with its `statistic`, `df` and `p_value`.
+
+        A null on a boundary (no `group=`, or normal against t errors) gets its p-value from the
+        50:50 mixture of chi-square laws. Robust, cluster and two-step fits need `wald_test`.
+
+        Args:
+            restricted: The `mle()` of a model on the same rows that is nested in this one, or that
+                this one is nested in. By default the model without slopes, in which a selection
+                equation keeps its terms.
+        """
+        self._require_likelihood()
+        if restricted is None:
+            return likelihood_ratio.against_intercepts(self.family, self.loglik)
+        if not isinstance(restricted, MaximumLikelihood):
+            raise ValueError(
+                f"lr_test() takes the result of another model's mle(), not a "
+                f"{type(restricted).__name__}."
+            )
+        restricted._require_likelihood()
+        return likelihood_ratio.between(
+            (self.family, self.loglik), (restricted.family, restricted.loglik)
+        )
+
+    def wald_test(self, parameters: str | Sequence[str] | None = None) -> ChiSquare:
+        """The Wald test that some coefficients are all zero, under this fit's own covariance.
+
+        Args:
+            parameters: Coefficients, named as in `summary()`. By default the slopes that
+                `lr_test()` tests.
+        """
+        layout = self.family.layout
+        if parameters is None:
+            tested, null = likelihood_ratio.slopes(self.family), "of all slopes = 0"
+        else:
+            names = [parameters] if isinstance(parameters, str) else list(parameters)
+            known = [name for p, at in layout if p.design for name in layout.names[at]]
+            for name in names or [""]:
+                choose("parameters", name, known)
+            tested, null = np.isin(layout.names, names), f"of {' = '.join(names)} = 0"
+        if (lacking := tested & self.fit.no_error).any():
+            raise ValueError(
+                f"{layout.names[lacking.argmax()]} has no standard error, so it has no Wald test. "
+                "Leave it out of parameters=, or use lr_test()."
+            )
+        delta = self.uncertainty
+        return likelihood_ratio.wald(null, delta.estimate[tested], delta.root[tested])
 
     def describe_fit(self) -> str:
         text = f"Estimated by {self.fit.method}; standard errors: {self.fit.errors}"
