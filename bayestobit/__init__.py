@@ -11,12 +11,14 @@ from bayestobit.notices import (
     SeparationWarning,
 )
 from bayestobit.priors.prior import Prior
+from bayestobit.results.comparison import Comparison, compare
 from bayestobit.results.estimates import Estimates
 from bayestobit.results.maximum import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
 
 __all__ = [
     "BayesTobitWarning",
+    "Comparison",
     "ConvergenceWarning",
     "DataWarning",
     "Estimates",
@@ -34,5 +36,6 @@ __all__ = [
     "Switching",
     "Tobit",
     "Truncated",
+    "compare",
     "datasets",
 ]

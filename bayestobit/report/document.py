@@ -1,14 +1,14 @@
-"""Text and tables that print in a terminal and render in a notebook."""
+"""Text and tables that print in a terminal, render in a notebook, and export."""
 
-import html
-import textwrap
 from abc import ABC, abstractmethod
 
 import pandas as pd
 
-from bayestobit.report.tables import formatted
+from bayestobit.report.formats import HTML, LATEX, MARKDOWN, TEXT, Format
+from bayestobit.report.markup import Heading, Prose
+from bayestobit.report.tables import Grid
 
-type Block = str | pd.DataFrame
+type Block = str | Heading | Prose | pd.DataFrame | Grid
 
 
 class Document(ABC):
@@ -17,20 +17,34 @@ class Document(ABC):
     @abstractmethod
     def _blocks(self) -> list[Block]: ...
 
+    def _written(self, form: Format) -> str:
+        return "\n\n".join(_block(block, form) for block in self._blocks())
+
+    def to_markdown(self) -> str:
+        """The printed text and tables as Markdown, with pipe tables."""
+        return self._written(MARKDOWN)
+
+    def to_html(self) -> str:
+        """The printed text and tables as a fragment of HTML."""
+        # The classes keep a notebook from reading two dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">\n{self._written(HTML)}\n</div>'
+
+    def to_latex(self) -> str:
+        """The printed text and tables as a fragment of LaTeX, which needs `booktabs`."""
+        return self._written(LATEX)
+
     def __repr__(self) -> str:
-        return "\n\n".join(
-            "\n".join(
-                textwrap.fill(line, 100, subsequent_indent="  ") for line in block.splitlines()
-            )
-            if isinstance(block, str)
-            else formatted(block).to_string()
-            for block in self._blocks()
-        )
+        return self._written(TEXT)
 
     def _repr_html_(self) -> str:
-        return "\n".join(
-            "<p>" + html.escape(block).replace("\n", "<br>") + "</p>"
-            if isinstance(block, str)
-            else formatted(block).to_html()
-            for block in self._blocks()
-        )
+        return self.to_html()
+
+
+def _block(block: Block, form: Format) -> str:
+    if isinstance(block, pd.DataFrame):
+        return form.grid(Grid.of(block))
+    if isinstance(block, Grid):
+        return form.grid(block)
+    if isinstance(block, Heading):
+        return form.heading.format(form.escape(block))
+    return form.paragraph(block)

@@ -1,9 +1,17 @@
 """Tables as they print."""
 
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
-MAX_ROWS = 60
+from bayestobit.report.markup import Prose
+
+type Cell = str | Prose
+
+_NUMBER = re.compile(r"(?:[-<] ?)?[\d,]*(\.\d+)?")
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -18,29 +26,81 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:.{max(digits - 1 - magnitude, 0)}f}"
 
 
+def beside_error(value: float, error: float) -> str:
+    """A value to the decimal places that give its standard error three figures."""
+    if not (np.isfinite(value) and 1e-5 <= error < 1e11):
+        return number(value)
+    return f"{value:z.{max(2 - int(np.floor(np.log10(error))), 0)}f}"
+
+
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """Numbers as text. An estimate and its interval show the digits that its error supports."""
     text = table.map(lambda cell: number(cell) if isinstance(cell, float) else str(cell))
     if "std_error" in table:
-        with np.errstate(all="ignore"):
-            decimals = 2 - np.floor(np.log10(table["std_error"].to_numpy(float)))
         for name in table.columns.intersection(["estimate", "std_error", "conf_low", "conf_high"]):
-            text[name] = [
-                f"{value:.{max(int(places), 0)}f}"
-                if -9 < places <= 7 and np.isfinite(value)
-                else shown
-                for value, places, shown in zip(table[name], decimals, text[name], strict=True)
-            ]
+            text[name] = list(map(beside_error, table[name], table["std_error"]))
+    numeric = table.select_dtypes("number")
     for name, pattern in {
         "ess_bulk": "{:.0f}",
         "ess_tail": "{:.0f}",
         "r_hat": "{:.3f}",
         "z": "{:.2f}",
     }.items():
-        if name in table:
+        if name in numeric:
             text[name] = [pattern.format(v) if np.isfinite(v) else "-" for v in table[name]]
-    if "p" in table:
+    if "p" in numeric:
         text["p"] = [
             "-" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}" for p in table["p"]
         ]
     return text
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of finished text. The `sides` say where each column is flush."""
+
+    header: Sequence[Cell]
+    rows: Sequence[Sequence[Cell]]
+    sides: Sequence[str]
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "Grid":
+        """The index comes first, without repeats in its outer levels."""
+        keys = [key if table.index.nlevels > 1 else (key,) for key in table.index]
+        labels = [
+            [
+                ""
+                if i and level < len(key) - 1 and key[: level + 1] == keys[i - 1][: level + 1]
+                else str(part)
+                for level, part in enumerate(key)
+            ]
+            for i, key in enumerate(keys)
+        ]
+        cells = formatted(table).to_numpy(object)
+        words = [any(re.search(r"[^\W\d]{4}", cell) for cell in column) for column in cells.T]
+        names = ["" if name is None else str(name) for name in table.index.names]
+        return cls(
+            names + [" ".join(map(str, c)) if isinstance(c, tuple) else str(c) for c in table],
+            [[*label, *row] for label, row in zip(labels, cells, strict=True)],
+            ["left"] * len(names) + ["left" if wordy else "right" for wordy in words],
+        )
+
+    def map(self, change: Callable[[Cell], str]) -> "Grid":
+        rows = [[change(cell) for cell in row] for row in self.rows]
+        return Grid([change(name) for name in self.header], rows, self.sides)
+
+    def aligned(self, digit: str, point: str) -> "Grid":
+        """Numbers padded on the right, so that their decimal points line up."""
+        rows = [list(row) for row in self.rows]
+        for j in (j for j, side in enumerate(self.sides) if side == "right"):
+            found = [_NUMBER.fullmatch(str(row[j])) for row in rows]
+            if not all(found):
+                continue
+            tails = [len(match[1] or "") for match in found if match]
+            widest = max(tails, default=0)
+            for row, tail in zip(rows, tails, strict=True):
+                blank = (
+                    digit * (widest - tail) if tail else point * bool(widest) + digit * (widest - 1)
+                )
+                row[j] = f"{row[j]}{blank}"
+        return Grid(self.header, rows, self.sides)

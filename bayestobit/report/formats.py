@@ -1,0 +1,105 @@
+"""How paragraphs and tables are written as plain text, Markdown, HTML and LaTeX."""
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bayestobit.report import markup
+from bayestobit.report.markup import Prose
+from bayestobit.report.tables import Grid
+
+WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Format:
+    escape: Callable[[str], str]
+    lines: Callable[[list[str]], str]  # makes a paragraph of escaped lines
+    table: Callable[[Grid], str]  # of escaped cells
+    italic: str = "{}"
+    heading: str = "{}"
+    padding: tuple[str, str] = ("", "")  # blanks as wide as a digit and as a decimal point
+
+    def inline(self, text: str | Prose) -> str:
+        return "".join(
+            self.italic.format(self.escape(run)) if italic else self.escape(run)
+            for run, italic in Prose.of(text).runs
+        )
+
+    def paragraph(self, text: str | Prose) -> str:
+        return self.lines(self.inline(text).splitlines())
+
+    def grid(self, grid: Grid) -> str:
+        padded = grid.aligned(*self.padding)
+        return self.table(padded.map(lambda cell: self.inline(cell).replace("\n", " ")))
+
+
+def _wrapped(lines: list[str]) -> str:
+    indent = "  " * (len(lines) > 1)
+    return "\n".join(
+        textwrap.fill(line, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+        for line in lines
+    )
+
+
+def _tabulated(grid: Grid, style: str) -> str:
+    from tabulate import tabulate
+
+    return tabulate(
+        grid.rows,
+        [str(name) for name in grid.header],
+        style,
+        colalign=grid.sides if grid.rows else None,
+        disable_numparse=True,
+        preserve_whitespace=True,
+    )
+
+
+def _text_table(grid: Grid) -> str:
+    return "\n".join(line.rstrip() for line in _tabulated(grid, "simple").splitlines())
+
+
+def _html_table(grid: Grid) -> str:
+    rule = "1px solid currentColor"
+    table = _tabulated(grid, "unsafehtml").replace(
+        "<thead>", f'<thead style="border-bottom: {rule}">'
+    )
+    table = table.replace("<td>", '<td style="text-align: left;">')
+    table = table.replace("<th>", '<th style="text-align: left;">')
+    style = f"border-collapse: collapse; border-top: {rule}; border-bottom: {rule}"
+    return table.replace("<table>", f'<table cellpadding="4" style="{style}">')
+
+
+def _latex_table(grid: Grid) -> str:
+    """The library's own booktabs style would escape the cells again."""
+    table = _tabulated(grid, "latex_raw")
+    for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
+        table = table.replace(r"\hline", rule, 1)
+    return "\\noindent\n" + table
+
+
+_FIGURE_SPACES = ("\u2007", "\u2008")
+TEXT = Format(str, _wrapped, _text_table, padding=(" ", " "))
+MARKDOWN = Format(
+    markup.escape_markdown,
+    lambda lines: "  \n".join(map(markup.guard_markdown_line, lines)),
+    lambda grid: _tabulated(grid, "pipe"),
+    italic="*{}*",
+    heading="**{}**",
+)
+HTML = Format(
+    markup.escape_html,
+    lambda lines: f"<p>{'<br>'.join(lines)}</p>",
+    _html_table,
+    italic="<i>{}</i>",
+    heading="<h4>{}</h4>",
+    padding=_FIGURE_SPACES,
+)
+LATEX = Format(
+    markup.escape_latex,
+    lambda lines: "\\noindent " + " \\\\\n".join(filter(None, lines)),
+    _latex_table,
+    italic="\\textit{{{}}}",
+    heading="\\subsubsection*{{{}}}",
+    padding=_FIGURE_SPACES,
+)

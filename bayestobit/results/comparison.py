@@ -1,0 +1,220 @@
+"""Several results side by side."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestobit.inference.uncertainty import COLUMNS
+from bayestobit.report.document import Block, Document
+from bayestobit.report.markup import Heading
+from bayestobit.report.tables import formatted
+from bayestobit.results.maximum import MaximumLikelihood
+from bayestobit.results.posterior import Posterior
+from bayestobit.results.result import Result
+
+PRINTED_LOO_ROWS = 5_000
+_ON_ONE_LINE = 3  # with more results than this, intervals go below their estimates
+_STATISTICS = {"loglik": "log-likelihood", "aic": "AIC", "bic": "BIC"}
+
+
+def compare(results: Mapping[str, Result]) -> "Comparison":
+    """Put results side by side: any models, of either kind, also on different rows.
+
+    Args:
+        results: Each result of `fit()` or `mle()` under a name, as in
+            `{"Bayes": model.fit(), "MLE": model.mle()}`.
+    """
+    return Comparison(results)
+
+
+class Comparison(Document):
+    """The coefficients, average effects and fit statistics of several results.
+
+    Attributes:
+        results: The results, by name.
+    """
+
+    def __init__(self, results: Mapping[str, Result]):
+        if not isinstance(results, Mapping) or not results:
+            raise ValueError('Give the results by name, as in {"Bayes": fit, "MLE": model.mle()}.')
+        for name, result in results.items():
+            if not isinstance(name, str):
+                raise ValueError(f"The name {name!r} is not text. Write {str(name)!r}.")
+            if not isinstance(result, Result):
+                raise ValueError(
+                    f"{name!r} is a {type(result).__name__}, not a result. "
+                    "Pass what fit() or mle() returns."
+                )
+        self.results = dict(results)
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Each result's average effects, indexed by (`model`, `which`, `variable`).
+
+        Args:
+            prob: The intervals' probability.
+        """
+        if not self._with_effects:
+            raise ValueError("No model has a variable, so none has effects. See coefficients().")
+        tables = {n: r.marginal_effects().summary(prob) for n, r in self._with_effects.items()}
+        return _stacked(tables)
+
+    def coefficients(self, prob: float = 0.95) -> pd.DataFrame:
+        """Each result's parameters, indexed by (`model`, `parameter`).
+
+        Args:
+            prob: The intervals' probability.
+        """
+        return _stacked({n: r.summary(prob)[COLUMNS] for n, r in self.results.items()})
+
+    def statistics(self) -> pd.DataFrame:
+        """Each result's `rows`, `loglik`, `aic` and `bic`; NaN unless it maximises a likelihood."""
+        rows = [
+            [r.nobs, *(getattr(r, key) if _has_loglik(r) else np.nan for key in _STATISTICS)]
+            for r in self.results.values()
+        ]
+        return pd.DataFrame(
+            rows, pd.Index(list(self.results), name="model"), ["rows", *_STATISTICS]
+        )
+
+    def loo(self) -> pd.DataFrame:
+        """ArviZ's ranking of posteriors by PSIS-LOO. They must share their rows and outcome."""
+        if others := [name for name in self.results if name not in self._posteriors]:
+            raise ValueError(
+                f"loo() ranks posteriors, but {', '.join(map(repr, others))} came from mle(). "
+                "Use fit() for every model, or see statistics() for AIC and BIC."
+            )
+        if len(self.results) < 2:
+            raise ValueError("loo() ranks two or more posteriors. For one, use its own loo().")
+        return self._ranking.copy()
+
+    @property
+    def _with_effects(self) -> dict[str, Result]:
+        return {name: r for name, r in self.results.items() if r.family.sample.variables}
+
+    @property
+    def _posteriors(self) -> dict[str, Any]:
+        return {name: r for name, r in self.results.items() if isinstance(r, Posterior)}
+
+    @cached_property
+    def _ranking(self) -> pd.DataFrame:
+        from bayestobit.analysis.loo import rank
+
+        return rank({name: (r.family, r.loo) for name, r in self._posteriors.items()})
+
+    def _blocks(self) -> list[Block]:
+        return [
+            *self._model_blocks(),
+            *self._coefficient_blocks(),
+            *self._effect_blocks(),
+            *self._statistic_blocks(),
+            *self._ranking_blocks(),
+            *self._warning_blocks(),
+        ]
+
+    def _model_blocks(self) -> list[Block]:
+        lines = []
+        for name, r in self.results.items():
+            method = r.fit.method if isinstance(r, MaximumLikelihood) else "posterior"
+            lines.append(f"{name}: {'; '.join(r.model.heading().splitlines())}; {method}")
+        return ["\n".join(lines)]
+
+    def _intervals(self) -> str:
+        kinds = ("credible" if n in self._posteriors else "confidence" for n in self.results)
+        return f"with 95% {' or '.join(dict.fromkeys(kinds))} intervals"
+
+    def _coefficient_blocks(self) -> list[Block]:
+        return [Heading(f"Coefficients, {self._intervals()}"), side_by_side(self.coefficients())]
+
+    def _effect_blocks(self) -> list[Block]:
+        if not self._with_effects:
+            return []
+        owners = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
+        for name, result in self._with_effects.items():
+            for which, meaning in result.marginal_effects().legend.items():
+                owners[which][meaning].append(name)
+        legend = [
+            f"{which}: {meaning}" + f" ({', '.join(names)})" * (len(meanings) > 1)
+            for which, meanings in owners.items()
+            for meaning, names in meanings.items()
+        ]
+        title = Heading(f"Average marginal effects, {self._intervals()}")
+        return [title, side_by_side(self.summary()), "\n".join(legend)]
+
+    def _statistic_blocks(self) -> list[Block]:
+        table = self.statistics()
+        shown = {"rows": table["rows"].map("{:,}".format)}
+        for key, label in _STATISTICS.items():
+            if table[key].notna().any():
+                shown[label] = table[key].map("{:,.2f}".format, na_action="ignore").fillna("")
+        blocks: list[Block] = [Heading("Fit"), pd.DataFrame(shown).T]
+        families = [r.family for r in self.results.values() if _has_loglik(r)]
+        if not all(
+            np.array_equal(f.outcome, families[0].outcome, equal_nan=True)
+            and np.array_equal(f.sample.weights, families[0].sample.weights)
+            and (f.n_lower, f.n_upper) == (families[0].n_lower, families[0].n_upper)
+            for f in families
+        ):
+            blocks.append(
+                "Log-likelihood, AIC and BIC cannot rank models that differ, as some of these do, "
+                "in their rows, their outcome, or the rows that they treat as censored."
+            )
+        return blocks
+
+    def _ranking_blocks(self) -> list[Block]:
+        if not self._posteriors:
+            return []
+        if len(self._posteriors) == 1:
+            return ["Not ranked by PSIS-LOO, which needs two or more posteriors."]
+        if max(r.nobs for r in self._posteriors.values()) > PRINTED_LOO_ROWS:
+            return [f"Not ranked: above {PRINTED_LOO_ROWS:,} rows that takes a while. Call loo()."]
+        try:
+            return [Heading("Posteriors ranked by PSIS-LOO"), self._ranking]
+        except ValueError as reason:
+            return [f"Not ranked by PSIS-LOO. {reason}"]
+
+    def _warning_blocks(self) -> list[Block]:
+        owners = defaultdict(list)
+        for name, result in self.results.items():
+            for note in result.notes:
+                owners[note].append(name)
+        lines = [f"Warning ({', '.join(names)}): {note}" for note, names in owners.items()]
+        return ["\n".join(lines)] if lines else []
+
+
+def _has_loglik(result: Result) -> bool:
+    return isinstance(result, MaximumLikelihood) and not np.isnan(result.fit.loglik)
+
+
+def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    table = pd.concat(tables, names=["model"])
+    # Levels in order of appearance let pandas see the index as sorted, where it can be.
+    codes, levels = zip(
+        *(pd.factorize(table.index.get_level_values(n)) for n in table.index.names), strict=True
+    )
+    return table.set_axis(pd.MultiIndex(levels, codes, names=table.index.names))
+
+
+def side_by_side(table: pd.DataFrame) -> pd.DataFrame:
+    """A table whose first index level is the model, as text with a column for each model."""
+    text, models = formatted(table), table.index.unique(0)
+    intervals = ("[" + text["conf_low"] + ", " + text["conf_high"] + "]").replace(
+        "[-, -]", "[none]"
+    )
+    order = table.index.droplevel(0).unique()
+    if order.nlevels > 1:
+        order = order[np.argsort(pd.factorize(order.get_level_values(0))[0], kind="stable")]
+
+    def wide(cells: pd.Series) -> pd.DataFrame:
+        return cells.unstack(0).reindex(order, columns=models).fillna("")
+
+    if len(models) <= _ON_ONE_LINE:
+        widths = intervals.str.len().groupby(level=0).transform("max")
+        return wide(text["estimate"] + " " + [*map(str.rjust, intervals, widths)])
+    cells = np.hstack([wide(text["estimate"]), wide(intervals)]).reshape(-1, len(models))
+    labels = order.repeat(2).to_frame(index=False)
+    labels.loc[1::2, labels.columns[-1]] = ""
+    return pd.DataFrame(cells, pd.MultiIndex.from_frame(labels), models)
