@@ -66,7 +66,7 @@ class Grid:
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Grid":
         """The index comes first, without repeats in its outer levels."""
-        keys = [key if table.index.nlevels > 1 else (key,) for key in table.index]
+        keys = [key if isinstance(table.index, pd.MultiIndex) else (key,) for key in table.index]
         labels = [
             [
                 ""
