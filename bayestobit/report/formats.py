@@ -1,5 +1,6 @@
 """How paragraphs and tables are written as plain text, Markdown, HTML and LaTeX."""
 
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from bayestobit.report.markup import Prose
 from bayestobit.report.tables import Grid
 
 WIDTH = 100
+_UNBROKEN = re.compile(r" [=<>] |% Cr?I \[[^]]*]| of [\d,]+ \(\d")  # statistics stay on one line
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,9 @@ class Format:
 
 def _wrapped(lines: list[str]) -> str:
     indent = "  " * (len(lines) > 1)
-    return "\n".join(
-        textwrap.fill(line, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
-        for line in lines
-    )
+    glued = (_UNBROKEN.sub(lambda match: match[0].replace(" ", "\0"), line) for line in lines)
+    wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, glued)).replace("\0", " ")
 
 
 def _tabulated(grid: Grid, style: str) -> str:

@@ -41,6 +41,10 @@ def joined(parts: Iterable[str | Prose], separator: str = " ") -> Prose:
     return prose(separator.join(["{}"] * len(kept)), *kept)
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def escape_html(text: str) -> str:
     return html.escape(text, quote=False)
 

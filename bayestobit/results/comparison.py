@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestobit.analysis.effects import Names
 from bayestobit.inference.uncertainty import COLUMNS
 from bayestobit.report.document import Block, Document
 from bayestobit.report.markup import Heading
@@ -91,6 +92,33 @@ class Comparison(Document):
             raise ValueError("loo() ranks two or more posteriors. For one, use its own loo().")
         return self._ranking.copy()
 
+    def plot(
+        self,
+        kind: str = "forest",
+        *,
+        which: Names = None,
+        variables: Names = None,
+        ax: Any = None,
+        prob: float = 0.95,
+    ) -> Any:
+        """Draw every result's average effects, in a panel for each `which`.
+
+        Args:
+            kind: `"forest"` or `"density"`; or `"coefficients"`, a forest of the slopes.
+            which: The effects to show; by default those of `summary()`.
+            variables: The variables whose effects to show; by default all.
+            ax: Matplotlib axes to draw on, one for each panel. By default a new figure.
+            prob: The intervals' probability.
+
+        Returns:
+            The axes, or an array of them if there are several panels.
+        """
+        from bayestobit.results import plotting
+
+        return plotting.comparison(
+            self.results, kind, which, variables, self._intervals(prob), ax, prob
+        )
+
     @property
     def _with_effects(self) -> dict[str, Result]:
         return {name: r for name, r in self.results.items() if r.family.sample.variables}
@@ -122,12 +150,15 @@ class Comparison(Document):
             lines.append(f"{name}: {'; '.join(r.model.heading().splitlines())}; {method}")
         return ["\n".join(lines)]
 
-    def _intervals(self) -> str:
+    def _intervals(self, prob: float = 0.95) -> str:
         kinds = ("credible" if n in self._posteriors else "confidence" for n in self.results)
-        return f"with 95% {' or '.join(dict.fromkeys(kinds))} intervals"
+        return f"{100 * prob:g}% {' or '.join(dict.fromkeys(kinds))} intervals"
 
     def _coefficient_blocks(self) -> list[Block]:
-        return [Heading(f"Coefficients, {self._intervals()}"), side_by_side(self.coefficients())]
+        return [
+            Heading(f"Coefficients, with {self._intervals()}"),
+            side_by_side(self.coefficients()),
+        ]
 
     def _effect_blocks(self) -> list[Block]:
         if not self._with_effects:
@@ -141,7 +172,7 @@ class Comparison(Document):
             for which, meanings in owners.items()
             for meaning, names in meanings.items()
         ]
-        title = Heading(f"Average marginal effects, {self._intervals()}")
+        title = Heading(f"Average marginal effects, with {self._intervals()}")
         return [title, side_by_side(self.summary()), "\n".join(legend)]
 
     def _statistic_blocks(self) -> list[Block]:

@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayestobit.data.columns import choose
 from bayestobit.inference.uncertainty import COLUMNS, Draws, Uncertainty
 from bayestobit.maths import tables
 from bayestobit.maths.blocks import CELLS, each, spans
 from bayestobit.maths.jets import Array
 from bayestobit.report.document import Block, Document
+from bayestobit.report.markup import capital
 
 MAX_DRAWN_VALUES = 250_000_000  # 2 GB
 _PRINTED_ROWS = 120
+_FOREST_ROWS = 40
+_DENSITIES = 500  # more than any figure holds
 
 
 def refuse_oversize(rows: int, draws: int, way_out: str) -> None:
@@ -42,11 +46,13 @@ class Estimates(Document):
         title: str,
         legend: dict[str, str] | None = None,
         no_error: Sequence[bool] | Array = (),
-        bounds: tuple[float, float] = (-np.inf, np.inf),
+        bounds: tuple[float, float] | Array = (-np.inf, np.inf),
     ):
         self.index, self.title, self.legend = index, title, legend or {}
+        meanings = {key: capital(text.removeprefix("the ")) for key, text in self.legend.items()}
+        self.axis_labels = {"": capital(title.removeprefix("The "))} | meanings
         self._compute = values if callable(values) else values.__getitem__
-        self._uncertainty, self._bounds = uncertainty, bounds
+        self._uncertainty, self._bounds = uncertainty, np.broadcast_to(bounds, (len(index), 2))
         self._no_error = np.asarray(no_error, bool) if len(no_error) else np.zeros(len(index), bool)
 
     def __len__(self) -> int:
@@ -70,7 +76,7 @@ class Estimates(Document):
         table = self._in_blocks(
             rows, lambda values: self._uncertainty.table(values, prob, interval)
         )
-        table[:, 2:] = np.clip(table[:, 2:], *self._bounds)
+        table[:, 2:] = np.clip(table[:, 2:], *np.hsplit(self._bounds[rows], 2))
         table[self._no_error[rows], 1:] = np.nan
         return pd.DataFrame(table, index=self.index[rows], columns=COLUMNS)
 
@@ -99,12 +105,61 @@ class Estimates(Document):
         values = self._in_blocks(slice(0, len(self)), lambda values: values)
         return labelled(values.T.reshape(chains, vectors // chains, len(self)), self.index)
 
-    def plot(self, *args: Any, **keywords: Any) -> Any:
-        raise NotImplementedError
+    def describe_intervals(self, prob: float = 0.95) -> str:
+        return f"{100 * prob:g}% {'credible' if self.is_posterior else 'confidence'} intervals"
+
+    def plot(self, kind: str | None = None, *, ax: Any = None, prob: float = 0.95) -> Any:
+        """Draw the estimates with their intervals, in a panel for each `which`.
+
+        Args:
+            kind: `"forest"`, `"density"`, `"ranked"` (many rows, in rising order), `"curve"`
+                (against the first variable of `at` or `by`) or `"margins"` (of `decompose`).
+                By default, the one that suits the estimates.
+            ax: Matplotlib axes to draw on, one for each panel. By default a new figure.
+            prob: The intervals' probability.
+
+        Returns:
+            The axes, or an array of them if there are several panels.
+        """
+        from bayestobit.report import estimate_plots
+
+        kinds = self._plot_kinds()
+        kind = kinds[0] if kind is None else choose("kind of plot for these estimates", kind, kinds)
+        table = self.plotted(prob, kind == "density")
+        return estimate_plots.of_estimates(
+            table, kind, self.axis_labels, self.describe_intervals(prob), ax
+        )
+
+    def _plot_kinds(self) -> list[str]:
+        """Those that can show these estimates, the most suitable first."""
+        index = self.index
+        if not len(index):
+            raise ValueError("There are no estimates to plot.")
+        if index.names[0] != "which":
+            return (
+                ["ranked", "forest", "density"]
+                if len(index) > _FOREST_ROWS
+                else ["forest", "density", "ranked"]
+            )
+        kinds, first = ["forest", "density", "ranked"], 1 + (index.names[1:2] == ["variable"])
+        if index.nlevels > first:
+            values = index.unique(first)
+            kinds.insert(0 if values.dtype.kind in "if" and len(values) > 4 else 3, "curve")
+        return ["margins"] * ("intensive" in self.legend) + kinds
+
+    def plotted(self, prob: float, with_draws: bool) -> pd.DataFrame:
+        """The summary, and if asked a column with each row's draws, or None where it has none."""
+        table = self.summary(prob)
+        if with_draws:
+            table["draws"] = (
+                list(self._compute(slice(0, len(self))))
+                if self.is_posterior and len(self) <= _DENSITIES
+                else None
+            )
+        return table
 
     def _blocks(self) -> list[Block]:
-        kind = "credible" if self.is_posterior else "confidence"
-        heading, count = f"{self.title}, with 95% {kind} intervals", len(self)
+        heading, count = f"{self.title}, with {self.describe_intervals()}", len(self)
         if count <= _PRINTED_ROWS:
             table = self.summary()
         else:

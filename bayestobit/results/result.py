@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from bayestobit.analysis import effects
+from bayestobit.analysis.curves import average_predictions
 from bayestobit.analysis.effects import Averages, Names
 from bayestobit.analysis.populations import At
 from bayestobit.analysis.predictions import predictions
@@ -20,7 +21,11 @@ from bayestobit.inference.uncertainty import Delta, Draws, Uncertainty
 from bayestobit.maths.jets import Array
 from bayestobit.priors.joint import JointPrior
 from bayestobit.report.document import Block, Document
+from bayestobit.report.markup import capital
 from bayestobit.results.estimates import Estimates, refuse_oversize
+
+if TYPE_CHECKING:
+    from bayestobit.results.reporting import Report
 
 _MARGINS = {
     "intensive": "the change among rows that are inside the limits",
@@ -186,7 +191,12 @@ class Result(Document):
         `ratio`. The arguments are those of `marginal_effects`.
         """
         averages = effects.decompose(self.family, self.uncertainty, at, variables, by)
-        return self._estimates(averages, "Margins", at, by, _MARGINS)
+        estimates = self._estimates(averages, "Margins", at, by, _MARGINS)
+        estimates.axis_labels |= {
+            key: capital(key.replace("_", " ")) for key in averages.index.unique(0)
+        }
+        estimates.axis_labels["total"] = f"Effect on the {self.family.quantities['unconditional']}"
+        return estimates
 
     def treatment_effects(self) -> Estimates:
         """For `Switching`: the gain from regime 1 on all (`ate`), the treated and the untreated."""
@@ -227,12 +237,29 @@ class Result(Document):
         if choose("groups", groups, ("average", "known")) == "known":
             uncertainty, intercepts = self._intercepts
         index, compute = predictions(family, uncertainty.theta, data, key, intercepts)
-        linear = isinstance(getattr(family, "rows", family), Uncensored)
-        bounded = "probability that" in family.quantities[key] and not linear
         title = f"The {family.quantities[key]}"
-        return Estimates(
-            index, compute, uncertainty, title, bounds=(0, 1) if bounded else (-np.inf, np.inf)
-        )
+        return Estimates(index, compute, uncertainty, title, bounds=self._bounds([key]))
+
+    def _bounds(self, keys: list[str]) -> Array:
+        """The range (quantities x 2) to which the intervals of these quantities are cut."""
+        family = self.family
+        linear = isinstance(getattr(family, "rows", family), Uncensored)
+        bounded = ["probability that" in family.quantities[key] and not linear for key in keys]
+        return np.where(np.array(bounded)[:, None], [0, 1], [-np.inf, np.inf])
+
+    def average_predictions(
+        self, which: Names = None, at: At = "overall", by: Names = None, units: str = "model"
+    ) -> Estimates:
+        """Expected values averaged over the rows: the curves of `plot("means")`, as numbers.
+
+        The arguments are those of `marginal_effects`.
+        """
+        keys = effects.resolve(self.family, which, units)
+        index, values = average_predictions(self.family, self.uncertainty, which, at, by, units)
+        legend = {key.removeprefix(ORIGINAL): self.family.quantities[key] for key in keys}
+        title = "Predictions at the means" if at == "mean" else "Average predictions"
+        bounds = self._bounds(keys).repeat(len(index) // len(keys), axis=0)
+        return Estimates(index, values, self.uncertainty, title, legend, bounds=bounds)
 
     @cached_property
     def _intercepts(self) -> tuple[Draws, Array]:
@@ -262,6 +289,50 @@ class Result(Document):
         return Estimates(
             index, intercepts.reshape(len(index), -1), draws, "Intercepts of the groups"
         )
+
+    def plot(
+        self, kind: str = "forest", variable: str | None = None, *, ax: Any = None, **options: Any
+    ) -> Any:
+        """Draw the data, the fitted curves or the effects with matplotlib.
+
+        | `kind` | Shows | Options |
+        |---|---|---|
+        | `"outcome"` | the outcome, with its pile-up at the limits | |
+        | `"means"` | means against `variable` | `which`, `at`, `by`, `data`, `least_squares` |
+        | `"probability"` | the probability against `variable` | `at`, `by`, `data` |
+        | `"effect"` | the effect of `variable` | `against`, `which`, `at`, `by`, `units` |
+        | `"latent"` | the latent density, shaded beyond the limits | `at` |
+        | `"forest"`, `"density"` | marginal effects | those of `marginal_effects` |
+        | `"decomposition"` | the two margins, stacked | those of `decompose` |
+        | `"coefficients"` | the slopes of every equation | |
+
+        Args:
+            kind: One of the above.
+            variable: For curves; needed if the model has more than one.
+            ax: Matplotlib axes to draw on, one for each panel. By default a new figure.
+            **options: Those above, and `prob` for any kind that shows intervals.
+
+        Returns:
+            The axes, or an array of them if there are several panels.
+        """
+        from bayestobit.results import plotting
+
+        return plotting.plot(
+            self, kind, ax, options | ({} if variable is None else {"variable": variable})
+        )
+
+    def report(self, variables: Names = None, prob: float = 0.95) -> "Report":
+        """Method and results paragraphs with tables, in APA 7 style.
+
+        It prints, renders in a notebook, and has `to_markdown`, `to_html` and `to_latex`.
+
+        Args:
+            variables: Those to discuss in the text; by default the first few. Tables hold all.
+            prob: The intervals' probability.
+        """
+        from bayestobit.results.reporting import Report
+
+        return Report(self, variables, prob)
 
     def _blocks(self) -> list[Block]:
         lines = [f"Warning: {note}" for note in self.notes]

@@ -1,0 +1,115 @@
+"""Expected values averaged over rows, and the other lines that plots draw."""
+
+import numpy as np
+import pandas as pd
+
+from bayestobit.analysis import effects
+from bayestobit.analysis.averaging import average
+from bayestobit.analysis.changes import Contrasts
+from bayestobit.analysis.effects import Averages, Names
+from bayestobit.analysis.populations import At, AverageRow, discrete_levels, populations
+from bayestobit.data.basis import Basis
+from bayestobit.data.limits import Window
+from bayestobit.families.base import Family
+from bayestobit.families.censored import ORIGINAL, Latent
+from bayestobit.families.means import CensoredMeans
+from bayestobit.inference.uncertainty import Delta, Uncertainty
+from bayestobit.maths.jets import Array
+
+_DENSITY_DRAWS = 200
+_DENSITY_POINTS = 400
+
+
+def average_predictions(
+    family: Family, uncertainty: Uncertainty, which: Names, at: At, by: Names, units: str
+) -> Averages:
+    keys = effects.resolve(family, which, units)
+    extra, each = populations(family, at, by, discrete_levels(family) if at == "mean" else {})
+    settings, values = [], []
+    for setting, population in each:
+        means = Contrasts(population, effects._plain(family, keys))
+        settings.append(setting)
+        values.append(average(means, population, uncertainty)[:, 0])
+    labels = [(key.removeprefix(ORIGINAL), *setting) for key in keys for setting in settings]
+    index = effects._index(labels, ["which", *extra])
+    return Averages(index, np.stack(values, axis=1).reshape(len(index), -1))
+
+
+def inside_limits(family: Family) -> Array:
+    """Whether each row shows the event whose chance is the family's `probability`."""
+    if "selection" in family.brackets:
+        return np.isfinite(family.brackets["selection"].low)
+    if not str(family.limits):
+        return family.outcome == 1
+    lower, upper = family.row_limits
+    return (family.outcome > lower) & (family.outcome < upper)
+
+
+def least_squares_lines(family: Family, at: At) -> dict[str, Array]:
+    """Least squares on the model's own terms, averaged over the rows at each setting of `at`."""
+    design, seen = family.layout.designs.get("location"), np.isfinite(family.outcome)
+    if design is None or not (seen.all() or "selection" in family.brackets):
+        raise ValueError("least_squares=True needs one equation and an outcome that is a number.")
+    samples = {"all rows" if seen.all() else "selected rows": seen}
+    if seen.all() and family.n_lower + family.n_upper:
+        samples["rows inside the limits"] = inside_limits(family)
+    means = np.array(
+        [
+            rows.weights @ rows.matrices["location"]
+            for _, rows in populations(family, at, None, {})[1]
+        ]
+    )
+    lines = {}
+    for name, rows in samples.items():
+        matrix, weights = design.matrix[rows], family.sample.weights[rows]
+        basis = Basis(matrix, weights, design.names, design.has_intercept)
+        fitted = basis.regress(matrix, weights, family.outcome[rows])
+        lines[name] = means @ basis.to_coefficients @ fitted
+    return lines
+
+
+class LatentDistribution:
+    """The latent outcome of one row, averaged over the posterior or at the point estimate."""
+
+    def __init__(self, latent: Latent, row: AverageRow, uncertainty: Uncertainty):
+        theta = uncertainty.theta
+        if isinstance(uncertainty, Delta):
+            theta = theta[:1]
+        theta = theta[:: max(len(theta) // _DENSITY_DRAWS, 1)]
+        self._latent, self._p = latent, row.family.layout.evaluate(theta, row.matrices)
+        self.lower, self.upper = (float(end[0]) for end in row.limits)
+        self.mean = float(np.mean(self._p["location"]))
+
+    def _means(self, points: Array) -> CensoredMeans:
+        return self._latent.means(self._p, Window(points[:, None]))
+
+    def cdf(self, points: Array) -> Array:
+        return np.mean(self._means(np.asarray(points, float)).prob_lower, axis=1)
+
+    def density(self) -> pd.Series:
+        """Over all but the outer thousandths of the distribution."""
+        reach = np.mean(self._means(np.zeros(1)).sigma) * np.geomspace(3.5, 12, 20)
+        reach = reach + 3 * np.std(self._p["location"])
+        half = reach[min((self.cdf(self.mean - reach) > 1e-3).sum(), len(reach) - 1)]
+        points = self.mean + np.linspace(-half, half, _DENSITY_POINTS)
+        return pd.Series(np.gradient(self.cdf(points), points), points)
+
+
+def latent_distributions(
+    family: Family, uncertainty: Uncertainty, at: dict[str, object]
+) -> dict[str, LatentDistribution]:
+    """One for each setting of `at`, with the other variables at their means."""
+    latent = getattr(family, "rows", family)
+    if not isinstance(latent, Latent) or "quantile" in family.quantities:
+        raise ValueError(
+            f"This model ({family.title}) has no single latent outcome with a known distribution. "
+            'Try plot("means").'
+        )
+    names, each = populations(family, at, None, {})
+    levels = discrete_levels(family)
+    return {
+        ", ".join(f"{n} = {v}" for n, v in zip(names, setting, strict=True)): LatentDistribution(
+            latent, AverageRow(rows, levels), uncertainty
+        )
+        for setting, rows in each
+    }

@@ -1,0 +1,253 @@
+"""Plots of the data themselves, and of the latent outcome behind them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bayestobit.analysis.curves import LatentDistribution, inside_limits
+from bayestobit.families.base import Family
+from bayestobit.maths.jets import Array
+from bayestobit.report.figures import GREY, LIGHT_GREY, add_legend, panels, plain, styles
+
+_DRAWN_ROWS = 2_000
+_DRAWN_BRACKETS = 300
+_SHARE_BINS = 12
+
+
+def _ends(family: Family) -> tuple[Array, Array]:
+    """The bracket of each row's outcome, which is open beyond a limit. NaN where it is unseen."""
+    y = family.outcome
+    if "selection" in family.brackets:
+        return y, y
+    if "participation" in family.brackets:
+        return np.where(inside_limits(family), y, -np.inf), y
+    return family.brackets["location"][:2]
+
+
+def outcome(family: Family, ax: Any) -> Axes:
+    """A histogram in which the rows at each limit have a bar of their own."""
+    (one,), weights = panels(ax, size=(6.4, 4)), family.sample.weights
+    one.set_xlabel(plain(family.outcome_name))
+    one.set_ylabel("Observations" if (weights == 1).all() else "Observations, by weight")
+    one.yaxis.set_major_formatter("{x:,.10g}")
+
+    def counted(name: str, rows: Array) -> str:
+        return plain(
+            f"{name}: {weights[rows].sum():,.0f} ({weights[rows].sum() / weights.sum():.1%})"
+        )
+
+    if family.default_effects == ("probability",):
+        for value in (0, 1):
+            rows = family.outcome == value
+            bars = one.bar(str(value), weights[rows].sum(), 0.6, color=LIGHT_GREY, edgecolor=GREY)
+            one.bar_label(bars, [counted("", rows).lstrip(": ")], padding=2)
+        one.margins(y=0.1)
+        return one
+
+    low, high = _ends(family)
+    closed = np.isfinite(low) & np.isfinite(high)
+    seen = np.concatenate([low[np.isfinite(low)], high[np.isfinite(high)]])
+    edges = _edges(seen, low[closed], high[closed])
+    groups = {"inside the limits" if str(family.limits) else "observed": closed}
+    if "ate" in family.quantities:
+        groups = {"regime 0": ~inside_limits(family), "regime 1": inside_limits(family)}
+    elif "selection" in family.brackets:
+        groups = {"selected": closed}
+        one.plot([], [], " ", label=counted("not selected, so not seen", ~closed))
+    elif (low[closed] < high[closed]).any():
+        groups = {"exact, or spread over a bracket": closed}
+    for i, (name, rows) in enumerate(groups.items()):
+        heights = _spread(low[rows], high[rows], weights[rows], edges)
+        if i:
+            one.stairs(heights, edges, color="black", linewidth=1.5, label=counted(name, rows))
+        else:
+            one.bar(
+                edges[:-1],
+                heights,
+                np.diff(edges),
+                align="edge",
+                color=LIGHT_GREY,
+                edgecolor=GREY,
+                linewidth=0.5,
+                label=counted(name, rows),
+            )
+
+    width = min(edges[1] - edges[0], np.ptp(edges) / 12)
+    sides = (
+        ("lower", "below", np.isinf(low), high, -width, "////"),
+        ("upper", "above", np.isinf(high), low, width, "xxxx"),
+    )
+    for side, way, rows, limits, step, hatch in sides:
+        if not rows.any():
+            continue
+        at = limits[rows]
+        if len(np.unique(at)) > len(edges):
+            at = edges[np.abs(np.round((at - edges[0]) / (edges[1] - edges[0]))).astype(int)]
+        piles = pd.Series(weights[rows]).groupby(at).sum()
+        name = f"at the {side} limit" if str(family.limits) else f"open {way}"
+        # Each pile stands just beyond its limit, on top of any rows that are seen there.
+        below = np.r_[0, heights, 0][np.searchsorted(edges, piles.index + step / 2)]
+        one.bar(
+            piles.index,
+            piles,
+            step,
+            below,
+            align="edge",
+            color="white",
+            edgecolor="black",
+            hatch=hatch,
+            linewidth=0.8,
+            label=counted(name, rows),
+        )
+    one.use_sticky_edges = False
+    one.set_ylim(0, None)
+    if not family.n_lower + family.n_upper:
+        _mark_limits(one.axvline, family)
+    add_legend([one], ax is None)
+    return one
+
+
+def _edges(seen: Array, low: Array, high: Array) -> Array:
+    """Equal bins; for an outcome in whole steps, a whole number of steps in each."""
+    count = int(np.clip(2 * len(low) ** (1 / 3) + 5, 8, 60))
+    first, span = seen.min(), np.ptp(seen) or 1.0
+    step = np.diff(np.unique(seen)).min(initial=span)
+    multiples = (seen - first) / step
+    if span / step > 10 * count or not np.allclose(multiples, multiples.round()):
+        return np.linspace(first, first + span, count + 1)
+    width = step * np.ceil(span / step / count)
+    if (low == high).all() and len(low):
+        first, span = low.min() - step / 2, np.ptp(low) + step
+    return first + width * np.arange(np.ceil(span / width - 1e-9) + 1)
+
+
+def _spread(low: Array, high: Array, weights: Array, edges: Array) -> Array:
+    """A histogram in which a bracket's weight is spread evenly over it."""
+    wide = low < high
+    heights = np.histogram(low[~wide], edges, weights=weights[~wide])[0].astype(float)
+    low, width, weights = low[wide], (high - low)[wide], weights[wide]
+    return heights + np.diff([weights @ np.clip((edge - low) / width, 0, 1) for edge in edges])
+
+
+def _mark_limits(draw: Any, family: Family) -> None:
+    for limit in (family.limits.lower, family.limits.upper):
+        if limit is not None and not isinstance(limit, str) and "selection" not in family.brackets:
+            draw(limit, color=GREY, linewidth=0.7, zorder=0)
+
+
+def _positions(family: Family, variable: str, levels: list[Any] | None) -> Array:
+    values = family.sample.frame[variable]
+    return values.to_numpy(float) if levels is None else pd.Index(levels).get_indexer(values)
+
+
+def draw_rows(ax: Axes, family: Family, variable: str, levels: list[Any] | None) -> None:
+    """The outcome against a variable; of many rows a random sample, as the legend says."""
+    (low, high), x = _ends(family), _positions(family, variable, levels)
+    rng, weights = np.random.default_rng(0), family.sample.weights
+    seen = rows = np.flatnonzero(np.isfinite(low) | np.isfinite(high))
+    wide = np.isfinite(low) & np.isfinite(high) & (low < high)
+    most, name = _DRAWN_BRACKETS if wide.any() else _DRAWN_ROWS, "data"
+    if len(seen) > most:
+        rows, name = (
+            rng.choice(seen, most, replace=False),
+            f"data (a random {most:,} of {len(seen):,} rows)",
+        )
+    x, low, high, wide = x[rows], low[rows], high[rows], wide[rows]
+    x = x + rng.uniform(-0.3, 0.3, len(x)) * (levels is not None)
+    sizes = (11 if len(rows) < 800 else 6) * np.clip(weights[rows] / weights.mean(), 0.2, 8)
+    beyond = "at a limit" if str(family.limits) else "open bracket"
+    if wide.any():
+        ax.vlines(
+            x[wide], low[wide], high[wide], LIGHT_GREY, linewidth=0.7, zorder=1, label="bracket"
+        )
+    marks = [
+        (low == high, low, "o", name),
+        (np.isinf(low), high, "v", beyond),
+        (np.isinf(high), low, "^", beyond),
+    ]
+    if "ate" in family.quantities:
+        treated = inside_limits(family)[rows]
+        marks = [(~treated, low, "o", f"{name}, regime 0"), (treated, low, "P", "data, regime 1")]
+    for some, y, marker, text in marks:
+        if some.any():
+            ax.scatter(
+                x[some],
+                y[some],
+                sizes[some],
+                "0.62",
+                marker=marker,
+                alpha=0.7,
+                linewidths=0,
+                zorder=1,
+            )
+            ax.plot([], [], marker, color="0.62", markersize=4, label=text)
+    if wide.any() and len(rows) < len(seen) and not (low == high).any():
+        ax.plot([], [], " ", label=name)
+    _mark_limits(ax.axhline, family)
+
+
+def draw_shares(ax: Axes, family: Family, variable: str, levels: list[Any] | None) -> None:
+    """The observed share inside the limits, by level or in bins of equally many rows."""
+    x, weights = _positions(family, variable, levels), family.sample.weights
+    bins = x
+    if levels is None and len(np.unique(x)) > _SHARE_BINS:
+        count = int(np.clip(len(x) // 25, 2, _SHARE_BINS))
+        bins = np.searchsorted(np.quantile(x, np.arange(1, count) / count), x)
+    sums = (
+        pd.DataFrame({"x": x * weights, "y": inside_limits(family) * weights, "n": weights})
+        .groupby(bins)
+        .sum()
+    )
+    shift = 0.15 * (levels is not None)
+    ax.plot(
+        sums["x"] / sums["n"] + shift,
+        sums["y"] / sums["n"],
+        "o",
+        color=GREY,
+        mfc="white",
+        label="observed share, unadjusted",
+    )
+
+
+def latent(family: Family, each: Mapping[str, LatentDistribution], ax: Any, others: bool) -> Axes:
+    """Each density, shaded where it lies beyond the limits. `others`: some variables are at means."""
+    (one,), binary = (
+        panels(ax, size=(6.4, 4)),
+        "probability" in family.quantities and not str(family.limits),
+    )
+    word = (
+        "where the outcome is 0"
+        if binary
+        else "censored"
+        if "prob_lower" in family.quantities
+        else "not sampled"
+    )
+    hatches = ("////", "\\\\\\\\", "....", "xxxx")
+    for i, (look, (name, law)) in enumerate(zip(styles(len(each)), each.items(), strict=True)):
+        density, (lower, upper) = (
+            law.density(),
+            ((0.0, np.inf) if binary else (law.lower, law.upper)),
+        )
+        x, share = density.index.to_numpy(), 0.0
+        for limit, side in ((lower, -1), (upper, 1)):
+            if np.isfinite(limit):
+                share += abs((side > 0) - law.cdf(np.array([limit]))[0])
+                beyond = np.sort(np.r_[x[side * (x - limit) > 0], np.clip(limit, x[0], x[-1])])
+                one.fill_between(
+                    beyond,
+                    np.interp(beyond, x, density),
+                    facecolor=(look.colour, 0.1),
+                    edgecolor=(look.colour, 0.5),
+                    hatch=hatches[i % 4],
+                    linewidth=0,
+                )
+                one.axvline(limit, color=GREY, linewidth=0.7)
+        text = name or "at the means"
+        text += f": {share:.1%} {word}" * bool(np.isfinite([lower, upper]).any())
+        one.plot(x, density, color=look.colour, ls=look.dashes, label=plain(text))
+    one.set(xlabel=plain(f"Latent {family.outcome_name}"), ylabel="Density", ylim=(0, None))
+    add_legend([one], ax is None, "Other variables at their means" * others)
+    return one
