@@ -99,6 +99,16 @@ def against_intercepts(family: Family, loglik: float) -> ChiSquare:
     return likelihood_ratio("against the intercept-only model", loglik - restricted, fixed.sum())
 
 
+def against_independence(family: Family, loglik: float) -> ChiSquare:
+    """The test that every correlation between equations is zero."""
+    layout = family.layout
+    fixed = np.concatenate([[p.role == "rho"] * len(p.names) for p, _ in layout])
+    null = f"of {' = '.join(np.array(layout.names)[fixed])} = 0"
+    return likelihood_ratio(
+        null, loglik - maximum_at_zero(family, fixed, layout.start), fixed.sum()
+    )
+
+
 def maximum_at_zero(family: Family, fixed: Array, start: Array) -> float:
     """The highest log-likelihood among the points whose `fixed` coordinates are zero."""
     family.likelihood  # noqa: B018  (so that the copy shares it)
@@ -120,4 +130,4 @@ def wald(null: str, values: Array, root: Array) -> ChiSquare:
             f"The covariance of these {len(values)} parameters has rank {rank}, as with too few "
             "clusters. Test fewer parameters at once."
         )
-    return chi_square(f"Wald test {null}", whitened @ whitened, len(values))
+    return chi_square(f"Wald test {null}", float(whitened @ whitened), len(values))

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayestobit.families.base import Family
 from bayestobit.families.censored import Bracketed, Censored
+from bayestobit.families.columns import orthonormal
 from bayestobit.families.hurdle import TwoPart
 from bayestobit.families.panel import Panel
 from bayestobit.families.parameters import Predictor
@@ -26,8 +27,8 @@ def _seen(family: Family) -> Array:
 def require_same_data(a: Family, b: Family) -> None:
     if len(a.sample) != len(b.sample):
         raise ValueError(
-            f"The two fits use different rows ({len(a.sample):,} and {len(b.sample):,}). If missing "
-            "values are the cause, drop those rows before building either model."
+            f"The two fits use different rows ({len(a.sample):,} and {len(b.sample):,}). If "
+            "missing values are the cause, drop those rows before building either model."
         )
     for name, first, second in (
         ("weights", a.sample.weights, b.sample.weights),
@@ -39,12 +40,6 @@ def require_same_data(a: Family, b: Family) -> None:
                 f"The two fits have different {name}, so their likelihoods do not compare. "
                 f"Build both models on the same rows, in the same order, with the same {name}."
             )
-
-
-def _columns(predictor: Predictor, count: int) -> Array:
-    if predictor.basis and predictor.design:
-        return predictor.basis(predictor.design.matrix, np.arange(count))
-    return np.ones((count, 1))
 
 
 def outside_span(columns: Array, span: Array) -> Array:
@@ -61,7 +56,9 @@ def _not_nested(reason: str) -> ValueError:
 
 
 def _require_within(small: Predictor, large: Predictor, count: int) -> None:
-    outside = outside_span(_columns(small, count), _columns(large, count))
+    outside = outside_span(
+        orthonormal(small, np.arange(count)), orthonormal(large, np.arange(count))
+    )
     if outside.any():
         name = small.names[outside.argmax()]
         raise _not_nested(f"the other model's {large.key} equation has no counterpart of {name}")
@@ -78,7 +75,7 @@ def boundary_count(small: Family, large: Family) -> int:
         for key in ("location", "participation"):
             _require_within(inner["location"], outer[key], count)
         limit = small.row_limits[0][:, None]
-        if outside_span(limit, _columns(outer["participation"], count)).any():
+        if outside_span(limit, orthonormal(outer["participation"], np.arange(count))).any():
             raise _not_nested("the participation equation needs the limit among its terms")
         return 0
     kinds = [(type(_rows(f)), getattr(f, "lognormal", False)) for f in (small, large)]

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from bayestobit.data.columns import choose
 from bayestobit.data.limits import Limit, Limits
 from bayestobit.data.sample import Sample
 from bayestobit.families.selection import HECKMAN, SWITCHING, Regime, Selection, selected_rows
+from bayestobit.inference.mle import PointFit
+from bayestobit.inference.two_step import fit_in_two_steps
 from bayestobit.models.model import Model
 from bayestobit.priors.choices import Priors
 
@@ -28,7 +31,19 @@ def _family(
     )
 
 
-class Heckman(Model):
+class _SelectionModel(Model):
+    def _estimate(self, cov: str, cluster: str | None, method: str) -> PointFit:
+        if choose("method", method, ("ml", "two-step")) == "ml":
+            return super()._estimate(cov, cluster, method)
+        if not isinstance(self.family, Selection):
+            raise ValueError(
+                "The two-step method has no random intercepts. Leave group= out, and use "
+                f'mle(method="two-step", cov="cluster", cluster={self.arguments["group"]!r}).'
+            )
+        return fit_in_two_steps(self.family, cov, cluster)
+
+
+class Heckman(_SelectionModel):
     """Tobit type II: the outcome is seen only in selected rows. Other arguments as in `Tobit`.
 
     Args:
@@ -56,7 +71,7 @@ class Heckman(Model):
         )
 
 
-class Switching(Model):
+class Switching(_SelectionModel):
     """Tobit type V: selection decides which of two outcomes is seen. Others as in `Heckman`.
 
     Args:

@@ -1,17 +1,23 @@
 """The result of `mle()`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayestobit.analysis import likelihood_ratio
+from bayestobit.analysis import likelihood_ratio, specification
 from bayestobit.analysis.likelihood_ratio import ChiSquare
 from bayestobit.data.columns import choose
+from bayestobit.families.selection import Selection
+from bayestobit.inference import two_step
 from bayestobit.inference.mle import PointFit
 from bayestobit.inference.uncertainty import Delta
 from bayestobit.maths.blocks import one_blas_thread
+from bayestobit.maths.jets import Array
+from bayestobit.report.document import Block
+from bayestobit.results.estimates import Estimates
 from bayestobit.results.result import Model, Result
 
 _MODEL_BASED = ("observed information", "classical")
@@ -30,7 +36,7 @@ class MaximumLikelihood(Result):
     def loglik(self) -> float:
         """The log-likelihood, on the scale of the formula's left side."""
         if np.isnan(self.fit.loglik):
-            raise ValueError(f"The {self.fit.method} estimator maximises no likelihood.")
+            raise ValueError(f"There is no likelihood: the estimates are by {self.fit.method}.")
         return self.fit.loglik
 
     @property
@@ -46,6 +52,17 @@ class MaximumLikelihood(Result):
             - 2 * self.loglik
         )
 
+    def _derived(self, constants: dict[str, Array]) -> dict[str, Array]:
+        if isinstance(self.family, Selection) and self.fit.method == two_step.METHOD:
+            return two_step.mills_coefficients(self.family, constants)
+        return super()._derived(constants)
+
+    def parameters(self) -> Estimates:
+        """The rows of `summary()` as estimates, which have `plot()`."""
+        index, values = self.parameter_values()
+        no_error = index.isin(np.array(self.family.layout.names)[self.fit.no_error])
+        return Estimates(index, values, self.uncertainty, "Parameters", no_error=list(no_error))
+
     def summary(self, prob: float = 0.95, interval: str = "eti") -> pd.DataFrame:
         """Each parameter's estimate, standard error and Wald interval, with z and p.
 
@@ -60,7 +77,7 @@ class MaximumLikelihood(Result):
         no_error = list(np.array(layout.names)[self.fit.no_error])
         if "icc" in table.index:
             table.loc["icc", ["conf_low", "conf_high"]] = _share_interval(
-                *table.loc["icc"].iloc[:2], prob
+                table.at["icc", "estimate"], table.at["icc", "std_error"], prob
             )
             no_error += ["icc"] * ("sigma_group" in no_error)
         table.loc[no_error, table.columns[1:]] = np.nan
@@ -79,7 +96,7 @@ class MaximumLikelihood(Result):
     def _require_likelihood(self) -> None:
         if np.isnan(self.fit.loglik):
             raise ValueError(
-                f"The {self.fit.method} estimator maximises no likelihood, so it has no "
+                f"The estimates are by {self.fit.method}, which maximises no likelihood and has no "
                 "likelihood-ratio test. Use wald_test()."
             )
         if not self.trusts_likelihood:
@@ -137,6 +154,69 @@ class MaximumLikelihood(Result):
             )
         delta = self.uncertainty
         return likelihood_ratio.wald(null, delta.estimate[tested], delta.root[tested])
+
+    @one_blas_thread
+    def rho_test(self) -> ChiSquare:
+        """For `Heckman` and `Switching`: the test that selection is unrelated to the outcome.
+
+        It tests every correlation at once, `rho_group` included. It is the likelihood-ratio test,
+        but after a two-step, robust or cluster fit the Wald test of rho times sigma.
+        """
+        family, delta = getattr(self.family, "rows", self.family), self.uncertainty
+        if not isinstance(family, Selection):
+            raise ValueError("Only Heckman and Switching have a rho to test. See lr_test().")
+        if self.trusts_likelihood:
+            return likelihood_ratio.against_independence(self.family, self.loglik)
+        layout = self.family.layout
+        links = {p.names[0]: at.start for p, at in layout if p.role == "rho"}
+        if self.fit.method != two_step.METHOD and self.fit.no_error[list(links.values())].any():
+            raise ValueError(
+                "A correlation is at its boundary, so it has no Wald test. Refit with "
+                'cov="observed", or with method="two-step".'
+            )
+        constants = layout.evaluate(delta.estimate[None], {}, order=1)
+        tested = list(two_step.mills_coefficients(family, constants).values())
+        tested += [constants["rho_group"]] if "rho_group" in constants else []
+        values = np.hstack([jet.value[0] for jet in tested])
+        root = np.vstack(
+            [sum(g * delta.root[layout.slices[k]] for k, g in jet.grad.items()) for jet in tested]
+        )
+        return likelihood_ratio.wald(f"of {' = '.join(links)} = 0", values, root)
+
+    @one_blas_thread
+    def specification_tests(
+        self, replications: int | None = None, seed: int | None = 0
+    ) -> pd.DataFrame:
+        """Test for normal errors, a constant variance, and Tobit against Cragg's two-part model.
+
+        Args:
+            replications: Data sets in the parametric bootstrap of the normality test; 0 uses the
+                chi-square law. By default 999, fewer on larger data, and 0 beyond 10,000 rows.
+            seed: The same seed gives the same bootstrap.
+
+        Returns:
+            A row for each test, with `statistic`, `df`, `p`, the `reference` law behind p, a
+            `reading` at the 5% level and what to `try_next`. A test that does not apply says why.
+        """
+        if np.isnan(self.fit.loglik):
+            raise ValueError(
+                f"The specification tests are for a likelihood, which {self.fit.method} does not "
+                "maximise. Run them on the mle() of a Tobit or Probit."
+            )
+        if self.fit.errors.startswith("clustered"):
+            raise ValueError(
+                "The specification tests need independent rows, and would reject too often on "
+                "clusters. Run them on one row from each cluster, without cluster=."
+            )
+        point = self.family.layout.points(self.uncertainty.estimate)
+        return specification.specification_tests(self.family, point, replications, seed)
+
+    def _blocks(self) -> list[Block]:
+        blocks = super()._blocks()
+        if isinstance(self.family, Selection):  # with group= the test costs as much as the fit
+            with suppress(ValueError):  # rho_test() says why, if there is none
+                blocks.insert(2, repr(self.rho_test()))
+        return blocks
 
     def describe_fit(self) -> str:
         text = f"Estimated by {self.fit.method}; standard errors: {self.fit.errors}"
