@@ -1,8 +1,11 @@
 """Bayesian Tobit models with the right marginal effects, and maximum likelihood beside them."""
 
 from bayestobit import datasets
+from bayestobit.models.loading import load
+from bayestobit.models.clad import CLAD
 from bayestobit.models.selection import Heckman, Switching
 from bayestobit.models.single import Hurdle, Interval, Linear, Logit, Probit, Tobit, Truncated
+from bayestobit.models.study import prior_study
 from bayestobit.notices import (
     BayesTobitWarning,
     ConvergenceWarning,
@@ -17,6 +20,7 @@ from bayestobit.results.maximum import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
 
 __all__ = [
+    "CLAD",
     "BayesTobitWarning",
     "Comparison",
     "ConvergenceWarning",
@@ -38,4 +42,6 @@ __all__ = [
     "Truncated",
     "compare",
     "datasets",
+    "load",
+    "prior_study",
 ]

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import bayestobit as bt
 
@@ -34,6 +35,9 @@ def simulate(rows=300, seed=0, group_size=6):
         level=np.exp(latent).clip(1),
         yes=(latent > 0).astype(int),
         amount=np.where(index > 0, np.exp(0.5 * mean + 0.4 * noise), 0),
+        cragg=np.where(
+            index > 0, stats.truncnorm.ppf(stats.norm.cdf(noise), -mean, np.inf, mean), 0
+        ),
         s=(index > 0).astype(int),
         hours=index.clip(0),
         wage=np.where(index > 0, mean + error, np.nan),
@@ -107,7 +111,7 @@ MODELS = {
             "weights": "w",
         },
     ),
-    "hurdle": ("Hurdle", {"formula": f"amount ~ {TERMS}"}),
+    "hurdle": ("Hurdle", {"formula": f"cragg ~ {TERMS}"}),
     "hurdle_lognormal": (
         "Hurdle",
         {

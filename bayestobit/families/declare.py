@@ -64,14 +64,18 @@ class Latent:
         return mass
 
 
-def _observe(family: Any, name: str, y: Array, weights: Array, *args: Any, **keywords: Any) -> None:
+def _observe(
+    family: Any, name: str, y: Array, weights: Array, *args: Any, rows: Any = None, **keywords: Any
+) -> None:
+    """`rows` is each row's log density, for families whose own PyMC cannot give in advance."""
     model = pm.modelcontext(None)
     dimension = "row" if len(y) == len(model.coords["row"]) else f"{name}_row"
     if dimension != "row":
         model.add_coord(dimension, np.arange(len(y)))
     variable = family(name, *args, **keywords, observed=y, dims=dimension)
     if (weights != 1).any():
-        pm.Potential(f"{name}_repeats", ((weights - 1) * pm.logp(variable, y)).sum())
+        rows = pm.logp(variable, y) if rows is None else rows
+        pm.Potential(f"{name}_repeats", ((weights - 1) * rows).sum())
 
 
 def _limit(values: Array) -> Any:
@@ -84,25 +88,24 @@ def censored(
     name: str, latent: Latent, y: Array, lower: Array, upper: Array, weights: Array
 ) -> None:
     low, high = _limit(lower), _limit(upper)
+
+    def dist(*parameters: Any) -> Any:
+        inner = Latent(latent.errors, *parameters[:-1]).dist()
+        return pm.Censored.dist(inner, lower=low, upper=high, size=parameters[-1])
+
+    def logp(value: Any, *parameters: Any) -> Any:
+        inner = Latent(latent.errors, *parameters)
+        sign = pt.switch(value >= upper, -1, 1)
+        tail = pm.logcdf(inner.dist(sign), sign * value)
+        return pt.switch((value <= lower) | (value >= upper), tail, pm.logp(inner.dist(), value))
+
+    rows = logp(pt.as_tensor(y), *latent.parameters)
     if low is None and high is None:
         family, keywords = latent.family()
         _observe(family, name, y, weights, **keywords)
     elif latent.errors == "normal" or (high is None and np.isfinite(lower).all()):
-        _observe(pm.Censored, name, y, weights, latent.dist(), lower=low, upper=high)
-    else:
-
-        def dist(*parameters: Any) -> Any:
-            inner = Latent(latent.errors, *parameters[:-1]).dist()
-            return pm.Censored.dist(inner, lower=low, upper=high, size=parameters[-1])
-
-        def logp(value: Any, *parameters: Any) -> Any:
-            inner = Latent(latent.errors, *parameters)
-            sign = pt.switch(value >= upper, -1, 1)
-            tail = pm.logcdf(inner.dist(sign), sign * value)
-            return pt.switch(
-                (value <= lower) | (value >= upper), tail, pm.logp(inner.dist(), value)
-            )
-
+        _observe(pm.Censored, name, y, weights, latent.dist(), rows=rows, lower=low, upper=high)
+    else:  # pm.Censored would underflow in the upper tail
         _observe(pm.CustomDist, name, y, weights, *latent.parameters, dist=dist, logp=logp)
 
 

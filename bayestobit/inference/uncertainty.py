@@ -28,6 +28,7 @@ class Draws:
     theta: Array  # draws x parameters, chain by chain
     chains: int
 
+    @np.errstate(all="ignore")  # a prior's draws may be infinite
     def table(self, values: Array, prob: float, interval: str = "eti") -> Array:
         """The four `COLUMNS` for each row of `values` (quantities x draws)."""
         _check(prob, interval)

@@ -5,7 +5,6 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
-import numpy as np
 import xarray as xr
 
 from bayestobit.data.columns import choose
@@ -15,6 +14,7 @@ from bayestobit.inference import nuts
 from bayestobit.inference.idata import from_tree
 from bayestobit.inference.mle import PointFit, fit_by_likelihood
 from bayestobit.inference.posterior import posterior_modes, require_proper, sample_fast
+from bayestobit.inference.randomness import Seed, generator
 from bayestobit.inference.search import Landscape
 from bayestobit.maths.blocks import one_blas_thread
 from bayestobit.notices import ConvergenceWarning, notify
@@ -24,17 +24,12 @@ from bayestobit.report.document import Block, Document
 from bayestobit.results.estimates import refuse_oversize
 from bayestobit.results.maximum import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
+from bayestobit.results.predictive import PriorPredictive
 
-type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
-
-def generator(seed: Seed) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"seed= must be a whole number that is not negative, not {seed!r}."
-        ) from None
+def _require_count(name: str, count: int, least: int) -> None:
+    if not isinstance(count, Integral) or count < least:
+        raise ValueError(f"{name}= must be a whole number, at least {least}, not {count!r}.")
 
 
 class Model(Document):
@@ -82,11 +77,8 @@ class Model(Document):
                 `"nuts"` runs nutpie on `to_pymc()`.
         """
         choose("engine", engine, ("auto", "nuts"))
-        for name, count, least in (("draws", draws, 4), ("chains", chains, 1)):
-            if not isinstance(count, Integral) or count < least:
-                raise ValueError(
-                    f"{name}= must be a whole number, at least {least}, not {count!r}."
-                )
+        _require_count("draws", draws, 4)
+        _require_count("chains", chains, 1)
         layout, rng = self.family.layout, generator(seed)
         refuse_oversize(
             10 * layout.size, chains * draws, "That is the sampler's work space. Take fewer draws."
@@ -103,6 +95,12 @@ class Model(Document):
             method += ", since the fast sampler could not make a good run"
         idata = nuts.sample_nuts(layout, *self._pymc(), chains, draws, rng)
         return self._from_chains(idata, "nuts", method)
+
+    def prior_predictive(self, draws: int = 1000, seed: Seed = None) -> PriorPredictive:
+        """What the priors imply for the outcome, its share at the limits, and the effects."""
+        _require_count("draws", draws, 4)
+        rng = generator(seed)
+        return PriorPredictive(self.family, self.prior.draw(rng, draws), rng)
 
     def _pymc(self) -> tuple[Any, dict[str, Any]]:
         from bayestobit.inference.pymc_model import build

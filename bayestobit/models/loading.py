@@ -1,0 +1,45 @@
+"""Open a saved result. The model is rebuilt from its arguments and data; no code comes with it."""
+
+import os
+import warnings
+
+from bayestobit.data.columns import choose
+from bayestobit.data.sample import Untrusted
+from bayestobit.inference.idata import from_tree
+from bayestobit.inference.mle import PointFit
+from bayestobit.inference.uncertainty import Delta
+from bayestobit.models.model import Model
+from bayestobit.notices import BayesTobitWarning
+from bayestobit.results import saving
+from bayestobit.results.maximum import MaximumLikelihood
+from bayestobit.results.posterior import Posterior
+
+
+def _model_classes(base: type = Model) -> dict[str, type]:
+    found = {}
+    for child in base.__subclasses__():
+        if child.__module__.startswith("bayestobit."):
+            found |= {child.__name__: child} | _model_classes(child)
+    return found
+
+
+def load(path: str | os.PathLike[str]) -> Posterior | MaximumLikelihood:
+    """Open a result that `save()` wrote. Loading never runs code from the file."""
+    description, data, arrays, idata = saving.read(path)
+    classes = _model_classes()
+    kind = classes[choose("model", description["model"], classes)]
+    with (
+        warnings.catch_warnings()
+    ):  # they were given when the model was fitted, and stay in `notes`
+        warnings.simplefilter("ignore", BayesTobitWarning)
+        model = kind(data=Untrusted(data), **description["arguments"])
+    model.family.sample.notes[:] = description["data_notes"]
+    method, notes = description["method"], description["notes"]
+    if "posterior" in idata.children:
+        natural = from_tree(model.family.layout, idata)
+        return Posterior(model, natural, description["engine"], method, notes, idata)
+    uncertainty = Delta(arrays["estimate"], arrays["root"], arrays["unbounded"])
+    fit = PointFit(
+        uncertainty, description["loglik"], method, description["errors"], arrays["no_error"], notes
+    )
+    return MaximumLikelihood(model, fit)

@@ -1,0 +1,103 @@
+"""Refit one model under several priors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayestobit.inference.randomness import Seed, generator
+from bayestobit.maths.blocks import one_blas_thread
+from bayestobit.models.model import Model
+from bayestobit.priors.choices import Priors
+from bayestobit.priors.prior import Prior
+from bayestobit.results.posterior import Posterior
+from bayestobit.results.result import Result
+from bayestobit.results.study import MLE, PriorStudy
+
+_WIDTH_KEYWORDS = {"Cauchy": "beta", "HalfCauchy": "beta", "Laplace": "b"}
+
+
+def _of_width(model: Model, key: str, width: float) -> dict[str, Prior]:
+    """The model's own priors, with that of `key` made `width` wide."""
+    own = model.arguments["priors"]
+    if own == "flat":
+        raise ValueError(
+            "vary= changes one prior among proper ones. Use a model without flat priors."
+        )
+    priors = dict(own or {})
+    positive = any(c.name == key and c.predictor.link.domain[0] >= 0 for c in model.prior.choices)
+    prior = priors.get(key) or (Prior("HalfNormal") if positive else Prior("Normal", mu=0))
+    return priors | {
+        key: Prior(prior.name, **prior.keywords | {_WIDTH_KEYWORDS.get(prior.name, "sigma"): width})
+    }
+
+
+@one_blas_thread
+def _refit(model: Model, options: dict[str, Any]) -> Posterior:
+    fit = model.fit(**options)
+    fit.average_effects  # noqa: B018  (so that the worker computes them)
+    return fit
+
+
+def prior_study(
+    model: Model,
+    priors: Mapping[str, Priors] | None = None,
+    *,
+    vary: str | None = None,
+    widths: Sequence[float] | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: Seed = 0,
+    n_jobs: int | None = None,
+) -> PriorStudy:
+    """Refit `model` under each set of priors, and put the effects side by side with the MLE.
+
+    Args:
+        model: The model, whose own priors do not take part unless `vary` is given.
+        priors: What `priors=` takes, by name: `{"default": None, "sceptical": {...}}`.
+        vary: In place of `priors`, a parameter or `"coefficients"` whose prior's width is to
+            vary. It keeps the model's own distribution, or is Normal(0, width), or for a sigma
+            HalfNormal(width).
+        widths: The widths for `vary`, in the parameter's own units.
+        draws: Draws in each chain.
+        chains: The number of chains.
+        seed: Every refit uses this one, so results do not depend on the workers.
+        n_jobs: joblib's. `joblib.parallel_config(backend="dask")` sends refits to a cluster.
+    """
+    import joblib
+
+    if not isinstance(model, Model):
+        raise ValueError(
+            f"prior_study() refits a model, not a {type(model).__name__}. Pass fit.model."
+        )
+    if priors is None and vary is not None and widths is not None:
+        widths = np.unique(widths).tolist()
+        priors = {f"width {width:.10g}": _of_width(model, vary, width) for width in widths}
+    elif vary is not None or widths is not None:
+        raise ValueError("Give either priors by name, or both vary= and widths=.")
+    if (
+        not isinstance(priors, Mapping)
+        or not priors
+        or any(isinstance(p, Prior) for p in priors.values())
+    ):
+        raise ValueError(
+            'Give sets of priors by name, as in {"tight": {"x": bt.Prior(...)}, "default": None}.'
+        )
+    if MLE in priors:
+        raise ValueError(
+            f"The name {MLE!r} is taken by the maximum-likelihood fit. Choose another."
+        )
+    options = {
+        "draws": draws,
+        "chains": chains,
+        "seed": seed if isinstance(seed, int) else int(generator(seed).integers(2**63)),
+    }
+    models = [model.with_priors(each) for each in priors.values()]
+    fits = joblib.Parallel(n_jobs)(joblib.delayed(_refit)(each, options) for each in models)
+    results: dict[str, Result] = dict(zip(map(str, priors), fits, strict=True))
+    notes = []
+    try:
+        results[MLE] = model.mle()
+    except ValueError as reason:
+        notes.append(f"There is no MLE to compare with. {reason}")
+    return PriorStudy(results, notes, vary, widths or [])

@@ -1,0 +1,136 @@
+"""Predictive checks, before and after the data."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayestobit.analysis.checks import ADVICE, Statistics, predictive_statistics
+from bayestobit.analysis.effects import marginal_effects
+from bayestobit.analysis.simulation import replicate
+from bayestobit.families.base import Family
+from bayestobit.inference.uncertainty import Draws
+from bayestobit.report.diagnostic_plots import plot_statistics
+from bayestobit.report.document import Block, Document
+from bayestobit.results.estimates import Estimates, labelled, refuse_oversize
+
+_ALARM = 0.01  # two-sided. With some ten statistics, a right model then rarely trips one.
+_GLOSSARY = (
+    "Spread, skew and tail are the SD, skewness and kurtosis of the rows inside the limits. "
+    "Residuals are their distances from the model's mean for such rows; the trend is the "
+    "residuals' correlation with that mean."
+)
+
+
+def _quantiles(values: np.ndarray, prob: float) -> np.ndarray:
+    finite = pd.DataFrame(np.where(np.isfinite(values), values, np.nan))
+    return finite.quantile([0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1).to_numpy().T
+
+
+class Check(Document):
+    """Statistics of the data beside those of data simulated from the posterior."""
+
+    def __init__(self, statistics: Statistics):
+        self._statistics = statistics
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Each statistic in the data and in the replicates, a two-sided p, and a reading."""
+        names, observed, replicated = self._statistics
+        above, below = (replicated >= observed).sum(axis=1), (replicated <= observed).sum(axis=1)
+        usable = (np.isfinite(observed) & np.isfinite(replicated)).sum(axis=1)
+        p = np.minimum(2 * (np.minimum(above, below) + 1) / (usable + 1), 1)
+        table = pd.DataFrame(
+            np.column_stack([_quantiles(observed, prob)[:, 0], _quantiles(replicated, prob), p]),
+            pd.Index(names, name="statistic"),
+            ["data", "simulated", "conf_low", "conf_high", "p"],
+        )
+        direction = np.where(above < below, "higher than the model's", "lower than the model's")
+        return table.assign(reading=np.where(p < _ALARM, direction, "fits"))
+
+    @property
+    def flagged(self) -> list[str]:
+        """The statistics that the model does not reproduce."""
+        table = self.summary()
+        return list(table.index[table["reading"] != "fits"])
+
+    @property
+    def passed(self) -> bool:
+        """Whether the model reproduces every statistic."""
+        return not self.flagged
+
+    def plot(self, ax: Any = None) -> Any:
+        """A histogram of each simulated statistic, with the data's value. Returns the axes."""
+        flagged = self.flagged
+        return plot_statistics(
+            self._statistics, [name in flagged for name in self._statistics.names], ax
+        )
+
+    def _blocks(self) -> list[Block]:
+        flagged, verdict = self.flagged, "The model reproduces all of these."
+        if flagged:
+            advice = dict.fromkeys(ADVICE[name] for name in flagged)
+            verdict = f"The model misses: {', '.join(flagged)}.\n" + "\n".join(
+                f"- {a}" for a in advice
+            )
+        count = self._statistics.replicated.shape[1]
+        return [
+            f"Posterior predictive check, {count:,} simulated data sets",
+            self.summary(),
+            verdict,
+            _GLOSSARY,
+        ]
+
+
+class PriorPredictive(Document):
+    """What the priors imply, before the outcome is seen."""
+
+    def __init__(self, family: Family, theta: np.ndarray, rng: np.random.Generator):
+        self._family, self._draws, self._seed = family, Draws(theta, 1), int(rng.integers(2**63))
+
+    @cached_property
+    def outcome(self) -> xr.DataArray:
+        """Simulated outcomes, by `chain`, `draw` and row."""
+        theta, index = self._draws.theta, self._family.sample.index
+        refuse_oversize(len(index), len(theta), "Ask prior_predictive() for fewer draws.")
+        return labelled(
+            replicate(self._family, theta, np.random.default_rng(self._seed))[None], index
+        )
+
+    @cached_property
+    def effects(self) -> Estimates:
+        """The average marginal effects under the prior."""
+        with np.errstate(all="ignore"):  # wide priors reach parameters whose means overflow
+            averages = marginal_effects(self._family, self._draws)
+        return Estimates(*averages, self._draws, "Average marginal effects under the prior")
+
+    @cached_property
+    def _statistics(self) -> Statistics:
+        rng = np.random.default_rng(self._seed)
+        return predictive_statistics(self._family, self._draws.theta, rng, residuals=False)
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """The median and interval of the outcome's statistics and of each average effect."""
+        effects = self.effects.draws.values[0].T
+        names = [":".join(key) for key in self.effects.index]
+        if self._family.generative:
+            names, effects = (
+                self._statistics.names + names,
+                np.vstack([self._statistics.replicated, effects]),
+            )
+        return pd.DataFrame(
+            _quantiles(effects, prob),
+            pd.Index(names, name="quantity"),
+            ["median", "conf_low", "conf_high"],
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        """A histogram of each statistic of the outcome, with the data's value. Returns the axes."""
+        return plot_statistics(self._statistics, [False] * len(self._statistics.names), ax)
+
+    def _blocks(self) -> list[Block]:
+        return [
+            f"What the priors imply, from {len(self._draws.theta):,} draws, with 95% intervals",
+            self.summary(),
+        ]

@@ -1,0 +1,147 @@
+"""One netCDF file for a result: its draws or estimates, its model's arguments, and its data.
+
+Format 1. The root's attribute `bayestobit_format` is the version. The group `bayestobit` holds
+`description` (UTF-8 JSON), `index` (Parquet), `column_<i>` (numbers, or codes of the levels in
+the description), and for point estimates `estimate`, `root` and `unbounded`. A posterior's
+groups are ArviZ's own. The attribute `sha256` covers all that loading reads.
+"""
+
+import hashlib
+import io
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayestobit.data.columns import is_category
+from bayestobit.maths.jets import Array
+from bayestobit.priors.prior import Prior
+
+FORMAT = 1
+_GROUP = "bayestobit"
+
+
+class Saved(NamedTuple):
+    description: dict[str, Any]
+    data: pd.DataFrame
+    arrays: dict[str, Array]
+    idata: xr.DataTree
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Prior):
+        return {"__prior__": value.name, "keywords": value.keywords}
+    return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()
+
+
+def _revived(item: dict[str, Any]) -> Any:
+    return Prior(item["__prior__"], **item["keywords"]) if "__prior__" in item else item
+
+
+def _digest(tree: xr.DataTree) -> str:
+    digest = hashlib.sha256()
+    for group in sorted({_GROUP, "posterior"} & set(tree.children)):
+        for name, variable in sorted(tree[group].data_vars.items()):
+            digest.update(str(name).encode() + np.ascontiguousarray(variable.values).tobytes())
+    return digest.hexdigest()
+
+
+def _index_bytes(index: pd.Index) -> Array:
+    levels = pd.DataFrame({str(i): index.get_level_values(i) for i in range(index.nlevels)})
+    mixed = [
+        name
+        for name in levels
+        if pd.api.types.infer_dtype(levels[name]).startswith(("mixed", "unknown"))
+    ]
+    return np.frombuffer(levels.astype(dict.fromkeys(mixed, str)).to_parquet(), np.uint8)
+
+
+def write(
+    path: str | os.PathLike[str],
+    model: Any,
+    description: dict[str, Any],
+    arrays: dict[str, Array],
+    idata: xr.DataTree,
+) -> None:
+    """Write beside `path` and then rename, so that a failure leaves an old file whole."""
+    sample, path = model.family.sample, Path(path)
+    if code := [text for formula in sample.formulas.values() for text in formula.not_arithmetic]:
+        raise ValueError(
+            f"Cannot save: {code[0]} could not be loaded again, since loading evaluates only "
+            "arithmetic on columns and known transforms. Compute it as a column, and refit."
+        )
+    if not path.parent.is_dir() or path.is_dir():
+        raise ValueError(f"Cannot save to {str(path)!r}: give a file name in a folder that exists.")
+    columns = {}
+    for i, (name, values) in enumerate(sample.frame.items()):
+        columns[name] = list(values.cat.categories) if is_category(values) else None
+        arrays = arrays | {
+            f"column_{i}": (values.cat.codes if is_category(values) else values).to_numpy()
+        }
+    description = description | {
+        "model": type(model).__name__,
+        "arguments": model.arguments,
+        "columns": list(columns.items()),
+        "index_names": [
+            name if isinstance(name, str | Real | None) else str(name)
+            for name in sample.index.names
+        ],
+        "data_notes": sample.notes,
+    }
+    text = np.frombuffer(json.dumps(description, default=_plain).encode(), np.uint8)
+    arrays = arrays | {"description": text, "index": _index_bytes(sample.index)}
+    tree = idata.copy()
+    for node in tree.subtree:  # netCDF has no attributes that are None, dicts or booleans
+        node.attrs = {
+            key: value for key, value in node.attrs.items() if type(value) in (str, int, float)
+        }
+    tree[_GROUP] = xr.Dataset(
+        {k: ([f"{k}_{i}" for i in range(v.ndim)], v) for k, v in arrays.items()}
+    )
+    tree.attrs = {"bayestobit_format": FORMAT, "sha256": _digest(tree)}
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+        draft = Path(folder) / "draft.nc"
+        tree.to_netcdf(draft, engine="h5netcdf")
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def read(path: str | os.PathLike[str]) -> Saved:
+    name, content = str(path), Path(path).read_bytes()
+    try:
+        tree = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")
+    except Exception:  # HDF5 has many ways to fail
+        raise ValueError(
+            f"{name!r} is damaged, or is not a netCDF file that save() wrote."
+        ) from None
+    version = tree.attrs.get("bayestobit_format")
+    if not isinstance(version, Real):
+        raise ValueError(f"{name!r} is a netCDF file, but not one that bayestobit's save() wrote.")
+    if version > FORMAT:
+        raise ValueError(
+            f"{name!r} has format {version}, newer than this version's {FORMAT}. Upgrade bayestobit."
+        )
+    if _GROUP not in tree.children or tree.attrs.get("sha256") != _digest(tree):
+        raise ValueError(f"{name!r} is damaged, or was changed after saving: its checksum differs.")
+    arrays = {str(key): variable.values for key, variable in tree[_GROUP].data_vars.items()}
+    description = json.loads(arrays["description"].tobytes(), object_hook=_revived)
+    columns = {}
+    for i, (column, levels) in enumerate(description["columns"]):
+        values = arrays[f"column_{i}"]
+        columns[column] = (
+            values
+            if levels is None
+            else pd.Categorical.from_codes(values, pd.Index(levels, dtype=object))
+        )
+    levels = pd.read_parquet(io.BytesIO(arrays["index"].tobytes()))
+    index = levels.set_index(list(levels)).index.set_names(description["index_names"])
+    groups = {key: node.to_dataset() for key, node in tree.children.items() if key != _GROUP}
+    return Saved(description, pd.DataFrame(columns, index), arrays, xr.DataTree.from_dict(groups))

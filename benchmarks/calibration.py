@@ -1,0 +1,49 @@
+"""Simulation-based calibration and interval coverage, printed as the tables of docs/accuracy.md.
+
+Run from the project's root: python -m benchmarks.calibration
+"""
+
+import itertools
+
+import pandas as pd
+
+from tests import calibration, zoo
+
+REPLICATIONS = 400
+
+
+def tobit_row(rows: int, censored: float) -> dict[str, str]:
+    ranks, engines = calibration.tobit_ranks(rows, censored, REPLICATIONS)
+    covered = calibration.coverage(rows, censored, REPLICATIONS)
+    return {
+        "Rows": f"{rows:,}",
+        "Censored": f"{censored:.0%}",
+        "Uniformity p": f"{calibration.uniformity(ranks):.2f}",
+        "On NUTS": str(engines.count("nuts")),
+        **{
+            f"Coverage, {name}": " / ".join(f"{100 * x:.0f}" for x in shares)
+            for name, shares in covered.items()
+        },
+    }
+
+
+def model_row(name: str) -> dict[str, str]:
+    replications = 60 if name in ("panel_everything", "panel_heckman") else 200
+    ranks, engines = calibration.zoo_ranks(name, replications)
+    return {
+        "Model": f"`{name}`",
+        "Data sets": str(replications),
+        "Uniformity p": f"{calibration.uniformity(ranks):.2f}",
+        "Ranks in the central 90%": f"{((ranks - 0.5).abs() < 0.45).to_numpy().mean():.1%}",
+        "On NUTS": str(engines.count("nuts")),
+    }
+
+
+if __name__ == "__main__":
+    cells = itertools.product((30, 100, 1000), (0.2, 0.6, 0.9))
+    for rows in (itertools.starmap(tobit_row, cells), map(model_row, zoo.MODELS)):
+        print(
+            pd.DataFrame(rows).to_markdown(index=False, disable_numparse=True),
+            end="\n\n",
+            flush=True,
+        )

@@ -1,0 +1,127 @@
+"""Simulation-based calibration, and the coverage of effects. The benchmark runs these at length."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import bayestobit as bt
+from bayestobit.families.panel import Panel
+from tests import zoo
+
+BY_ROLE = {
+    "location": bt.Prior("Normal", mu=0.3, sigma=0.4),
+    "log_scale": bt.Prior("Normal", mu=0, sigma=0.2),
+    "sigma": bt.Prior("LogNormal", mu=0, sigma=0.25),
+    "sigma_group": bt.Prior("HalfNormal", sigma=0.8),
+    "rho": bt.Prior("Uniform", lower=-1, upper=1),
+    "nu": bt.Prior("Gamma", alpha=4, beta=0.5),
+}
+
+
+def _with_simulated_outcome(template, data, theta, rng):
+    family = template.family
+    p = family.layout.at_rows(theta[None], slice(None))
+    simulated = {key: values[:, 0] for key, values in family.simulate(p, rng).items()}
+    data, y = data.loc[family.sample.index].copy(), simulated["outcome"]
+    if "low" in template.arguments:
+        low = np.floor(y)
+        data[template.arguments["low"]] = np.where(low < -1, np.nan, low.clip(None, 2))
+        data[template.arguments["high"]] = np.where(low >= 2, np.nan, (low + 1).clip(-1))
+    for key, formula in family.sample.formulas.items():
+        if formula.outcome:
+            values = simulated.get(key, y)
+            data[formula.outcome.variables[0]] = (
+                np.exp(values) if "log(" in formula.text else values
+            )
+    return data
+
+
+def ranks_for(build, data, replications, seed=0, priors=None):
+    """Where the true parameters and log-likelihood fall among the draws; uniform if all is well.
+
+    Data sets that the model refuses, such as wholly censored ones, are drawn again. That
+    depends on the data alone, and so leaves the ranks uniform.
+    """
+    rng, layout = np.random.default_rng(seed), build(data, None).family.layout
+    priors = {n: BY_ROLE[p.role] for p, at in layout for n in layout.names[at]} | (priors or {})
+    template, ranks, engines = build(data, priors), [], []
+    while len(ranks) < replications:
+        theta = template.prior.draw(rng, 1)[0]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", bt.BayesTobitWarning)
+            try:
+                model = build(_with_simulated_outcome(template, data, theta, rng), priors)
+            except ValueError:
+                continue
+            fit = model.fit(seed=rng)
+        both = np.vstack([theta, fit.uncertainty.theta[::20]])
+        points = model.family.layout.points(both)
+        likelihood = (
+            model.family.accurate_at(points)
+            if isinstance(model.family, Panel)
+            else model.family.likelihood
+        )
+        values = np.column_stack([both, likelihood.total(points)])
+        ranks.append(
+            ((values[1:] < values[0]).sum(axis=0) + rng.random(values.shape[1])) / len(values)
+        )
+        engines.append(fit.engine)
+    return pd.DataFrame(ranks, columns=[*layout.names, "log-likelihood"]), engines
+
+
+def zoo_ranks(name, replications, rows=120, seed=0):
+    def build(data, priors):
+        return zoo.build(name, data, priors=priors, weights=None)
+
+    return ranks_for(build, zoo.simulate(rows), replications, seed)
+
+
+def tobit_data(rows, censored, rng):
+    """y* = intercept + x + 0.5 d + e, with the intercept set for the share `censored`."""
+    x, d = rng.standard_normal(rows), np.arange(rows) % 2
+    intercept = -0.25 - np.sqrt(2.0625) * stats.norm.ppf(censored)
+    mean = intercept + x + 0.5 * d
+    data = pd.DataFrame({"x": x, "d": d, "y": (mean + rng.standard_normal(rows)).clip(0)})
+    mills = stats.norm.pdf(mean) / stats.norm.cdf(mean)
+    effects = [stats.norm.cdf(mean), 1 - mills * (mean + mills), stats.norm.pdf(mean)]
+    return data, intercept, np.mean(effects, axis=1)
+
+
+def tobit_ranks(rows, censored, replications, seed=0):
+    data, intercept, _ = tobit_data(rows, censored, np.random.default_rng(seed))
+    data.loc[:3, "y"] = [0, 1, 2, 3]  # so that the template itself is a valid model
+    priors = {
+        "Intercept": bt.Prior("Normal", mu=intercept, sigma=0.5),
+        "x": bt.Prior("Normal", mu=1, sigma=0.5),
+    }
+
+    def build(data, priors):
+        return bt.Tobit("y ~ x + d", data, lower=0, priors=priors)
+
+    return ranks_for(build, data, replications, seed, priors)
+
+
+def uniformity(ranks):
+    """The smallest Kolmogorov-Smirnov p of any column, with Bonferroni's correction."""
+    return min(1.0, ranks.shape[1] * min(stats.kstest(ranks[c], "uniform").pvalue for c in ranks))
+
+
+def coverage(rows, censored, replications, seed=0):
+    """How often the 95% intervals of x's three average effects hold the truth, by default priors."""
+    rng, hits = np.random.default_rng(seed), {"posterior": [], "delta method": []}
+    while len(hits["posterior"]) < replications:
+        data, _, truth = tobit_data(rows, censored, rng)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", bt.BayesTobitWarning)
+            try:
+                model = bt.Tobit("y ~ x + d", data, lower=0)
+                mle = model.mle()
+            except ValueError:  # too few uncensored rows for an MLE to exist
+                continue
+            results = {"posterior": model.fit(draws=500, chains=2, seed=rng), "delta method": mle}
+        for name, result in results.items():
+            table = result.marginal_effects(variables="x").summary()
+            hits[name].append(((table.conf_low <= truth) & (truth <= table.conf_high)).to_numpy())
+    return {name: np.mean(values, axis=0) for name, values in hits.items()}

@@ -1,0 +1,148 @@
+"""Every model, and combinations of keywords, through every feature."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pymc.model.transform.conditioning import remove_value_transforms
+from scipy import stats
+
+import bayestobit as bt
+from bayestobit.families.likelihood import Likelihood
+from bayestobit.families.panel import Panel, loading
+from bayestobit.inference.pymc_model import build
+from bayestobit.maths.newton import Optimum
+from tests import zoo
+
+# Tests of one model share its fits, so they belong in one process.
+pytestmark = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in zoo.MODELS]
+)
+
+
+def somewhere(name, seed=0):
+    """A point about two standard errors from the MLE."""
+    delta = zoo.mle(name).uncertainty
+    step = delta.root @ np.random.default_rng(seed).standard_normal(delta.root.shape[1])
+    return zoo.model(name).family.layout.points(delta.estimate + step)
+
+
+def test_derivatives(name):
+    point = somewhere(name)
+    likelihood = zoo.model(name).family.likelihood.tuned(point[None], 1e-11)
+    value, gradient, hessian = likelihood.derivatives(point)
+    steps = 1e-4 * np.eye(len(point))
+    assert likelihood.total(point[None])[0] == pytest.approx(value, abs=1e-6)
+    numeric = (likelihood.total(point + steps) - likelihood.total(point - steps)) / 2e-4
+    np.testing.assert_allclose(gradient, numeric, rtol=1e-5, atol=1e-4)
+    numeric = [
+        likelihood.derivatives(point + h)[1] - likelihood.derivatives(point - h)[1] for h in steps
+    ]
+    np.testing.assert_allclose(hessian, np.array(numeric) / 2e-4, rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(likelihood.weights @ likelihood.scores(point), gradient, atol=1e-8)
+    pointwise = sum(
+        likelihood.weights[at] @ block for at, block in likelihood.pointwise(point[None])
+    )
+    assert pointwise[0] == pytest.approx(value, abs=1e-6)
+
+
+def given_intercepts(family, point, values, rng):
+    """A panel's log density given random intercepts, whose values are added to `values`."""
+    constants = family.layout.evaluate(point[None], {})
+    factor = [[x.item() for x in row] for row in loading(constants)]
+    a = rng.standard_normal((len(factor), len(family.levels)))
+    intercepts = [sum(x * a[m] for m, x in enumerate(row)) for row in factor]
+    total = stats.norm.logpdf(a).sum()
+    values |= {"group_intercept_standard": a[-1], "selection_group_intercept_standard": a[0]}
+    values["group_intercept"] = intercepts[-1]
+    rows = Likelihood(family.layout, family.terms, family.sample.weights)
+    for piece in map(rows.bind, family.terms):
+        p = family.layout.evaluate(point[None], piece.designs)
+        for key, b in zip(family.random_keys, intercepts, strict=True):
+            p[key] = p.get(key, 0) + b[family.codes[piece.rows], None]
+        columns = {key: column[:, None] for key, column in piece.columns.items()}
+        total += piece.weights @ piece.function(p, columns)[:, 0]
+    return total, -len(family.levels) * np.log(factor[-1][-1])
+
+
+def test_pymc_has_the_same_density(name):
+    model, rng = zoo.model(name), np.random.default_rng(0)
+    family, layout = model.family, model.family.layout
+    pymc_model = remove_value_transforms(model.to_pymc())
+    logp = pymc_model.compile_logp(mode="FAST_COMPILE")
+    free = {variable.name for variable in pymc_model.free_RVs}
+    for seed in (1, 2):
+        point = somewhere(name, seed)
+        values = build(family, model.prior, Optimum(point, 0, np.eye(len(point)), True))[1]
+        if isinstance(family, Panel):
+            ours, centring = given_intercepts(family, point, values, rng)
+            ours += centring * ("group_intercept" in free)
+        else:
+            ours = family.likelihood.total(point[None])[0]
+        ours += model.prior.log_density(point[None])[0]
+        ours -= sum(np.sum(p.link.log_slope(point[at])) for p, at in layout)
+        assert logp({key: values[key] for key in free}) == pytest.approx(ours, abs=1e-7)
+
+
+def test_posterior_is_good_and_near_the_mle(name):
+    fit, mle = zoo.fit(name), zoo.mle(name)
+    assert fit.engine == "fast"
+    assert not fit.notes
+    summary = fit.summary()
+    assert list(summary.index) == list(mle.summary().index)
+    assert summary.ess_bulk.min() > 1000
+    assert summary.r_hat.max() < 1.01
+    bayes, delta = fit.marginal_effects().summary(), mle.marginal_effects().summary()
+    assert list(bayes.columns) == list(delta.columns)
+    assert ((bayes.estimate - delta.estimate).abs() <= 0.5 * delta.std_error + 1e-12).all()
+    np.testing.assert_allclose(bayes.std_error, delta.std_error, rtol=0.25, atol=1e-12)
+
+
+def test_simulation_has_the_predicted_mean(name):
+    fit = zoo.fit(name)
+    which = "conditional" if "heckman" in name or name == "type_3" else None
+    simulated = fit.simulate(draws=250, seed=1).stack(sample=("chain", "draw"))
+    predicted = fit.predict(zoo.simulate().loc[fit.family.sample.index[:40]], which).summary()
+    # A mean is nearly normal only in rows whose draws are not almost all missing or at a limit.
+    simulated = simulated[:40]
+    varied = (simulated > simulated.min("sample")) & (simulated < simulated.max("sample"))
+    simulated = simulated.where(
+        (varied.sum("sample") > 50)
+        | (simulated.isin([0, 1]).all() & (simulated.std("sample") > 0.2))
+    )
+    z = (simulated.mean("sample") - predicted.estimate.values).to_series().dropna()
+    z /= (simulated.std("sample") / np.sqrt(simulated.count("sample"))).to_series().dropna()
+    assert z.abs().max() < 4.5
+    assert 0.6 < z.std() < 1.5
+
+
+def test_priors_and_sensitivity(name):
+    fit = zoo.fit(name)
+    table = fit.prior_sensitivity()
+    assert len(table) == len(fit.summary()) + len(fit.marginal_effects())
+    assert (table.loc[table.index.str.endswith(":x"), "diagnosis"] == "robust").all()
+    implied = fit.model.prior_predictive(draws=50, seed=1)
+    assert implied.outcome.shape == (1, 50, fit.nobs)
+    assert np.isfinite(implied.summary().loc[:, "median"].iloc[-1])
+
+
+def test_check_and_loo(name):
+    fit = zoo.fit(name)
+    check = fit.check()
+    assert check.summary().p.between(0, 1).all()
+    # The zoo's weights repeat rows exactly, which no model of independent rows would do.
+    assert check.passed or fit.model.arguments["weights"]
+    loo, mle = fit.loo(), zoo.mle(name)
+    # Both estimate the same out-of-sample fit.
+    assert loo.elpd == pytest.approx(-mle.aic / 2, abs=0.4 * fit.family.layout.size + 1)
+
+
+@pytest.mark.parametrize("kind", [zoo.fit, zoo.mle])
+def test_saving(name, kind, tmp_path):
+    result = kind(name)
+    result.save(tmp_path / "fit.nc")
+    loaded, new = bt.load(tmp_path / "fit.nc"), zoo.simulate(12, seed=5)
+    assert repr(loaded) == repr(result)
+    pd.testing.assert_frame_equal(loaded.summary(), result.summary(), check_exact=True)
+    pd.testing.assert_frame_equal(
+        loaded.predict(new).summary(), result.predict(new).summary(), check_exact=True
+    )

@@ -1,0 +1,129 @@
+import json
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import bayestobit as bt
+from bayestobit.results import saving
+from tests import zoo
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.fixture
+def path(tmp_path):
+    zoo.fit("tobit").save(tmp_path / "fit.nc")
+    return tmp_path / "fit.nc"
+
+
+@pytest.mark.parametrize("kind", ["posterior", "mle"])
+def test_files_of_format_1_open(kind):
+    result = bt.load(SAVED / f"format1_{kind}.nc")
+    expected = pd.read_csv(SAVED / f"format1_{kind}.csv", index_col=[0, 1])
+    np.testing.assert_allclose(result.marginal_effects().summary(), expected, rtol=1e-7)
+    assert "Dropped 1 of" in repr(result)
+
+
+def test_arviz_opens_the_file_and_it_holds_only_used_columns(path):
+    assert az.from_netcdf(path)["posterior"]["sigma"].shape == (4, 1000)
+    assert set(saving.read(path).data) == {"y", "x", "kind", "v"}
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index([f"p{i % 7}" for i in range(300)], name="who"),
+        pd.date_range("2020-01-01", periods=300, tz="Europe/Paris"),
+        pd.MultiIndex.from_product([range(100), list("abc")], names=["firm", None]),
+    ],
+)
+def test_odd_names_levels_priors_and_indexes_survive(index, tmp_path):
+    names = {"x": "a/b c", "v": "sigma", "z": "draw", "kind": "région", "y": "y.1"}
+    data = zoo.simulate().rename(columns=names).set_axis(index)
+    data["région"] = pd.Categorical(data["région"], ["c", "a", "b"])
+    priors = {"draw": bt.Prior("Laplace", mu=np.float32(0), b=2)}
+    formula = "y.1 ~ bs(`a/b c`, df=4) + sigma + draw + région + C(w)"
+    fit = bt.Tobit(formula, data, lower=np.int64(0), priors=priors).fit(draws=100, seed=1)
+    fit.save(tmp_path / "fit.nc")
+    loaded = bt.load(tmp_path / "fit.nc")
+    assert loaded.model.arguments == fit.model.arguments
+    for ask in ("predict", "marginal_effects", "parameters"):
+        ours, theirs = (getattr(result, ask)().summary() for result in (loaded, fit))
+        pd.testing.assert_frame_equal(ours, theirs, check_exact=True, check_freq=False)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def fail(tree, target, **_):
+        Path(target).write_bytes(b"half")
+        raise OSError("disk full")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
+    with pytest.raises(OSError, match="disk full"):
+        zoo.mle("probit").save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def rewrite(path, change):
+    tree = xr.load_datatree(path, engine="h5netcdf")
+    change(tree)
+    tree.to_netcdf(path, engine="h5netcdf")
+
+
+def test_damaged_foreign_and_newer_files(path):
+    whole = path.read_bytes()
+    sigma = zoo.fit("tobit").idata["posterior"]["sigma"].values[0, :2].tobytes()
+    for content in (b"", b"x,y\n1,2\n", whole[: len(whole) // 2], whole.replace(sigma, bytes(16))):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="damaged"):
+            bt.load(path)
+    path.write_bytes(whole)
+    rewrite(path, lambda tree: tree.attrs.update(bayestobit_format=2))
+    with pytest.raises(ValueError, match="newer"):
+        bt.load(path)
+    zoo.fit("tobit").idata.to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(ValueError, match="not one that bayestobit"):
+        bt.load(path)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "y ~ I(x + len(open('{}', 'w').name))",
+        "y ~ I(np.save('{}', x))",
+        "y ~ I(x.to_csv('{}'))",
+        "I(y.to_csv('{}')) ~ x",
+        "y ~ I([x.to_csv('{}') for v in [1]])",
+        """y ~ center(x + 0 * (kind == '"),x.to_csv("{}"),("'))""",
+    ],
+)
+def test_loading_runs_no_code(path, template):
+    marker = path.with_name("ran.npy")
+
+    def change(tree):
+        group = tree["bayestobit"].to_dataset()
+        description = json.loads(group["description"].values.tobytes())
+        description["arguments"]["formula"] = template.format(marker)
+        text = np.frombuffer(json.dumps(description).encode(), np.uint8)
+        tree["bayestobit"] = group.drop_vars("description").assign(description=("text", text))
+        tree.attrs["sha256"] = saving._digest(tree)
+
+    rewrite(path, change)
+    with pytest.raises(ValueError, match=r"could run code|Unknown function"):
+        bt.load(path)
+    assert not marker.exists()
+
+
+def test_save_refuses_what_could_not_be_loaded(tmp_path):
+    def twice(x):
+        return 2 * x
+
+    result = bt.Tobit("y ~ twice(x)", zoo.simulate(), lower=0).mle()
+    with pytest.raises(ValueError, match=r"twice\(x\) could not be loaded"):
+        result.save(tmp_path / "fit.nc")
+    assert not list(tmp_path.iterdir())
