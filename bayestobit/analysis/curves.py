@@ -90,7 +90,7 @@ class LatentDistribution:
         """Over all but the outer thousandths of the distribution."""
         reach = np.mean(self._means(np.zeros(1)).sigma) * np.geomspace(3.5, 12, 20)
         reach = reach + 3 * np.std(self._p["location"])
-        half = reach[min((self.cdf(self.mean - reach) > 1e-3).sum(), len(reach) - 1)]
+        half = reach[min(int((self.cdf(self.mean - reach) > 1e-3).sum()), len(reach) - 1)]
         points = self.mean + np.linspace(-half, half, _DENSITY_POINTS)
         return pd.Series(np.gradient(self.cdf(points), points), points)
 
@@ -105,6 +105,12 @@ def latent_distributions(
             f"This model ({family.title}) has no single latent outcome with a known distribution. "
             'Try plot("means").'
         )
+    if unset := [
+        n
+        for n in family.limits.columns
+        if n not in at and not np.isfinite(family.sample.frame[n]).all()
+    ]:
+        raise ValueError(f"Only some rows have a limit in {unset[0]!r}. Give one in at=.")
     names, each = populations(family, at, None, {})
     levels = discrete_levels(family)
     return {

@@ -89,7 +89,7 @@ class Style:
             parts += [prose("*z* = {}", number(row["z"], 2)), p_clause(row["p"])]
         return joined([*parts, f"{self.interval} {ends}"], ", ")
 
-    def table(self, table: pd.DataFrame, labels: Sequence[str], estimate: Cell) -> Grid:
+    def table(self, table: pd.DataFrame, labels: Sequence[str]) -> Grid:
         """`labels` head the index levels. Tests or diagnostics follow if the table has them."""
         more: dict[str, tuple[Cell, Any]] = {
             "z": (prose("*z*"), lambda z: number(z, 2)),
@@ -105,7 +105,7 @@ class Style:
         ]
         header = [
             *labels,
-            estimate,
+            "Estimate",
             self.error,
             self.interval,
             *(head for head, _ in more.values()),

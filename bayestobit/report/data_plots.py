@@ -15,6 +15,7 @@ from bayestobit.report.figures import GREY, LIGHT_GREY, add_legend, panels, plai
 _DRAWN_ROWS = 2_000
 _DRAWN_BRACKETS = 300
 _SHARE_BINS = 12
+_DOT = "0.62"
 
 
 def _ends(family: Family) -> tuple[Array, Array]:
@@ -25,6 +26,12 @@ def _ends(family: Family) -> tuple[Array, Array]:
     if "participation" in family.brackets:
         return np.where(inside_limits(family), y, -np.inf), y
     return family.brackets["location"][:2]
+
+
+def _pile_names(family: Family) -> tuple[str, str]:
+    if str(family.limits):
+        return "at the lower limit", "at the upper limit"
+    return "open below", "open above"
 
 
 def outcome(family: Family, ax: Any) -> Axes:
@@ -59,49 +66,30 @@ def outcome(family: Family, ax: Any) -> Axes:
         one.plot([], [], " ", label=counted("not selected, so not seen", ~closed))
     elif (low[closed] < high[closed]).any():
         groups = {"exact, or spread over a bracket": closed}
+    bins: dict[str, Any] = {"x": edges[:-1], "width": np.diff(edges), "align": "edge"}
     for i, (name, rows) in enumerate(groups.items()):
-        heights = _spread(low[rows], high[rows], weights[rows], edges)
+        top, text = _spread(low[rows], high[rows], weights[rows], edges), counted(name, rows)
         if i:
-            one.stairs(heights, edges, color="black", linewidth=1.5, label=counted(name, rows))
+            one.stairs(top, edges, color="black", linewidth=1.5, label=text)
         else:
-            one.bar(
-                edges[:-1],
-                heights,
-                np.diff(edges),
-                align="edge",
-                color=LIGHT_GREY,
-                edgecolor=GREY,
-                linewidth=0.5,
-                label=counted(name, rows),
-            )
+            one.bar(height=top, color=LIGHT_GREY, ec=GREY, lw=0.5, label=text, **bins)
 
     width = min(edges[1] - edges[0], np.ptp(edges) / 12)
-    sides = (
-        ("lower", "below", np.isinf(low), high, -width, "////"),
-        ("upper", "above", np.isinf(high), low, width, "xxxx"),
-    )
-    for side, way, rows, limits, step, hatch in sides:
+    for (sign, rows, ends), name in zip(
+        ((-1, np.isinf(low), high), (1, np.isinf(high), low)), _pile_names(family), strict=True
+    ):
         if not rows.any():
             continue
-        at = limits[rows]
-        if len(np.unique(at)) > len(edges):
-            at = edges[np.abs(np.round((at - edges[0]) / (edges[1] - edges[0]))).astype(int)]
-        piles = pd.Series(weights[rows]).groupby(at).sum()
-        name = f"at the {side} limit" if str(family.limits) else f"open {way}"
-        # Each pile stands just beyond its limit, on top of any rows that are seen there.
-        below = np.r_[0, heights, 0][np.searchsorted(edges, piles.index + step / 2)]
-        one.bar(
-            piles.index,
-            piles,
-            step,
-            below,
-            align="edge",
-            color="white",
-            edgecolor="black",
-            hatch=hatch,
-            linewidth=0.8,
-            label=counted(name, rows),
-        )
+        at = ends[rows]
+        if (sign * at).min() >= (sign * seen).max():  # one limit, with nothing seen beyond it
+            bars = {"x": at[0], "height": weights[rows].sum(), "width": sign * width}
+        else:
+            at = np.clip(at + sign * width * 1e-6, edges[0], edges[-1])
+            heights = np.histogram(at, edges, weights=weights[rows])[0]
+            bars = {"x": edges[:-1], "height": heights, "width": np.diff(edges), "bottom": top}
+            bars, top = {key: value[heights > 0] for key, value in bars.items()}, top + heights
+        hatch, text = "////" if sign < 0 else "xxxx", counted(name, rows)
+        one.bar(**bars, align="edge", color="white", ec="black", hatch=hatch, lw=0.8, label=text)
     one.use_sticky_edges = False
     one.set_ylim(0, None)
     if not family.n_lower + family.n_upper:
@@ -158,32 +146,25 @@ def draw_rows(ax: Axes, family: Family, variable: str, levels: list[Any] | None)
     x, low, high, wide = x[rows], low[rows], high[rows], wide[rows]
     x = x + rng.uniform(-0.3, 0.3, len(x)) * (levels is not None)
     sizes = (11 if len(rows) < 800 else 6) * np.clip(weights[rows] / weights.mean(), 0.2, 8)
-    beyond = "at a limit" if str(family.limits) else "open bracket"
     if wide.any():
-        ax.vlines(
-            x[wide], low[wide], high[wide], LIGHT_GREY, linewidth=0.7, zorder=1, label="bracket"
-        )
+        ax.vlines(x[wide], low[wide], high[wide], LIGHT_GREY, lw=0.7, zorder=1, label="bracket")
+    below, above = _pile_names(family)
     marks = [
-        (low == high, low, "o", name),
-        (np.isinf(low), high, "v", beyond),
-        (np.isinf(high), low, "^", beyond),
+        (low == high, low, "o", _DOT, name),
+        (np.isinf(low), high, "v", _DOT, below),
+        (np.isinf(high), low, "^", _DOT, above),
     ]
     if "ate" in family.quantities:
         treated = inside_limits(family)[rows]
-        marks = [(~treated, low, "o", f"{name}, regime 0"), (treated, low, "P", "data, regime 1")]
-    for some, y, marker, text in marks:
+        marks = [
+            (~treated, low, "o", _DOT, f"{name}, regime 0"),
+            (treated, low, "s", "none", "data, regime 1"),
+        ]
+    for some, y, marker, face, text in marks:
         if some.any():
-            ax.scatter(
-                x[some],
-                y[some],
-                sizes[some],
-                "0.62",
-                marker=marker,
-                alpha=0.7,
-                linewidths=0,
-                zorder=1,
-            )
-            ax.plot([], [], marker, color="0.62", markersize=4, label=text)
+            look: dict[str, Any] = {"marker": marker, "alpha": 0.8, "zorder": 1}
+            ax.scatter(x[some], y[some], sizes[some], fc=face, ec=_DOT, lw=0.5, **look)
+            ax.plot([], [], ls="", color=_DOT, mfc=face, markersize=4, label=text, **look)
     if wide.any() and len(rows) < len(seen) and not (low == high).any():
         ax.plot([], [], " ", label=name)
     _mark_limits(ax.axhline, family)
@@ -213,7 +194,7 @@ def draw_shares(ax: Axes, family: Family, variable: str, levels: list[Any] | Non
 
 
 def latent(family: Family, each: Mapping[str, LatentDistribution], ax: Any, others: bool) -> Axes:
-    """Each density, shaded where it lies beyond the limits. `others`: some variables are at means."""
+    """Each density, shaded where it lies beyond the limits. `others` were left at means."""
     (one,), binary = (
         panels(ax, size=(6.4, 4)),
         "probability" in family.quantities and not str(family.limits),
@@ -248,6 +229,8 @@ def latent(family: Family, each: Mapping[str, LatentDistribution], ax: Any, othe
         text = name or "at the means"
         text += f": {share:.1%} {word}" * bool(np.isfinite([lower, upper]).any())
         one.plot(x, density, color=look.colour, ls=look.dashes, label=plain(text))
-    one.set(xlabel=plain(f"Latent {family.outcome_name}"), ylabel="Density", ylim=(0, None))
+    # In the user's axes, the legend needs room above the curves.
+    one.set(xlabel=plain(f"Latent {family.outcome_name}"), ylabel="Density")
+    one.set_ylim(0, one.get_ylim()[1] * (1 + 0.12 * (len(each) + others) * (ax is not None)))
     add_legend([one], ax is None, "Other variables at their means" * others)
     return one

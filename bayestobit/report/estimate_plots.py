@@ -68,11 +68,14 @@ def _label_rows(ax: Axes, rows: Sequence[str]) -> None:
 
 def _points(ax: Axes, y: Array, part: pd.DataFrame, style: Style, name: str) -> None:
     ax.hlines(y, part["conf_low"], part["conf_high"], style.colour, linewidth=1.4)
-    bounded = part["conf_low"].notna().to_numpy()
+    fixed = ((part["estimate"] == 0) & (part["std_error"] == 0)).to_numpy()
+    bounded = part["conf_low"].notna().to_numpy() & ~fixed
     look: dict[str, Any] = {"color": style.colour, "marker": style.marker, "ls": "", "ms": 4.5}
     ax.plot(part["estimate"][bounded], y[bounded], label=plain(name) or None, **look)
-    if (lone := ~bounded & part["estimate"].notna().to_numpy()).any():
+    if (lone := (part["conf_low"].isna() & part["estimate"].notna()).to_numpy()).any():
         ax.plot(part["estimate"][lone], y[lone], label="no interval", mfc="white", **look)
+    if fixed.any():
+        ax.plot(0 * y[fixed], y[fixed], "x", color=GREY, ms=4.5, label="zero by the model's form")
 
 
 def forest(

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ def styles(count: int) -> list[Style]:
         raise ValueError(
             f"A plot can tell {MAX_SERIES} series apart, not {count:,}. Use fewer groups or values."
         )
-    return [Style(*(c[i % len(c)] for c in (_COLOURS, _DASHES, _MARKERS))) for i in range(count)]
+    return list(islice(map(Style, cycle(_COLOURS), cycle(_DASHES), cycle(_MARKERS)), count))
 
 
 def plain(text: object, width: int = 1000) -> str:
@@ -50,7 +51,8 @@ def panels(
 
     columns = min(columns, count)
     rows = -(-count // columns)
-    figure = pyplot.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    figure = pyplot.figure(figsize=(size[0] * columns, size[1] * rows))
+    figure.set_layout_engine("constrained", wspace=0.06, hspace=0.06)
     axes = [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
     for one in axes:
         one.spines[["top", "right"]].set_visible(False)
@@ -63,7 +65,7 @@ def returned(axes: Sequence[Axes]) -> Any:
 
 def add_legend(axes: Sequence[Axes], own_figure: bool, title: str = "") -> None:
     """Below a figure that was made for the plot, where it hides nothing; else in the last axes."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in axes:
         handles, labels = ax.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))

@@ -76,7 +76,7 @@ def _latex_table(grid: Grid) -> str:
     table = _tabulated(grid, "latex_raw")
     for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
         table = table.replace(r"\hline", rule, 1)
-    return "\\noindent\n" + table
+    return f"\\nopagebreak\\smallskip\\noindent\n{table}"
 
 
 _FIGURE_SPACES = ("\u2007", "\u2008")
@@ -98,7 +98,7 @@ HTML = Format(
 )
 LATEX = Format(
     markup.escape_latex,
-    lambda lines: "\\noindent " + " \\\\\n".join(filter(None, lines)),
+    lambda lines: "\\smallskip\\noindent " + " \\\\\n".join(filter(None, lines)),
     _latex_table,
     italic="\\textit{{{}}}",
     heading="\\subsubsection*{{{}}}",

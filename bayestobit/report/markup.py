@@ -81,4 +81,4 @@ def _latex_rules() -> dict[int, str]:
 
 def escape_latex(text: str) -> str:
     text = re.sub(r"-(?=-)", "-{}", text.translate(_latex_rules()))
-    return re.sub(r"(?<![\w}-])-(?=\.?\d)", r"\\ensuremath{-}", text)
+    return re.sub(r"(?:(?<![\w}-])|(?<=\{\[\}))-(?=\.?\d)", r"\\ensuremath{-}", text)

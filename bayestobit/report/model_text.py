@@ -71,19 +71,19 @@ def _reason_and_meaning(family: Family) -> tuple[str, str]:
         linear = (family.brackets["location"].low == family.outcome).all()
         return (
             f"it is binary, and {_count(int(family.outcome.sum()), family)} were 1",
-            "Coefficients concern the probability itself, which this model does not hold between 0 and 1."
+            "Coefficients concern the probability itself, which the model does not bound."
             if linear
             else "Coefficients concern a latent index, and are not changes in probability.",
         )
-    if np.isnan(family.outcome).any():
+    if bracketed := int(np.isnan(family.outcome).sum()):
         return (
-            f"it was known only to lie in a bracket in {_count(int(np.isnan(family.outcome).sum()), family)}"
-            f" ({family.describe_rows()})",
+            f"it was known only to lie in a bracket in {_count(bracketed, family)}",
             "Coefficients concern the latent value within the brackets, in its own units.",
         )
     return (
         "",
-        f"None of the {total:,} observations was treated as censored, and coefficients concern the expected {y} itself.",
+        f"None of the {total:,} observations was treated as censored, and coefficients concern "
+        f"the expected {y} itself.",
     )
 
 

@@ -203,9 +203,12 @@ class Comparison(Document):
         if max(r.nobs for r in self._posteriors.values()) > PRINTED_LOO_ROWS:
             return [f"Not ranked: above {PRINTED_LOO_ROWS:,} rows that takes a while. Call loo()."]
         try:
-            return [Heading("Posteriors ranked by PSIS-LOO"), self._ranking]
+            table = self._ranking
         except ValueError as reason:
             return [f"Not ranked by PSIS-LOO. {reason}"]
+        numbers = table.select_dtypes(float).map("{:z.2f}".format, na_action="ignore")
+        shown = table.assign(**numbers).fillna("")
+        return [Heading("Posteriors ranked by PSIS-LOO"), shown.loc[:, (shown != "").any()]]
 
     def _warning_blocks(self) -> list[Block]:
         owners = defaultdict(list)

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -58,6 +59,15 @@ def _sweep(family: Family, variable: str, at: Settings) -> tuple[dict[str, Any],
     return {variable: grid} | at, None
 
 
+def _count_series(family: Family, at: dict[str, Any], by: Names) -> int:
+    """How many curves the fixed values and groups make. Too many are refused before the work."""
+    count = math.prod(np.size(values) for values in list(at.values())[1:])
+    if names := [by] if isinstance(by, str) else list(by or []):
+        groups = pd.DataFrame({name: family.sample.labels(name) for name in names})
+        count *= len(groups.drop_duplicates())
+    return len(figures.styles(count))
+
+
 def _thinned(result: Result) -> Result:
     theta, thinned = result.uncertainty.theta, copy.copy(result)
     if isinstance(result.uncertainty, Draws):
@@ -86,7 +96,7 @@ def _means(
     family = result.family
     variable = _variable(family, variable)
     at, levels = _sweep(family, variable, at)
-    split = bool(by) or any(np.size(values) > 1 for name, values in at.items() if name != variable)
+    split = _count_series(family, at, by) > 1
     if which is None:
         which = _mean_kinds(family)[: 1 if split else None]
     if least_squares and split:
@@ -108,7 +118,12 @@ def _means(
     estimate_plots.draw_curves(one, frame, levels is not None)
     x = at[variable] if levels is None else range(len(levels))
     for (name, line), marker in zip(lines.items(), "x+", strict=False):
-        look = {"color": GREY, "linewidth": 0.9, "marker": marker, "markevery": 1 + len(line) // 9}
+        look: dict[str, Any] = {
+            "color": GREY,
+            "lw": 0.9,
+            "marker": marker,
+            "markevery": 1 + len(line) // 9,
+        }
         one.plot(x, line, ls="" if levels else "-", label=f"least squares, {name}", **look)
     if data and not any(chances):
         data_plots.draw_rows(one, family, variable, levels)
@@ -163,6 +178,7 @@ def _effect(
             'with against=, or use plot("forest").'
         )
     at, _ = _sweep(family, _variable(family, against or variable, "against"), at)
+    _count_series(family, at, by)
     which = family.default_effects[0] if which is None else which
     return (
         _thinned(result)

@@ -122,9 +122,7 @@ class Result(Document):
             title += f" at fixed {', '.join(at)}" if isinstance(at, Mapping) and at else ""
         title += f", by {by if isinstance(by, str) else ', '.join(by)}" if by else ""
         title += ", over the population of groups" * isinstance(self.family, Panel)
-        no_error = [
-            self._is_separated(label) for label in averages.index.get_level_values("variable")
-        ]
+        no_error = [self._is_separated(label) for label in averages.index.get_level_values(1)]
         return Estimates(*averages, self.uncertainty, title, legend, no_error)
 
     def _is_separated(self, label: str) -> bool:
@@ -163,7 +161,7 @@ class Result(Document):
 
         Args:
             which: One or more of `"unconditional"`, `"conditional"`, `"probability"`, `"latent"`,
-                `"prob_lower"` and `"prob_upper"`. By default, what the model has of the first three.
+                `"prob_lower"` and `"prob_upper"`. By default, those of the first three it has.
             at: `"overall"` averages over the rows. `"mean"` sets numbers to their means and
                 categories to their shares. `{"age": [30, 50]}` fixes some and averages the rest.
             variables: The variables whose effects to give; by default all.
@@ -277,7 +275,7 @@ class Result(Document):
     def group_effects(self) -> Estimates:
         """With `group=`: each group's intercept, given its rows.
 
-        After `mle()` they are simulated, with a fixed seed, from the estimates' normal distribution.
+        After `mle()` they are simulated, with a fixed seed, from the normal approximation.
         """
         draws, intercepts = self._intercepts
         assert isinstance(self.family, Panel)
@@ -339,14 +337,16 @@ class Result(Document):
         if hasattr(self, "n_outside_unit_interval"):
             lines.insert(
                 0,
-                f"{self.n_outside_unit_interval:,} of {self.nobs:,} fitted probabilities leave [0, 1].",
+                f"{self.n_outside_unit_interval:,} of {self.nobs:,} fitted probabilities "
+                "leave [0, 1].",
             )
         elif "latent" in self.family.quantities and self.family.default_effects != (
             "unconditional",
         ):
             lines.insert(
                 0,
-                "Coefficients concern the latent outcome; see marginal_effects() for the observed one.",
+                "Coefficients concern the latent outcome; "
+                "see marginal_effects() for the observed one.",
             )
         heading = f"{self.model.heading()}\n{self.describe_fit()}"
         return [heading, self.summary(), *(["\n".join(lines)] if lines else [])]
