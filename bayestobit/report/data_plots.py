@@ -49,8 +49,8 @@ def outcome(family: Family, ax: Any) -> Axes:
     if family.default_effects == ("probability",):
         for value in (0, 1):
             rows = family.outcome == value
-            bars = one.bar(str(value), weights[rows].sum(), 0.6, color=LIGHT_GREY, edgecolor=GREY)
-            one.bar_label(bars, [counted("", rows).lstrip(": ")], padding=2)
+            bar = one.bar(str(value), weights[rows].sum(), 0.6, color=LIGHT_GREY, edgecolor=GREY)
+            one.bar_label(bar, [counted("", rows).lstrip(": ")], padding=2)
         one.margins(y=0.1)
         return one
 
@@ -82,7 +82,11 @@ def outcome(family: Family, ax: Any) -> Axes:
             continue
         at = ends[rows]
         if (sign * at).min() >= (sign * seen).max():  # one limit, with nothing seen beyond it
-            bars = {"x": at[0], "height": weights[rows].sum(), "width": sign * width}
+            bars: dict[str, Any] = {
+                "x": at[0],
+                "height": weights[rows].sum(),
+                "width": sign * width,
+            }
         else:
             at = np.clip(at + sign * width * 1e-6, edges[0], edges[-1])
             heights = np.histogram(at, edges, weights=weights[rows])[0]

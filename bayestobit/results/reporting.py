@@ -1,12 +1,14 @@
 """The method and results paragraphs of a paper, with their tables."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from importlib import metadata
 
 import numpy as np
 import pandas as pd
 
 from bayestobit.analysis.effects import Names
+from bayestobit.analysis.likelihood_ratio import ChiSquare
 from bayestobit.families.base import _some
 from bayestobit.report import apa, model_text
 from bayestobit.report.document import Block, Document
@@ -154,7 +156,10 @@ class _Frequentist(_Writer):
         """The likelihood-ratio test, or where that does not apply, Wald's."""
         null = "the model without slopes"
         null += " outside the selection equation" * bool(self.family.kept_under_null)
-        tests = {"likelihood-ratio": self.result.lr_test, "Wald": self.result.wald_test}
+        tests: dict[str, Callable[[], ChiSquare]] = {
+            "likelihood-ratio": self.result.lr_test,
+            "Wald": self.result.wald_test,
+        }
         for name, run in tests.items():
             try:
                 test = run()
