@@ -57,6 +57,17 @@ class Hinges:
             self.matrix.T * (jumps * height) @ self.matrix,
         )
 
+    def fenced(self, floors: Array, ceilings: Array, down: float, up: float) -> Hinges:
+        """With slopes added that rise below each row's floor and above its ceiling, if finite."""
+        low, high = np.flatnonzero(np.isfinite(floors)), np.flatnonzero(np.isfinite(ceilings))
+        return Hinges(
+            self.columns,
+            self.slopes - down * np.isfinite(floors),
+            np.concatenate([self.rows, low, high]),
+            np.concatenate([self.knots, floors[low], ceilings[high]]),
+            np.concatenate([self.jumps, np.full(len(low), down), np.full(len(high), up)]),
+        )
+
     def near(self, point: Array, reach: Array) -> Hinges:
         """The same sum, up to a constant, while no row's index moves further than its `reach`."""
         gaps = self.gaps(point)
