@@ -1,6 +1,6 @@
 """Marginal effects, their decomposition, and treatment effects."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from bayestobit.analysis.averaging import average
 from bayestobit.analysis.changes import Change, Contrasts, Products, Quantities, Slopes
 from bayestobit.analysis.populations import At, Rows, discrete_levels, populations
-from bayestobit.data.columns import choose, label
+from bayestobit.data.columns import choose, label, listed
 from bayestobit.data.limits import Window
 from bayestobit.families.base import Family
 from bayestobit.families.censored import ORIGINAL
@@ -28,21 +28,16 @@ class Averages(NamedTuple):
     values: Array  # rows of the index x vectors of theta
 
 
-def _listed(names: Names, default: Sequence[str]) -> list[str]:
-    listed = list(default) if names is None else [names] if isinstance(names, str) else list(names)
-    return list(dict.fromkeys(listed))
-
-
 def resolve(family: Family, which: Names, units: str = "model") -> list[str]:
     """The family's keys for the quantities that a user names."""
     prefix = ORIGINAL * (choose("units", units, ("model", "original")) == "original")
     if prefix and not any(key.startswith(prefix) for key in family.quantities):
         raise ValueError(
-            'units="original" needs a logged outcome, as in "log(y) ~ x", in a single equation with '
-            "normal errors. With heavier tails, the mean of y does not exist."
+            'units="original" needs a logged outcome, as in "log(y) ~ x", in a single equation '
+            "with normal errors. With heavier tails, the mean of y does not exist."
         )
     offered = [key for key in family.quantities if not key.startswith(ORIGINAL)]
-    names = _listed(which, family.default_effects)
+    names = listed("which", family.default_effects if which is None else which)
     if not names:
         raise ValueError(f"which= is empty. The choices are: {', '.join(offered)}.")
     if missing := [name for name in names if name not in offered]:
@@ -67,12 +62,22 @@ def _base_first(family: Family, name: str, levels: list[Any]) -> list[Any]:
 
 def _steps(family: Family, name: str) -> list[Any]:
     """The lowest value in each class of a number that the formula only cuts into classes."""
-    values = np.unique(family.sample.frame[name])
-    everyone, patterns = Rows(family, np.zeros(len(values), dtype=int), {}), []
+    values, patterns = np.unique(family.sample.frame[name]), []
     for design in family.layout.designs.values():
-        if terms := design.terms_with([name]):
-            patterns.append(everyone.changed(design, terms, name, values))
+        for term in design.terms_with([name]):
+            # An interaction shows the classes only in rows where its other factors are not zero.
+            rows = np.unique(np.abs(design.matrix[:, design.columns[term]]).argmax(axis=0))
+            for row in rows:
+                copies = Rows(family, np.full(len(values), row), {})
+                patterns.append(copies.changed(design, [term], name, values))
     return values[np.sort(np.unique(np.hstack(patterns), axis=0, return_index=True)[1])].tolist()
+
+
+def _level_labels(levels: Sequence[Any]) -> list[Any]:
+    """Fractions are cut to six digits, if that keeps them apart."""
+    full = [label(level) for level in levels]
+    short = [f"{level:.6g}" if isinstance(level, float) else level for level in full]
+    return short if len(set(short)) == len(full) else full
 
 
 def _changes(
@@ -83,10 +88,11 @@ def _changes(
     width = population.family.layout.size
     for name in (name for name in names if name in levels):
         base, *others = levels[name]
+        shown = _level_labels(others)
         for span in spans(
             len(others), max(_CONTRAST_CELLS // (len(population.weights) * width), 8)
         ):
-            labels = [f"{name}[{label(level)}]" for level in others[span]]
+            labels = [f"{name}[{level}]" for level in shown[span]]
             yield (
                 [name] * len(labels),
                 Contrasts(population, quantities, name, [base, *others[span]], labels),
@@ -117,15 +123,17 @@ def _effects(
     variables: Names,
     by: Names,
 ) -> Averages:
-    names = [
-        choose("variable", name, family.sample.variables)
-        for name in _listed(variables, family.sample.variables)
-    ]
+    known = family.sample.variables
+    names = known if variables is None else listed("variables", variables)
+    for name in names:
+        choose("variable", name, known)
     if not names:
         raise ValueError("There is no variable whose effect could be given.")
+    if not isinstance(at, str | Mapping):
+        raise ValueError('at= must be "overall", "mean" or a dict such as {"age": [30, 50]}.')
     levels = _levels(family, names)
     extra, each = populations(family, at, by, discrete_levels(family) if at == "mean" else {})
-    keys, order, values = [], [], []
+    keys, order, values, first_seen = [], [], [], dict[str, int]()
     for setting, population in each:
         for owners, change in _changes(population, quantities, names, levels):
             values.append(
@@ -134,15 +142,7 @@ def _effects(
             for q, kind in enumerate(which):
                 for owner, name in zip(owners, change.labels, strict=True):
                     keys.append((kind, name, *setting))
-                    order.append(
-                        (
-                            q,
-                            names.index(owner),
-                            [*(f"{owner}[{label(x)}]" for x in levels.get(owner, ())), name].index(
-                                name
-                            ),
-                        )
-                    )
+                    order.append((q, names.index(owner), first_seen.setdefault(name, len(keys))))
     ranks = sorted(range(len(keys)), key=order.__getitem__)
     return Averages(
         _index([keys[i] for i in ranks], ["which", "variable", *extra]), np.vstack(values)[ranks]

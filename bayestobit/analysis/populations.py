@@ -1,6 +1,7 @@
 """The rows over which an effect is averaged, and their design when a variable is changed."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -10,12 +11,14 @@ import numpy as np
 import pandas as pd
 from formulaic.parser.types import Term
 
-from bayestobit.data.columns import choose, is_category, label
+from bayestobit.data.columns import choose, is_category, label, listed
 from bayestobit.data.design import Design
 from bayestobit.families.base import Family
 from bayestobit.maths.jets import Array
 
 type At = str | Mapping[str, Any]
+
+MAX_POPULATIONS = 10_000
 
 
 def discrete_levels(family: Family) -> dict[str, list[Any]]:
@@ -138,22 +141,29 @@ def populations(
     if isinstance(at, Mapping):
         for name, values in at.items():
             choose("variable in at=", name, [*sample.variables, *family.limits.columns])
-            grid[name] = sample.conform(
-                pd.Series(list(values) if np.ndim(values) else [values], name=name)
-            )
-            if grid[name].isna().any() or grid[name].empty:
-                raise ValueError(f"at= has a missing value for {name!r}.")
+            given = list(values) if pd.api.types.is_list_like(values) else [values]
+            grid[name] = sample.conform(pd.Series(given, name=name)).drop_duplicates()
+            infinite = name in sample.variables and grid[name].isin([np.inf, -np.inf]).any()
+            if grid[name].isna().any() or grid[name].empty or infinite:
+                raise ValueError(f"at= has an infinite or missing value for {name!r}.")
     else:
         choose("at", at, ("overall", "mean"))
-    by_names = [by] if isinstance(by, str) else list(by or [])
+    by_names = [] if by is None else listed("by", by)
     if both := set(by_names) & set(grid):
         raise ValueError(f"{both.pop()!r} is in both at= and by=. Keep it in one.")
     groups: dict[Any, Any] = {(): slice(None)}
+    count = math.prod(map(len, grid.values()))
     if by_names:
         labels = pd.DataFrame({name: sample.labels(name) for name in by_names})
-        groups = {
-            key: part.index.to_numpy() for key, part in labels.groupby(by_names, observed=True)
-        }
+        grouped = labels.groupby(by_names, observed=True)
+        count *= grouped.ngroups
+        if count <= MAX_POPULATIONS:
+            groups = {key: part.index.to_numpy() for key, part in grouped}
+    if count > MAX_POPULATIONS:
+        raise ValueError(
+            f"at= and by= ask for {count:,} sets of effects; the limit is {MAX_POPULATIONS:,}. "
+            "Take fewer values, or cut a number into classes."
+        )
 
     def each() -> Iterator[tuple[tuple[Any, ...], Rows]]:
         for values in itertools.product(*grid.values()):

@@ -62,7 +62,7 @@ class Basis:
 
 
 def _refuse_collinear(r: Array, names: Sequence[str], offsets: Array) -> None:
-    for j in np.flatnonzero(np.abs(np.diag(r)) < _SINGLE_PRECISION):
+    for j in np.flatnonzero(np.abs(np.diag(r)) < _SINGLE_PRECISION).tolist():
         # High powers of a far-off variable are nearly collinear, and yet well determined.
         if abs(r[j, j]) > _COLLINEAR and offsets[j] > 30:
             continue

@@ -1,6 +1,7 @@
 """Any frame to plain columns: numbers become float64, and labels become categories."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Real
@@ -10,8 +11,12 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from bayestobit.maths.jets import Array
+
 # Numbers as people type them: "1,5", "<0.5", "$1 200", "12%".
 _LOOKS_NUMERIC = r"[<>≤≥~=\s]*[-+−(]?[$€£]?\s*[\d.,'\s]*\d[.,]?(?:[eE][-+]?\d+)?\s*[%$€£)*]?"
+_UNIT = r"\s*[a-zA-Zµ°/]{1,6}"  # "12.5 kg"
+_FEW_LEVELS = 20  # beyond this, labels that are mostly numbers are measurements
 _EXACT_INTEGERS = 2**53
 
 
@@ -19,8 +24,12 @@ def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame that later changes to `data` do not reach."""
     if hasattr(data, "to_pandas") and not isinstance(data, pd.DataFrame):
         data = data.to_pandas()
+        # polars and Arrow list levels as they meet them, which would let row order pick the base.
+        for name, values in data.select_dtypes("category").items():
+            if not values.cat.ordered:
+                data[name] = values.cat.reorder_categories(values.cat.categories.sort_values())
     elif isinstance(data, dict):
-        data = pd.DataFrame(data)
+        data = pd.DataFrame(data if any(map(types.is_list_like, data.values())) else [data])
     if not isinstance(data, pd.DataFrame):
         raise ValueError(
             f"`data` must be a pandas, polars or Arrow table, not {type(data).__name__}. "
@@ -49,6 +58,14 @@ def choose[T](kind: str, name: T, known: Iterable[T]) -> T:
     return name
 
 
+def listed(option: str, names: Any) -> list[str]:
+    """One name or several, each once."""
+    items = list(names) if types.is_list_like(names) else [names]
+    if isinstance(names, pd.Series) or not all(isinstance(item, str) for item in items):
+        raise ValueError(f"{option}= takes a name or a list of names, not {type(names).__name__}.")
+    return list(dict.fromkeys(items))
+
+
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
     """The column or index level `name`, by position."""
     if not isinstance(name, str):
@@ -56,6 +73,8 @@ def column(frame: pd.DataFrame, name: str) -> pd.Series:
     if name not in frame.columns:
         if name in frame.index.names:
             return pd.Series(frame.index.get_level_values(name), name=name)
+        if re.fullmatch(r"-?[\d.]+", name):
+            raise ValueError(f"Unknown column {name!r}. Pass a number without quotes.")
         raise unknown("column", name, frame.columns)
     values = frame[name]
     if isinstance(values, pd.DataFrame):
@@ -66,7 +85,7 @@ def column(frame: pd.DataFrame, name: str) -> pd.Series:
 def label(value: Any) -> Any:
     """A level as names show it: 2.0 and True are 2 and 1, and what is no number is text."""
     if isinstance(value, Real | Decimal | np.bool_):
-        return int(value) if float(value).is_integer() else float(value)
+        return int(value) if float(value).is_integer() else float(value)  # type: ignore[arg-type]
     return str(value).strip()
 
 
@@ -88,11 +107,28 @@ def is_category(values: pd.Series) -> bool:
     return isinstance(values.dtype, pd.CategoricalDtype)
 
 
+def as_numbers(values: pd.Series) -> Array:
+    """A clean column's values, which may be categories if their labels are numbers."""
+    if is_category(values):
+        text = [level for level in values.cat.categories if isinstance(level, str)]
+        if text:
+            raise ValueError(
+                f"Column {values.name!r} must be numeric, but holds {text[0]!r}. Recode it, or "
+                "read a Stata or SPSS file with convert_categoricals=False."
+            )
+    return values.to_numpy(dtype=float)
+
+
 def clean(values: pd.Series, declared_category: bool = False) -> pd.Series:
     """A float64 or categorical copy. `declared_category` lets digits and dates be labels."""
     name = values.name
     if is_category(values):
-        return as_labels(values)
+        labels = as_labels(values)
+        text = [level for level in labels.cat.categories if isinstance(level, str)]
+        # Stata and SPSS files give these for a number with a few labelled codes.
+        if text and not declared_category and len(labels.cat.categories) > len(text) + _FEW_LEVELS:
+            raise _text_among_numbers(name, text)
+        return labels
     if types.is_complex_dtype(values.dtype):
         raise ValueError(f"Column {name!r} holds complex numbers. Use their real part.")
     if types.is_numeric_dtype(values.dtype) or types.is_bool_dtype(values.dtype):
@@ -120,7 +156,8 @@ def clean(values: pd.Series, declared_category: bool = False) -> pd.Series:
 def _numbers_or_labels(labels: pd.Series) -> pd.Series:
     text = pd.Series(labels.cat.categories.astype(str))
     counts = labels.value_counts(sort=False).to_numpy()
-    numeric = text.str.fullmatch(_LOOKS_NUMERIC).to_numpy()
+    pattern = _LOOKS_NUMERIC + f"(?:{_UNIT})?" * (len(text) > _FEW_LEVELS)
+    numeric = text.str.replace("[\xa0\u202f]", " ", regex=True).str.fullmatch(pattern).to_numpy()
     if counts[numeric].sum() <= counts.sum() / 2 and numeric.mean() <= 0.5:
         return labels
     numbers = pd.to_numeric(text, errors="coerce")
@@ -130,9 +167,13 @@ def _numbers_or_labels(labels: pd.Series) -> pd.Series:
         values = np.append(text.to_numpy(dtype=object).astype(float), np.nan)
         return pd.Series(values[labels.cat.codes.to_numpy()], name=labels.name)
     odd = text[numbers.isna()] if numbers.isna().any() else text
-    shown = ", ".join(map(repr, odd[:3]))
-    raise ValueError(
-        f"Column {labels.name!r} looks numeric but holds text, such as {shown}. Convert it to "
+    raise _text_among_numbers(labels.name, list(odd[:3]))
+
+
+def _text_among_numbers(name: object, examples: list[str]) -> ValueError:
+    shown = ", ".join(map(repr, examples[:3]))
+    return ValueError(
+        f"Column {name!r} looks numeric but holds text, such as {shown}. Convert it to "
         "numbers (see pandas.to_numeric, or decimal= and na_values= when reading the file; "
-        f"put '<0.5' at its limit), or write C({labels.name}) if it is a category."
+        f"put '<0.5' at its limit), or write C({name}) if it is a category."
     )

@@ -10,11 +10,9 @@ from formulaic import ModelSpec
 from formulaic.errors import DataMismatchWarning
 from formulaic.parser.types import Term
 
-from bayestobit.data.formulas import Formula
-from bayestobit.data.transforms import MAX_COEFFICIENTS, TRANSFORMS
+from bayestobit.data.formulas import ALIASES, Formula
+from bayestobit.data.transforms import TRANSFORMS, refuse_size
 from bayestobit.maths.jets import Array
-
-MAX_CELLS = 500_000_000  # rows times columns: 4 GB
 
 
 class Design:
@@ -26,6 +24,7 @@ class Design:
         spec = ModelSpec(formula=formula.terms, output="numpy", na_action="ignore")
         self.matrix, self._spec = self._evaluate(spec, frame)
         self.names = list(self._spec.column_names)
+        refuse_size(repr(formula.text), len(self.names), len(frame))
         self.columns: dict[Term, list[int]] = dict(self._spec.term_indices)
         self.has_intercept = formula.terms[0].degree == 0
         self.require_finite(self.matrix, frame)
@@ -34,13 +33,14 @@ class Design:
 
     def _evaluate(self, spec: ModelSpec, frame: pd.DataFrame) -> tuple[Array, ModelSpec]:
         context = TRANSFORMS | self.formula.context
+        context |= {alias: frame[name] for alias, name in ALIASES.items() if name in frame}
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("error", DataMismatchWarning)
                 result = spec.get_model_matrix(frame[self.formula.variables], context=context)
             return np.asarray(result.__wrapped__, dtype=float), result.model_spec
         except Exception as error:  # a formula is the user's own code, and may raise anything
-            cause = str(error).splitlines()[0]
+            cause = str(error).partition("\n")[0]
             raise ValueError(f"Cannot evaluate {self.formula.text!r}: {cause}") from None
 
     def terms_with(self, variables: Collection[str]) -> list[Term]:
@@ -100,9 +100,4 @@ def _refuse_oversize(formula: Formula, frame: pd.DataFrame) -> None:
         for term in formula.terms
     }
     width, widest = sum(widths.values()), max(widths, key=lambda term: widths[term])
-    if width > MAX_COEFFICIENTS or width * len(frame) > MAX_CELLS:
-        raise ValueError(
-            f"{formula.text!r} would make about {width:,} columns ({widths[widest]:,} from "
-            f"{widest}) of {len(frame):,} rows. The limits are {MAX_COEFFICIENTS:,} coefficients "
-            f"and {MAX_CELLS:,} cells. For an ID, pass group= instead; or merge levels or sample."
-        )
+    refuse_size(f"{formula.text!r}, above all through {widest},", width, len(frame))

@@ -1,6 +1,7 @@
 """Formulas as R and Python users type them, parsed and checked before anything is evaluated."""
 
 import ast
+import keyword
 import re
 import sys
 from collections.abc import Collection, Iterator
@@ -13,9 +14,11 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Term
 from formulaic.utils.code import sanitize_variable_names
 
+from bayestobit.data import traps
 from bayestobit.data.columns import unknown
 from bayestobit.data.transforms import TRANSFORMS, is_arithmetic
 
+ALIASES = {f"{name}__": name for name in keyword.kwlist if name.islower()}
 _QUOTED = re.compile(r"""(`[^`]*`|"[^"]*"|'[^']*')""")
 _DOTTED = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)+")
 _R_SPELLINGS = {
@@ -89,7 +92,7 @@ def parse(
         outcome = None
         if left:
             bare = left.strip("`") in columns
-            code = f"`{left.strip('`')}`" if bare else f"I({left})"
+            code = f"`{left.strip('`')}`" if bare else "{" + left + "}"
             outcome = _side(left.strip("`") if bare else left, "0 + " + code, columns, (), scope)
             reserved = [*reserved, *outcome.variables]
         side = _side(right, right, columns, [c for c in columns if c not in reserved], scope)
@@ -97,15 +100,14 @@ def parse(
         cause = str(error).splitlines()[0]
         raise ValueError(
             f"Cannot read the formula {text!r}: {cause} Put names that have spaces or symbols in "
-            "backticks, as in `my column`, and arithmetic inside I()."
+            "backticks, as in `my column`, and arithmetic inside I(); a formula has one '~'."
         ) from None
     spelt = f"{left} ~ {side.text}".strip()
     formula = Formula(spelt, side.terms, side.expressions, outcome)
     if not trusted and formula.not_arithmetic:
         raise ValueError(f"Refusing to evaluate {formula.not_arithmetic[0]!r}: it could run code.")
-    if outcome and (both := set(outcome.variables) & set(side.variables)):
-        if len(outcome.variables) == 1:
-            raise ValueError(f"{both.pop()!r} stands on both sides of {text!r}. Remove one.")
+    if outcome and len(outcome.variables) == 1 and outcome.variables[0] in side.variables:
+        raise ValueError(f"{outcome.variables[0]!r} stands on both sides of {text!r}. Remove one.")
     return formula
 
 
@@ -120,7 +122,7 @@ def _side(
     text: str, code: str, columns: Collection[str], dot: Collection[str], scope: dict[str, Any]
 ) -> Formula:
     tokens = list(tokenize(code))
-    _refuse_traps(tokens, text)
+    traps.refuse_operator_traps(tokens, text)
     words = list(_respelt(tokens, columns, dot))
     if any(token.token == "." for token in tokens):
         text = " ".join(words)  # so that the model no longer depends on unused columns
@@ -133,35 +135,25 @@ def _side(
         for factor in term.factors
         if factor.eval_method is not Factor.EvalMethod.LITERAL
     }
-    return Formula(text, terms, expressions)
-
-
-def _refuse_traps(tokens: list[Any], text: str) -> None:
-    for i, token in enumerate(tokens):
-        if token.kind.value != "operator":
-            continue
-        following = tokens[i + 1].token if i + 1 < len(tokens) else ""
-        if "|" in token.token:
-            raise ValueError(
-                f"{text!r} has a '|'. For a random intercept, remove that term and pass "
-                f'group="{following}". Random slopes are not supported.'
-            )
-        if token.token in ("^", "**") and i:
-            start = i - 1
-            depth = tokens[start].token == ")"
-            while depth and start:
-                start -= 1
-                depth += (tokens[start].token == ")") - (tokens[start].token == "(")
-            base = [t.token for t in tokens[start:i] if t.kind.value in ("name", "python")]
-            if len(base) == 1 and not any(t.token == "." for t in tokens[start:i]):
-                raise ValueError(
-                    f"In a formula, {base[0]}{token.token}{following} means {base[0]} crossed "
-                    f"with itself, which adds nothing. Write I({base[0]}**{following})."
-                )
+    formula = Formula(text, terms, expressions)
+    for name in formula.variables:
+        if any(re.search(rf"(?<![\w.]){re.escape(name)}\(", code) for code in expressions):
+            raise ValueError(f"The column {name!r} hides the function {name}(). Rename it.")
+    return formula
 
 
 def _quote(name: str) -> str:
     return name if name.isidentifier() else f"`{name}`"
+
+
+def _without_keywords(code: str, columns: Collection[str]) -> str:
+    """Python cannot name a column `yield` or `class`, so code calls it by its `ALIASES` entry."""
+    for alias, name in ALIASES.items():
+        if name in columns:
+            pieces = _QUOTED.split(code.replace(f"`{name}`", name))
+            pieces[::2] = [re.sub(rf"\b{name}\b", alias, piece) for piece in pieces[::2]]
+            code = "".join(pieces)
+    return code
 
 
 def _respelt(tokens: list[Any], columns: Collection[str], dot: Collection[str]) -> Iterator[str]:
@@ -175,8 +167,10 @@ def _respelt(tokens: list[Any], columns: Collection[str], dot: Collection[str]) 
                 _DOTTED.sub(lambda m: _quote(m[0]) if m[0] in columns else m[0], piece)
                 for piece in pieces[::2]
             ]
-            yield "{" + "".join(pieces) + "}"
+            yield "{" + _without_keywords("".join(pieces), columns) + "}"
         elif kind == "name":
+            if word not in columns:  # also after a minus sign, where it would pass unnoticed
+                raise unknown("column", word, columns)
             yield _quote(word)
         elif word == ".":
             yield "(" + (" + ".join(map(_quote, dot)) or "1") + ")"
@@ -193,20 +187,21 @@ def _expression(factor: Factor, columns: Collection[str], scope: dict[str, Any])
     tree = ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval")
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
     called = {call.func for call in calls}
+    options = {keyword.value for call in calls for keyword in call.keywords}
+    traps.refuse_python_traps(tree, factor.expr)
+    aliases |= {alias: name for alias, name in ALIASES.items() if name in columns}
     variables, context = [], {}
     for node in (node for node in ast.walk(tree) if isinstance(node, ast.Name)):
         name = aliases.get(node.id, node.id)
-        if name in columns and node in called:
-            raise ValueError(f"The column {name!r} hides the function in {factor.expr}. Rename it.")
-        if name in columns:
+        if name in columns and node not in called:
             variables.append(name)
         elif name in TRANSFORMS:
             continue
         # An array from outside the data would not follow dropped rows or new data.
-        elif name in scope and not getattr(scope[name], "ndim", 0):
+        elif name in scope and (node in options or not getattr(scope[name], "ndim", 0)):
             context[name] = scope[name]
         elif node in called:
-            raise unknown("function", name, TRANSFORMS)
+            raise traps.unknown_function(name, TRANSFORMS)
         else:
             raise unknown("column", name, columns)
     categories = frozenset(

@@ -8,11 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayestobit.data.columns import as_numbers
 from bayestobit.data.sample import Sample
 from bayestobit.maths.jets import Array
 from bayestobit.notices import DataWarning, notify
 
 type Limit = float | str | None
+
+_SINGLE = 2.4e-7  # two steps of a float32, relative to its size
 
 
 class Window(NamedTuple):
@@ -34,7 +37,8 @@ class Limits:
         for side, limit in (("lower", self.lower), ("upper", self.upper)):
             number = isinstance(limit, Real) and not isinstance(limit, bool) and limit == limit
             if not (number or limit is None or isinstance(limit, str)):
-                raise ValueError(f"{side}= must be a number, a column's name or None: {limit!r}.")
+                shown = limit if isinstance(limit, Real) else type(limit).__name__
+                raise ValueError(f"{side}= must be a number, a column's name or None, not {shown}.")
 
     @property
     def columns(self) -> list[str]:
@@ -64,10 +68,8 @@ class Limits:
 def _per_row(limit: Limit, frame: pd.DataFrame, absent: float) -> Array:
     if not isinstance(limit, str):
         return np.broadcast_to(absent if limit is None else float(limit), len(frame))
-    if frame[limit].dtype != float:
-        example = frame[limit].dropna().iloc[0]
-        raise ValueError(f"The limits in {limit!r} must be numbers, not labels like {example!r}.")
-    return frame[limit].fillna(absent).to_numpy()
+    values = as_numbers(frame[limit])
+    return np.where(np.isnan(values), absent, values)
 
 
 def windows(lower: Array, upper: Array) -> Iterator[tuple[Array, Window]]:
@@ -87,14 +89,15 @@ def _on_limit(y: Array, limit: Array, transformed: bool) -> Array:
         single, gap = limit.astype(np.float32), np.abs(y - limit)
         size = np.abs(np.where(finite, limit, 0.0))
         on = (gap <= 1e-15 * np.maximum(size, np.nanmean(np.abs(y)))) | (y == single)
-        close = ~on & (
-            gap <= np.minimum(2.4e-7 * np.maximum(size, transformed), 1e-3 * np.nanstd(y))
-        )
+        # The logarithm of a rounded value is off by a fixed amount, however small it is.
+        close = ~on & (gap <= np.minimum(_SINGLE * np.maximum(size, 1), 1e-3 * np.nanstd(y)))
         if close.any():
             # A limit that other rows meet exactly was not rounded, so a near miss is real.
             close &= ~np.isin(limit, limit[on])
             tied = pd.Series(y).duplicated(keep=False).to_numpy()
-            on |= close & (tied | (limit == single) | (y == y.astype(np.float32)))
+            rounded = tied | (limit == single) | (y == y.astype(np.float32))
+            logged = transformed | (tied & (limit != single))
+            on |= close & rounded & (logged | (gap <= _SINGLE * size))
     return on
 
 
@@ -113,7 +116,7 @@ def censor(sample: Sample, key: str, limits: Limits) -> tuple[Array, Array, Arra
     if (at_lower | at_upper).all():
         raise ValueError(
             f"Every row of {name!r} is at or beyond a limit ({limits}), so its scale is "
-            "unknown. Limits are on the scale of the formula's left side; check them, or use Probit."
+            "unknown. Limits are on the scale of the formula's left side: check them."
         )
     beyond = {"below lower": (y < lower).sum(), "above upper": (y > upper).sum()}
     if any(beyond.values()):

@@ -7,12 +7,21 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.data import formulas
-from bayestobit.data.columns import as_frame, as_labels, clean, column, is_category, label
+from bayestobit.data.columns import (
+    as_frame,
+    as_labels,
+    as_numbers,
+    clean,
+    column,
+    is_category,
+    label,
+)
 from bayestobit.data.design import Design
 from bayestobit.data.formulas import Formula
 from bayestobit.maths.jets import Array
 from bayestobit.notices import DataWarning, notify
 
+_OPTIONAL = ("scale", "participation")  # the formulas that may be None
 _YES_NO = [{"no": 0, "yes": 1}, {"false": 0, "true": 1}, {"n": 0, "y": 1}, {"0": 0, "1": 1}]
 
 
@@ -43,7 +52,7 @@ class Sample:
         if not len(source):
             raise ValueError("The data have no rows.")
         limits = [name for name in open_ended if isinstance(name, str)] + [*brackets]
-        roles = [name for name in (weights, group, *limits) if name is not None]
+        roles = [name for name in (weights, group) if name is not None] + limits
         for name in roles:
             column(source, name)
         self.formulas = _parse_all(texts, source, roles, not isinstance(data, Untrusted))
@@ -59,23 +68,24 @@ class Sample:
             index=pd.RangeIndex(len(source)),
             copy=False,
         )
-        for name in names:
-            if name not in limits:
-                _require_finite(self.frame[name])
+        for name in self.variables:
+            _require_finite(self.frame[name])
         self.weights = np.ones(len(source)) if weights is None else self._read_weights(weights)
 
         missing = {name: self.frame[name].isna().to_numpy() for name in self.variables}
         if group is not None:
             missing[group] = self.frame[group].isna().to_numpy()
         for key, variables in outcomes.items():
-            rows = needed[key](self) if needed and key in needed else True
+            rows = needed[key](self) if needed and key in needed else np.ones(len(self), bool)
             for name in variables:
+                _require_finite(self.frame[name][rows])
                 missing[name] = missing.get(name, False) | (
                     self.frame[name].isna().to_numpy() & rows
                 )
         self._keep_complete(missing, weights)
 
     def _read_weights(self, name: str) -> Array:
+        _require_finite(self.frame[name])
         weights = self.numbers(name)
         bad = ~(weights >= 0)
         if bad.any():
@@ -118,14 +128,7 @@ class Sample:
         return len(self.frame)
 
     def numbers(self, name: str) -> Array:
-        values = self.frame[name]
-        if is_category(values):
-            text = [level for level in values.cat.categories if isinstance(level, str)]
-            if text:
-                raise ValueError(
-                    f"Column {name!r} must be numeric, but holds {text[0]!r}. Recode it."
-                )
-        return values.to_numpy(dtype=float)
+        return as_numbers(self.frame[name])
 
     def design(self, key: str) -> Design:
         return Design(self.formulas[key], self.frame)
@@ -154,7 +157,7 @@ class Sample:
         if binary and (odd := rows & ~np.isin(values, (0, 1))).any():
             raise ValueError(
                 f"{side.text!r} must be 0 or 1, but holds {values[odd][0]:g}. "
-                f"Write a comparison, such as '{side.text} > 0 ~ ...'."
+                f"Write a comparison, such as '{side.text} > {np.nanmin(values):g} ~ ...'."
             )
         return values
 
@@ -219,7 +222,9 @@ def _parse_all(
 ) -> dict[str, Formula]:
     columns = dict.fromkeys([*source.columns, *(n for n in source.index.names if n is not None)])
     reserved = [*roles, *(name for name in columns if name not in source.columns)]
-    given = {key: text for key, text in texts.items() if text is not None}
+    given: dict[str, Any] = {
+        key: text for key, text in texts.items() if text is not None or key not in _OPTIONAL
+    }
     # No equation's dot may take in another equation's outcome.
     for text in given.values():
         if len(given) > 1 and isinstance(text, str) and "~" in text:

@@ -1,7 +1,7 @@
 """The functions that formulas know, and the test for formulas that can run no other code."""
 
 import ast
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,16 @@ from formulaic import transforms
 from bayestobit.data.columns import as_labels
 
 MAX_COEFFICIENTS = 2_000
+MAX_CELLS = 500_000_000  # rows times columns: 4 GB
+
+
+def refuse_size(source: str, width: float, rows: int) -> None:
+    if width > MAX_COEFFICIENTS or width * rows > MAX_CELLS:
+        raise ValueError(
+            f"{source} would make about {width:,} columns of {rows:,} rows. The limits are "
+            f"{MAX_COEFFICIENTS:,} coefficients and {MAX_CELLS:,} cells. "
+            "For an ID, pass group= instead; or take fewer levels, terms or rows."
+        )
 
 
 def _category(values: Any, *args: Any, **kwargs: Any) -> Any:
@@ -21,15 +31,26 @@ def _category(values: Any, *args: Any, **kwargs: Any) -> Any:
     levels = kwargs.get("levels")
     if levels is not None and not values.isin(levels).all():
         raise ValueError(f"levels= leaves out {values[~values.isin(levels)].iloc[0]!r}")
-    if values.nunique() > MAX_COEFFICIENTS:
-        raise ValueError(f"it has {values.nunique():,} levels; for an ID, pass group= instead")
+    refuse_size("C()", values.nunique() - 1, len(values))
     return transforms.C(values, *args, **kwargs)
 
 
-@transforms.stateful_transform
-def _spline(x: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any:
-    """formulaic's bs(), continued beyond its boundary knots as in R."""
-    return transforms.basis_spline(x, *args, _state=_state, **{"extrapolation": "extend"} | kwargs)
+def _basis(name: str, **defaults: Any) -> Callable[..., Any]:
+    """formulaic's transform of that name, which refuses a size beyond the limits."""
+
+    @transforms.stateful_transform
+    def basis(x: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any:
+        sizes = (*args[:1], kwargs.get("df"), kwargs.get("degree"))
+        width = max((size for size in sizes if isinstance(size, int | float)), default=0)
+        refuse_size(f"{name}()", width, len(x))
+        return transforms.TRANSFORMS[name](x, *args, _state=_state, **defaults | kwargs)
+
+    return basis
+
+
+def _log(x: Any, base: float | None = None) -> Any:
+    """As in R; NumPy would take a second argument for the place of the result."""
+    return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
 _ELEMENTWISE = {
@@ -37,14 +58,16 @@ _ELEMENTWISE = {
     *("abs", "sign", "floor", "ceil", "round", "minimum", "maximum", "clip", "where"),
     *("sin", "cos", "tan", "tanh", "arcsin", "arctan", "arcsinh"),
 }
-_FROM_FORMULAIC = {"I", "center", "scale", "standardize", "poly", "cr", "cs", "cc"}
+_FROM_FORMULAIC = {"I", "center", "scale", "standardize"}
 _CONTRASTS = {"Treatment", "Sum", "Helmert", "Diff", "Poly"}
 TRANSFORMS: dict[str, Any] = {
-    **{name: getattr(np, name) for name in _ELEMENTWISE},
+    **{name: getattr(np, name) for name in sorted(_ELEMENTWISE)},
     **{name: transforms.TRANSFORMS[name] for name in (*_FROM_FORMULAIC, *_CONTRASTS, "contr")},
     "np": np,
     "C": _category,
-    "bs": _spline,
+    **{name: _basis(name) for name in ("poly", "cr", "cs", "cc")},
+    "bs": _basis("bs", extrapolation="extend"),  # continued beyond its boundary knots, as in R
+    "log": _log,
     "ifelse": np.where,
     "pmin": np.minimum,
     "pmax": np.maximum,

@@ -48,6 +48,7 @@ class Family(ABC):
     random_keys: tuple[str, ...] = ("location",)  # the equations that `group` gives an intercept
     kept_under_null: tuple[str, ...] = ()
     generative = True  # False for a working likelihood, which cannot simulate data or rank models
+    _separation: Array | None = None
 
     @abstractmethod
     def expect(self, p: Predictors, window: Window, which: Sequence[str]) -> list[Value]:
@@ -100,9 +101,14 @@ class Family(ABC):
                     scalings.append(Scaling(at, self.layout.slices[scale].start, power))
         return Chart(tuple(scalings))
 
-    @cached_property
+    @property  # under cached_property, the warning would point at functools
     def separation(self) -> Array:
         """The directions (parameters x count) in which the data set points no bound."""
+        if self._separation is None:
+            self._separation = self._find_separation()
+        return self._separation
+
+    def _find_separation(self) -> Array:
         found = [np.zeros((self.layout.size, 0))]
         for key, (low, high, *_) in self.brackets.items():
             predictor = self.layout.predictors[key]

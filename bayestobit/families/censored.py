@@ -20,7 +20,7 @@ from bayestobit.maths.jets import Array, Value
 from bayestobit.notices import DataWarning, notify
 
 ORIGINAL = "original:"  # before a `which`: in the units of the outcome before its logarithm
-_LOGGED = re.compile(r"(?:np\.)?log(10|2|1p|)\(([^()]*)\)")
+_LOGGED = re.compile(r"(?:np\.)?log(10|2|1p|)\(([^(),]*)\)")
 _RATES = {"": 1.0, "1p": 1.0, "2": np.log(2), "10": np.log(10)}
 
 
@@ -159,8 +159,8 @@ class Truncation(Latent):
         self.outcome = y = snap(sample, "formula", lower, upper)
         if (beyond := (y < lower) | (y > upper)).any():
             raise ValueError(
-                f"{beyond.sum():,} value(s) of {self.outcome_name!r}, such as {y[beyond][0]:g}, lie "
-                f"beyond the truncation limits ({limits}). Drop those rows, or use Tobit."
+                f"{beyond.sum():,} value(s) of {self.outcome_name!r}, such as {y[beyond][0]:g}, "
+                f"lie beyond the truncation limits ({limits}). Drop those rows, or use Tobit."
             )
         if (piled := int(((y == lower) | (y == upper)).sum())) > max(1, 0.01 * len(y)):
             message = f"{piled:,} rows lie exactly on a limit. If they are censored, use Tobit."
@@ -195,6 +195,10 @@ class Bracketed(Latent):
         self.outcome_name = f"value between {low_name} and {high_name}"
         low, high = sample.numbers(low_name), sample.numbers(high_name)
         low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+        with np.errstate(over="ignore"):
+            rounded = (low == high.astype(np.float32)) | (high == low.astype(np.float32))
+        if (rounded & (low > high)).any():  # exact values, with one column in single precision
+            high = np.where(rounded, low, high)
         if (crossed := (low > high) | (low == np.inf) | (high == -np.inf)).any():
             raise ValueError(
                 f"{low_name!r} exceeds {high_name!r}, or is on the wrong infinity, in "

@@ -60,11 +60,19 @@ def location_and_scale(
     if np.ptp(target[rows]) == 0:
         raise ValueError(
             f"{outcome_name!r} is constant ({target[rows][0]:g}) in the rows used: "
-            "there is nothing to explain."
+            + ("there is nothing to explain." if (low == high).any() else "use Probit.")
         )
     centre, spread = _latent_moments(low[rows], high[rows], target[rows], weights[rows])
     reach = spread if design.has_intercept else np.hypot(spread, centre)
-    location = equation(keys[0], "location", names[0], design, weights, target, centre, reach)
+    try:
+        location = equation(keys[0], "location", names[0], design, weights, target, centre, reach)
+    except ValueError as error:
+        if rows.all():
+            raise
+        raise ValueError(
+            f"{error} This equation rests on the {rows.sum():,} rows in which its outcome is seen; "
+            "participation= or selection= may keep the term."
+        ) from None
     assert location.basis
     residual = (target - design.matrix @ (location.basis.to_coefficients @ location.start))[rows]
     start = np.sqrt(np.average(residual**2, weights=weights[rows]))

@@ -12,10 +12,11 @@ from bayestobit.families.panel import Panel
 from bayestobit.inference.search import Landscape, explore
 from bayestobit.inference.uncertainty import Delta
 from bayestobit.maths.jets import Array
-from bayestobit.maths.newton import inverse_root
-from bayestobit.notices import ConvergenceWarning, IdentificationWarning, notify
+from bayestobit.maths.newton import Optimum, inverse_root
+from bayestobit.notices import ConvergenceWarning, IdentificationWarning, SeparationWarning, notify
 
 RHO_BOUNDARY = 0.999
+_FLAT = 10.0  # a standard error of log sigma, for one SD of a column
 
 
 @dataclass(frozen=True)
@@ -37,25 +38,32 @@ def maximum(family: Family, fixed: Array | None = None, start: Array | None = No
     tolerance = 1e-8 if family.separation.size else 1e-13
     start = family.layout.start if start is None else start
     landscape = explore(family, start, None, fixed, tolerance)
-    best = landscape.modes[0]
-    collapsed = [
-        p.names[0]
-        for p, at in family.layout
-        if p.role == "sigma" and best.point[at] < p.centre - 30
-    ]
-    if not best.converged or collapsed:
-        moved = np.argmax(np.abs(best.point - start))
+    if cause := _runaway(family, landscape.modes[0], start):
         raise ValueError(
-            "The likelihood has no finite maximum: "
-            + (
-                f"{collapsed[0]} falls to zero"
-                if collapsed
-                else f"{family.layout.names[moved]} keeps drifting"
-            )
-            + ". The uncensored rows are too few for these terms, or fit exactly. "
-            "Remove terms, or use fit() with the default priors."
+            f"The likelihood has no finite maximum: {cause}, or use fit() with the default priors."
         )
     return landscape
+
+
+def _runaway(family: Family, best: Optimum, start: Array) -> str | None:
+    """Why the search found no maximum, and the cure. Far out, it may only seem to converge."""
+    too_few = "The uncensored rows are too few for these terms, or fit exactly. Remove terms"
+    for predictor, at in family.layout:
+        design = predictor.design
+        heteroskedastic = predictor.role == "log_scale" and design and design.has_intercept
+        if predictor.role == "sigma" or heteroskedastic:
+            name = "sigma" if heteroskedastic else predictor.names[0]
+            excess = best.point[at.start] - predictor.centre  # over the log SD of the outcome
+            if excess < -30:
+                return f"{name} falls to zero. {too_few}"
+            if excess > (6 if best.converged else 3):
+                return (
+                    f"{name} grows without bound, as when an outcome is more skewed than a "
+                    'truncated normal can be. Model its logarithm (in Hurdle, amount="lognormal")'
+                )
+    if best.converged:
+        return None
+    return f"{family.layout.names[np.argmax(np.abs(best.point - start))]} keeps drifting. {too_few}"
 
 
 def at_boundary(family: Family, point: Array, notes: list[str]) -> Array:
@@ -76,6 +84,22 @@ def at_boundary(family: Family, point: Array, notes: list[str]) -> Array:
                 "It has no standard error or Wald interval; fit() gives its posterior."
             )
             notify(notes, IdentificationWarning, message)
+    return mask
+
+
+def _flat_scales(family: Family, root: Array, notes: list[str]) -> Array:
+    """Coefficients of log sigma that have drifted to where the likelihood no longer changes."""
+    mask = np.zeros(len(root), dtype=bool)
+    for predictor, at in family.layout:
+        if predictor.role == "log_scale" and predictor.basis:
+            mask[at] = np.linalg.norm(root[at], axis=1) * predictor.basis.partial_sd > _FLAT
+    if mask.any():
+        message = (
+            f"The data set no bound on {', '.join(np.array(family.layout.names)[mask])}, as when "
+            "a level's rows are all censored, so there is no standard error. Remove it from "
+            "scale=, or use fit()."
+        )
+        notify(notes, SeparationWarning, message)
     return mask
 
 
@@ -127,6 +151,7 @@ def fit_by_likelihood(family: Family, cov: str, cluster: str | None) -> PointFit
     held = np.hstack([family.separation, np.eye(layout.size)[:, boundary]])
     free = np.linalg.svd(held)[0][:, held.shape[1] :] if held.size else np.eye(layout.size)
     root = free @ inverse_root(free.T @ best.curvature @ free)
+    no_error = boundary | family.unbounded | _flat_scales(family, layout.to_theta @ root, notes)
     errors = "observed information"
     if cov != "observed":
         scores = likelihood.scores(best.point) @ root
@@ -139,6 +164,4 @@ def fit_by_likelihood(family: Family, cov: str, cluster: str | None) -> PointFit
     # Steps along separated directions are as long as the largest standard error.
     unbounded = layout.to_theta @ family.separation * np.abs(root).max(initial=1.0)
     uncertainty = Delta(layout.theta(best.point), layout.to_theta @ root, unbounded)
-    return PointFit(
-        uncertainty, best.value, "maximum likelihood", errors, boundary | family.unbounded, notes
-    )
+    return PointFit(uncertainty, best.value, "maximum likelihood", errors, no_error, notes)

@@ -7,10 +7,11 @@ from bayestobit.data.sample import Sample
 from bayestobit.families.censored import Binary, Bracketed, Censored, Truncation, Uncensored
 from bayestobit.families.hurdle import TwoPart
 from bayestobit.models.model import Model
+from bayestobit.models.options import CheckedOptions
 from bayestobit.priors.choices import Priors
 
 
-class Tobit(Model):
+class Tobit(Model, CheckedOptions):
     """Type I Tobit: a latent linear outcome that is seen only between its limits.
 
     Args:
@@ -51,7 +52,7 @@ class Tobit(Model):
         )
 
 
-class Truncated(Model):
+class Truncated(Model, CheckedOptions):
     """Truncated regression: rows beyond the limits were never sampled. Arguments as in `Tobit`."""
 
     def __init__(
@@ -78,7 +79,7 @@ class Truncated(Model):
         )
 
 
-class Interval(Model):
+class Interval(Model, CheckedOptions):
     """Interval regression: the outcome is known to lie in a bracket. Other arguments as in `Tobit`.
 
     Args:
@@ -114,7 +115,7 @@ class Interval(Model):
         )
 
 
-class Hurdle(Model):
+class Hurdle(Model, CheckedOptions):
     """Cragg's two-part model: whether, and how much. Other arguments as in `Tobit`.
 
     Args:
@@ -150,7 +151,7 @@ class Hurdle(Model):
         )
 
 
-class _Unlimited(Model):
+class _Unlimited(Model, CheckedOptions):
     _errors: str | None = None  # of the latent variable, if the outcome is its sign
 
     def __init__(

@@ -106,6 +106,8 @@ def choose_priors(layout: Layout, priors: Priors) -> list[Choice]:
         key if key in layout.names else spelling.get(str(key).replace(" ", ""), key): p
         for key, p in given.items()
     }
+    if isinstance(priors, Mapping) and len(given) < len(priors):
+        raise ValueError("priors= names one parameter twice, spelt with and without spaces.")
     known, choices = [], []
     for predictor, at in layout:
         for position, name in enumerate(layout.names[at]):

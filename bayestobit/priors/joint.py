@@ -55,7 +55,7 @@ class JointPrior:
         return Group(np.array(indices), first, arguments, np.array(walls))
 
     def _terms(self, subjects: Array, order: int = 0) -> Iterator[tuple[Group, Value, Value]]:
-        """Each group's parameters on their natural scale, and their log density on the link scale."""
+        """Each group's natural parameters, and their log density on the link scale."""
         for group in self.groups:
             choice, x = group.first, jets.seed("x", subjects[..., group.indices], order)
             link, prior = choice.predictor.link, choice.prior

@@ -22,6 +22,8 @@ class Prior:
     """
 
     def __init__(self, name: str, /, **keywords: Any):
+        if not isinstance(name, str):
+            raise ValueError('Give the distribution by its name, as in Prior("Normal", sigma=1).')
         self.name = name
         self.keywords = {key: np.asarray(value).tolist() for key, value in keywords.items()}
         self.is_fast = name in DENSITIES
@@ -73,7 +75,7 @@ class Prior:
             return -np.inf, np.inf
         ends = transform.backward(np.array([-1e4, 1e4]), *variable.owner.inputs)
         with np.errstate(over="ignore", invalid="ignore"):
-            low, high = ends.eval(mode="FAST_COMPILE")
+            low, high = np.sort(ends.eval(mode="FAST_COMPILE"))
         return float(low), float(high)
 
     def in_pymc(self) -> Any:
