@@ -1,5 +1,8 @@
 """Average a change over rows, for every draw or by the delta method."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from bayestobit.analysis.changes import Block, Change
@@ -10,8 +13,11 @@ from bayestobit.maths import tables
 from bayestobit.maths.blocks import each, spans
 from bayestobit.maths.jets import Array
 
+type Sums = Callable[..., tuple[Array, Array]]
+
+_FEW = 192  # rows with which the shortcut starts
 _CELLS = 2**15  # fewer than elsewhere, since means need many temporaries
-EXACT_UP_TO = 5_000  # rows of data
+EXACT_UP_TO = 2_000  # rows of data
 _TOLERANCE = 0.005  # of the posterior SD on the draws checked: half of what is promised
 
 
@@ -48,47 +54,95 @@ def _sum(
 
 
 def average(change: Change, population: Rows, uncertainty: Uncertainty) -> Array:
-    """The change's weighted mean (quantities x labels x vectors of theta).
-
-    On large data it is computed for every draw on a few rows, and corrected by the exact
-    tangent plane of the gap between those rows and all. That is checked against exact
-    values on the draws most likely to fail, and takes more rows until it passes.
-    """
+    """The change's weighted mean (quantities x labels x vectors of theta)."""
     theta, weights = uncertainty.theta, population.weights
-    rows, size = np.arange(len(weights)), 64
-
-    def tangent(some: Array, shares: Array, centre: Array) -> Array:
-        value, jacobian = _sum(change, population, some, shares, centre[None], jacobian=True)
-        return value + jacobian @ (theta - centre).T
-
+    everyone = partial(_sum, change, population, np.arange(len(weights)), weights)
     if isinstance(uncertainty, Delta):
-        return tangent(rows, weights, uncertainty.estimate)
-    if len(population.family.sample) > EXACT_UP_TO and len(rows) > 4 * size and len(theta) > 50:
-        centre = theta.mean(axis=0)
-        plane, checked = tangent(rows, weights, centre), None
-        index = next(
-            iter(population.family.layout.evaluate(centre[None], population.matrices).values())
-        )
-        order = np.argsort(index[:, 0].astype(np.float32))
-        cumulative = np.cumsum(weights[order])
-        while 4 * size < len(rows):
-            some = order[np.searchsorted(cumulative, (np.arange(size) + 0.5) / size)]
-            shares = np.full(size, 1 / size)
-            bend = _sum(change, population, some, shares, theta)[0] - tangent(some, shares, centre)
-            values = plane + bend
-            sd = values.std(axis=2, keepdims=True) + 1e-300
-            if checked is None:
-                checked = _hardest(
-                    np.abs(bend) / sd, np.abs(values - values.mean(axis=2, keepdims=True)) / sd
-                )
-                exact = _sum(change, population, rows, weights, theta[checked])[0]
-            excess = np.max(
-                np.abs(values[..., checked] - exact) / (_TOLERANCE * sd + 1e-12 * np.abs(exact))
-            )
-            if excess <= 1:
-                return values
-            size *= 4 if excess < 4 else 16
-    return _sum(change, population, rows, weights, theta)[0]
+        value, jacobian = everyone(uncertainty.estimate[None], jacobian=True)
+        return value + jacobian @ (theta - uncertainty.estimate).T
+    large = len(population.family.sample) > EXACT_UP_TO and len(weights) > 3 * _FEW
+    shortcut = _shortcut(change, population, theta, everyone) if large and len(theta) > 50 else None
+    return everyone(theta)[0] if shortcut is None else shortcut
+
+
+def _shortcut(change: Change, population: Rows, theta: Array, everyone: Sums) -> Array | None:
+    """Every draw on a few rows, plus a Taylor expansion of the gap between those rows and all.
+
+    That is checked against exact values on the draws most likely to fail. Until it passes, it
+    takes a second-order term or more rows, whichever is cheaper. None if nothing is gained.
+    """
+    weights, centre, strata = population.weights, theta.mean(axis=0), _strata(population, theta)
+    moves, size = theta - centre, _FEW
+    value, jacobian = everyone(centre[None], jacobian=True)
+    checked = curvature = None
+    while 2 * size < len(weights):
+        few = partial(_sum, change, population, *_representatives(strata, weights, size))
+        own_value, own_jacobian = few(centre[None], jacobian=True)
+        bend = few(theta)[0] - own_value - own_jacobian @ moves.T
+        values = value + jacobian @ moves.T + bend
+        sd = values.std(axis=2, keepdims=True) + 1e-300
+        if checked is None:
+            checked = _hardest(np.abs(bend) / sd, np.abs(values - value) / sd)
+            exact = everyone(theta[checked])[0]
+        allowed = _TOLERANCE * sd + 1e-12 * np.abs(exact)
+        excess = np.max(np.abs(values[..., checked] - exact) / allowed)
+        growth = np.clip(np.nan_to_num(1.5 * excess**1.7, nan=12), 2.5, 12)
+        # A Jacobian costs about as much as eight draws, and curvature one for each parameter.
+        if excess > 1 and 8 * len(centre) * len(weights) < size * growth * len(theta):
+            if curvature is None:
+                curvature = _second_order(everyone, centre, jacobian, moves)
+            values += curvature - _second_order(few, centre, own_jacobian, moves)
+            excess = np.max(np.abs(values[..., checked] - exact) / allowed)
+        if excess <= 1:
+            return values
+        size = int(size * growth)
+    return None
+
+
+def _second_order(sums: Sums, centre: Array, jacobian: Array, moves: Array) -> Array:
+    """The quadratic Taylor term at each draw, from Jacobians along the draws' principal axes."""
+    sd = moves.std(axis=0)
+    scores, lengths, directions = np.linalg.svd(moves / sd, full_matrices=False)
+    step = 0.1 / np.sqrt(len(moves))  # a tenth of an SD
+    total = np.zeros((*jacobian.shape[:2], len(moves)))
+    for score, axis in zip(scores.T, lengths[:, None] * directions * sd, strict=True):
+        turn = (sums((centre + step * axis)[None], jacobian=True)[1] - jacobian) / step
+        total += turn @ (moves.T * score) / 2
+    return total
+
+
+def _strata(population: Rows, theta: Array) -> list[tuple[Array, float]]:
+    """Classes of rows, each in order of its linear index, and their shares of the few rows.
+
+    An effect bends with the square of the change in a row's predictors between draws, so
+    rows whose predictors vary much more than most form classes of their own.
+    """
+    layout, some = population.family.layout, theta[:: len(theta) // 24]
+    leverage = np.zeros(len(population.weights))
+    for key, matrix in reversed(population.matrices.items()):
+        coefficients = some[:, layout.slices[key]]
+        changes = matrix @ (coefficients - coefficients.mean(axis=0)).T
+        variance = np.einsum("ij,ij->i", changes, changes)
+        leverage = np.maximum(leverage, variance / (population.weights @ variance + 1e-300))
+    order = np.argsort((matrix @ coefficients[0]).astype(np.float32))
+    classes = np.log(np.maximum(leverage[order], 1)) // np.log(3)
+    members = [order[classes == c] for c in np.unique(classes)]
+    shares = np.sqrt([population.weights[rows] @ np.maximum(leverage[rows], 1) for rows in members])
+    return list(zip(members, shares / shares.sum(), strict=True))
+
+
+def _representatives(
+    strata: list[tuple[Array, float]], weights: Array, size: int
+) -> tuple[Array, Array]:
+    """About `size` rows, evenly spaced within each class, and the weight that each stands for."""
+    picked, shares = [], []
+    for rows, share in strata:
+        count, cumulative = int(size * share) + 4, np.cumsum(weights[rows])
+        steps = (np.arange(count) + 0.5) / count * cumulative[-1]
+        whole = count >= len(rows)
+        picked.append(rows if whole else rows[np.searchsorted(cumulative, steps)])
+        shares.append(weights[rows] if whole else np.full(count, cumulative[-1] / count))
+    return np.concatenate(picked), np.concatenate(shares)
 
 
 def _hardest(bend: Array, distance: Array) -> Array:

@@ -151,6 +151,8 @@ class Contrasts:
         base_columns, base = scenario("base", self._settings[0] if self._settings else {})
         values = np.zeros((len(base), len(self.labels), len(theta)))
         derivatives = np.zeros((len(base), len(self.labels), layout.size * jacobian))
+        # Each row's weighted derivative in each predictor, to meet the design in one product.
+        slopes = {key: np.zeros((*values.shape[:2], len(block.rows) * jacobian)) for key in rest}
         for i in range(len(self.labels)):
             columns, changes = {}, [products[0][1] for products in base]
             if self._settings:
@@ -160,15 +162,15 @@ class Contrasts:
                 values[q, i] = block.weights @ _as_rows(jets.value_of(change), block, len(theta))
                 for tagged, slope in jets.gradient_of(change).items():
                     tag, key = tagged.split()
-                    weighted = block.weights * _as_rows(slope, block, 1)[:, 0]
-                    row = (
-                        weighted @ matrices[key] if key in matrices else weighted.sum(keepdims=True)
-                    )
+                    weighted = block.weights * np.ravel(slope)
+                    slopes[key][q, i] += weighted
                     if (m := (base_columns if tag == "base" else columns).get(key)) is not None:
-                        row[self._moved[key]] = (
-                            weighted.sum() * m[0] if len(m) == 1 else weighted @ m
-                        )
-                    derivatives[q, i, layout.slices[key]] += row
+                        own = weighted.sum() * m[0] if len(m) == 1 else weighted @ m
+                        derivatives[q, i, layout.slices[key]][self._moved[key]] += own
+        for key, weighted in slopes.items() if jacobian else ():
+            shared = weighted @ matrices.get(key, np.ones((len(block.rows), 1)))
+            shared[..., self._moved.get(key, [])] = 0
+            derivatives[..., layout.slices[key]] += shared
         return values, derivatives
 
 

@@ -1,6 +1,5 @@
 """Tests of restrictions on the parameters: by likelihood ratio, or by Wald's statistic."""
 
-import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -111,14 +110,7 @@ def against_independence(family: Family, loglik: float) -> ChiSquare:
 
 def maximum_at_zero(family: Family, fixed: Array, start: Array) -> float:
     """The highest log-likelihood among the points whose `fixed` coordinates are zero."""
-    family.likelihood  # noqa: B018  (so that the copy shares it)
-    narrowed = copy.copy(family)
-    narrowed.layout = layout = copy.copy(family.layout)
-    # The search along each correlation moves every coordinate that its bounds let it move.
-    low, high = np.where(fixed, 0.0, layout.bounds)
-    layout.bounds = (low, high)
-    layout.predictors = {p.key: p for p, at in layout if p.design or not fixed[at].all()}
-    return maximum(narrowed, fixed, np.where(fixed, 0.0, start)).modes[0].value
+    return maximum(family, fixed, np.where(fixed, 0.0, start)).modes[0].value
 
 
 def wald(null: str, values: Array, root: Array) -> ChiSquare:

@@ -9,7 +9,6 @@ import numpy as np
 
 from bayestobit.analysis.residuals import Residuals, Scheme, scheme_of
 from bayestobit.families.censored import Latent
-from bayestobit.families.columns import orthonormal
 from bayestobit.families.terms import ERRORS
 from bayestobit.maths.blocks import CELLS, each, spans
 from bayestobit.maths.distributions import NORMAL, Distribution
@@ -56,7 +55,7 @@ class Equation:
         scheme = scheme_of(family)
         return cls(
             ERRORS[family.errors](constants),
-            [Moment(j, orthonormal(layout.predictors[key], rows)) for j, key in enumerate(keys)],
+            [Moment(j, layout.predictors[key].orthonormal(rows)) for j, key in enumerate(keys)],
             np.concatenate([point[layout.slices[key]] for key in keys]),
             family.sample.weights,
             scheme.cuts[[0, -1]] if scheme else np.array(family.row_limits),

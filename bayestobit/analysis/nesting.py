@@ -4,7 +4,6 @@ import numpy as np
 
 from bayestobit.families.base import Family
 from bayestobit.families.censored import Bracketed, Censored
-from bayestobit.families.columns import orthonormal
 from bayestobit.families.hurdle import TwoPart
 from bayestobit.families.panel import Panel
 from bayestobit.families.parameters import Predictor
@@ -56,9 +55,7 @@ def _not_nested(reason: str) -> ValueError:
 
 
 def _require_within(small: Predictor, large: Predictor, count: int) -> None:
-    outside = outside_span(
-        orthonormal(small, np.arange(count)), orthonormal(large, np.arange(count))
-    )
+    outside = outside_span(small.orthonormal(np.arange(count)), large.orthonormal(np.arange(count)))
     if outside.any():
         name = small.names[outside.argmax()]
         raise _not_nested(f"the other model's {large.key} equation has no counterpart of {name}")
@@ -75,7 +72,7 @@ def boundary_count(small: Family, large: Family) -> int:
         for key in ("location", "participation"):
             _require_within(inner["location"], outer[key], count)
         limit = small.row_limits[0][:, None]
-        if outside_span(limit, orthonormal(outer["participation"], np.arange(count))).any():
+        if outside_span(limit, outer["participation"].orthonormal(np.arange(count))).any():
             raise _not_nested("the participation equation needs the limit among its terms")
         return 0
     kinds = [(type(_rows(f)), getattr(f, "lognormal", False)) for f in (small, large)]

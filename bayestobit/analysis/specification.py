@@ -13,7 +13,6 @@ from bayestobit.analysis.moments import Equation, Moment
 from bayestobit.families import terms
 from bayestobit.families.base import Family
 from bayestobit.families.censored import Binary, Censored, Latent, Uncensored
-from bayestobit.families.columns import orthonormal
 from bayestobit.families.hurdle import TwoPart
 from bayestobit.families.likelihood import Likelihood
 from bayestobit.families.panel import Panel
@@ -147,7 +146,7 @@ def _cragg(family: Latent, point: Array) -> Finding:
         return _omitted("without an intercept, Cragg's model holds this one only if the limit is 0")
     inside = np.flatnonzero(np.isfinite(np.subtract(*family.brackets["location"][:2])))
     location = family.layout.predictors["location"]
-    df = np.linalg.matrix_rank(orthonormal(location, inside), rtol=1e-8)
+    df = np.linalg.matrix_rank(location.orthonormal(inside), rtol=1e-8)
     if family.sample.weights[inside].sum() <= df + 1:
         return _omitted("the uncensored rows are too few for an equation of their own")
     gain = _two_part_gain(family, location, point, inside, limits[0][0])

@@ -91,11 +91,8 @@ class Likelihood:
 
     def bind(self, term: Term, part: slice = slice(None)) -> Piece:
         rows = term.rows[part]
-        designs = {
-            key: p.basis(p.design.matrix, rows)
-            for key, p in self.layout.predictors.items()
-            if key in term.equations and p.basis and p.design
-        }
+        equations = (key for key in term.equations if key in self.layout.designs)
+        designs = {key: self.layout.predictors[key].orthonormal(rows) for key in equations}
         columns = {name: values[part] for name, values in term.columns.items()}
         return Piece(term.function, rows, self.row_weights[rows], columns, designs)
 

@@ -56,6 +56,12 @@ class Predictor:
     def link(self) -> Link:
         return _LINKS.get(self.role, IDENTITY)
 
+    def orthonormal(self, rows: Array) -> Array:
+        """Some rows of the design in its basis; for a constant, a column of ones."""
+        if self.basis and self.design:
+            return self.basis(self.design.matrix, rows)
+        return np.ones((len(rows), 1))
+
 
 def constant(key: str, role: Role, name: str, start: float = 0.0, **prior: float) -> Predictor:
     return Predictor(

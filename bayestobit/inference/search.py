@@ -65,13 +65,14 @@ def explore(
             value, gradient, hessian = likelihood.derivatives(at)
             return value + extra[0], gradient + extra[1], hessian + extra[2]
 
+        point = np.where(held, start, point)
         return maximise(derivatives, point, family.chart, family.layout.bounds, hold, within, steps)
 
     likelihood, grouped = family.likelihood, len(family.likelihood.weights) < len(family.sample)
     best = climb(likelihood, start, 0.05 if grouped else tolerance, steps=30 if grouped else 200)
     modes, ridge = [best], []
     for predictor, at in family.layout:
-        if predictor.role == "rho" and np.isfinite(best.value):
+        if predictor.role == "rho" and not held[at.start] and np.isfinite(best.value):
             hold = held | (np.arange(len(start)) == at.start)
             grid = _GRID[4:-4:2] if grouped else _GRID
             profile = list(

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestobit.families import terms
-from bayestobit.families.columns import orthonormal
 from bayestobit.families.likelihood import Likelihood
 from bayestobit.families.parameters import Predictors
 from bayestobit.families.selection import Regime, Selection
@@ -71,7 +70,7 @@ def _selection_error(
 ) -> tuple[Array, Array, Array]:
     """Its mean in the `rows`, that mean's gradient, and how far its variance is below 1."""
     layout, low, high = family.layout, *family.brackets["selection"][:2]
-    design = orthonormal(layout.predictors["selection"], rows)
+    design = layout.predictors["selection"].orthonormal(rows)
     p = layout.evaluate(point[None], {"selection": design}, order=1)
     edge = (low if regime.selected else high)[rows, None]
     index = (p["selection"] - edge) * jets.exp(-p.get("selection_scale", 0.0))
@@ -92,7 +91,7 @@ def _second_step(family: Selection, point: Array, regime: Regime) -> _Outcome:
     rows = np.flatnonzero(family.selected == regime.selected)
     weights, predictor = family.sample.weights[rows], family.layout.predictors[regime.keys[0]]
     mills, gradient, explained = _selection_error(family, point, regime, rows)
-    columns = np.column_stack([orthonormal(predictor, rows), mills])
+    columns = np.column_stack([predictor.orthonormal(rows), mills])
     weighted, count = columns.T * weights, weights.sum()
     if count <= len(weighted):
         raise ValueError(

@@ -16,6 +16,10 @@ CELLS = 2**16  # values in one block
 _THREADS_PAY_FROM = 4_000_000  # values in the whole job
 _PROGRESS_FROM = 200_000_000
 
+# Freeing one large array makes glibc keep freed blocks for reuse. Otherwise it hands each
+# temporary back to the system, and faulting it in again takes longer than the arithmetic.
+np.empty(4_000_000)
+
 
 def spans(count: int, size: int) -> list[slice]:
     """Consecutive slices of at most `size` that cover `count` items."""

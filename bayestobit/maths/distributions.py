@@ -40,7 +40,9 @@ class Errors(ABC):
 
 def _in_lower_tail(a: Value, b: Value) -> tuple[Array, Value, Value]:
     """Mirror brackets into the lower tail, where the CDF keeps its precision."""
-    mirror = np.asarray(value_of(a) + value_of(b) > 0)
+    mirror = np.asarray(value_of(a) > -value_of(b))
+    if not isinstance(a, Jet):  # the same choice, several times faster than by `where`
+        return 1.0 - 2.0 * mirror, np.minimum(a, -b), np.minimum(b, -a)
     return 1.0 - 2.0 * mirror, jets.where(mirror, -b, a), jets.where(mirror, -a, b)
 
 
@@ -58,8 +60,7 @@ class Distribution(Errors):
 
     def draw_between(self, rng: np.random.Generator, a: Array, b: Array) -> Array:
         """Draws restricted to [a, b]; either end may be infinite."""
-        with np.errstate(invalid="ignore"):  # -inf + inf: no limit, and no need to mirror
-            sign, a, b = _in_lower_tail(a, b)
+        sign, a, b = _in_lower_tail(a, b)
         upper = self.log_cdf(b)
         share = -np.expm1(self.log_cdf(a) - upper)
         log_p = upper + np.log1p(-share * rng.random(np.shape(share)))

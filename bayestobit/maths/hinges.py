@@ -13,7 +13,7 @@ from bayestobit.maths.jets import Array
 from bayestobit.maths.newton import Derivatives
 
 
-def bell(gap: Array, width: Array | float) -> Array:
+def bell(gap: Array | float, width: Array | float) -> Array:
     """The normal density with SD `width`."""
     return np.exp(-0.5 * np.square(gap / width)) / (np.sqrt(2 * np.pi) * width)
 

@@ -4,6 +4,8 @@ A minimum lies where as many convex hinges meet as there are coordinates. Lettin
 them leaves a line, along which the lowest point is found exactly, however far off it lies.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bayestobit.maths.hinges import Hinges
@@ -11,6 +13,11 @@ from bayestobit.maths.jets import Array
 
 _PARALLEL = 1e-7  # a hinge whose gap changes by less along a line of unit length never meets it
 _JITTER = 1e-8  # moves the knots apart, so that tied rows cannot stall the walk
+
+
+def first_lowest(values: Sequence[float], scale: float) -> int:
+    """Minima need not be unique, and rounding should not choose between them."""
+    return int(np.argmax(np.array(values) <= min(values) + 1e-7 * scale))
 
 
 def descend(hinges: Hinges, weights: Array, starts: Array, scale: float) -> Array:

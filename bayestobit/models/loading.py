@@ -9,24 +9,17 @@ from bayestobit.inference.idata import from_tree
 from bayestobit.inference.mle import PointFit
 from bayestobit.inference.uncertainty import Delta
 from bayestobit.models.model import Model
+from bayestobit.models.options import model_classes
 from bayestobit.notices import BayesTobitWarning
 from bayestobit.results import saving
 from bayestobit.results.maximum import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
 
 
-def _model_classes(base: type = Model) -> dict[str, type]:
-    found = {}
-    for child in base.__subclasses__():
-        if child.__module__.startswith("bayestobit."):
-            found |= {child.__name__: child} | _model_classes(child)
-    return found
-
-
 def load(path: str | os.PathLike[str]) -> Posterior | MaximumLikelihood:
     """Open a result that `save()` wrote. Loading never runs code from the file."""
-    description, data, arrays, idata = saving.read(path)
-    classes = _model_classes()
+    data, (description, arrays, idata) = saving.read(path)
+    classes = {model.__name__: model for model in model_classes(Model)}
     kind = classes[choose("model", description["model"], classes)]
     with (
         warnings.catch_warnings()
@@ -42,4 +35,4 @@ def load(path: str | os.PathLike[str]) -> Posterior | MaximumLikelihood:
     fit = PointFit(
         uncertainty, description["loglik"], method, description["errors"], arrays["no_error"], notes
     )
-    return MaximumLikelihood(model, fit)
+    return model.point_result(model, fit)

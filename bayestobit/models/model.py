@@ -39,6 +39,8 @@ class Model(Document):
         arguments: The constructor's arguments, but for the data.
     """
 
+    point_result = MaximumLikelihood
+
     def __init__(self, family: Family, **arguments: Any):
         if arguments.get("group") is not None:
             family = Panel(family, arguments["group"])
@@ -130,9 +132,9 @@ class Model(Document):
         Args:
             cov: `"observed"` information, the `"robust"` sandwich, or `"cluster"`.
             cluster: The column that names the clusters.
-            method: `"ml"`, or for `Heckman` also `"two-step"`.
+            method: `"ml"`, or for `Heckman` and `Switching` also `"two-step"`.
         """
-        return MaximumLikelihood(self, self._estimate(cov, cluster, method))
+        return self.point_result(self, self._estimate(cov, cluster, method))
 
     def _estimate(self, cov: str, cluster: str | None, method: str) -> PointFit:
         choose(f"method for {type(self).__name__}", method, ("ml",))

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import special
 
 from bayestobit.analysis import likelihood_ratio, specification
@@ -17,6 +19,7 @@ from bayestobit.inference.uncertainty import Delta
 from bayestobit.maths.blocks import one_blas_thread
 from bayestobit.maths.jets import Array
 from bayestobit.report.document import Block
+from bayestobit.results import saving
 from bayestobit.results.estimates import Estimates
 from bayestobit.results.result import Model, Result
 
@@ -210,6 +213,12 @@ class MaximumLikelihood(Result):
             )
         point = self.family.layout.points(self.uncertainty.estimate)
         return specification.specification_tests(self.family, point, replications, seed)
+
+    def _state(self) -> saving.State:
+        fit = self.fit
+        facts = {"loglik": fit.loglik, "method": fit.method, "errors": fit.errors}
+        arrays = asdict(fit.uncertainty) | {"no_error": fit.no_error}
+        return saving.State(facts, arrays, xr.DataTree())
 
     def _blocks(self) -> list[Block]:
         blocks = super()._blocks()

@@ -1,6 +1,5 @@
 """The result of `fit()`."""
 
-import os
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -198,8 +197,5 @@ class Posterior(Result):
         )
         return tree
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, with the columns that the model uses, for `bt.load` and ArviZ."""
-        own_notes = self.notes[len(self.family.sample.notes) :]
-        description = {"engine": self.engine, "method": self.method, "notes": own_notes}
-        saving.write(path, self.model, description, {}, self.idata)
+    def _state(self) -> saving.State:
+        return saving.State({"engine": self.engine, "method": self.method}, {}, self.idata)

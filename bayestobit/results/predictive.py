@@ -12,7 +12,6 @@ from bayestobit.analysis.effects import marginal_effects
 from bayestobit.analysis.simulation import replicate
 from bayestobit.families.base import Family
 from bayestobit.inference.uncertainty import Draws
-from bayestobit.report.diagnostic_plots import plot_statistics
 from bayestobit.report.document import Block, Document
 from bayestobit.results.estimates import Estimates, labelled, refuse_oversize
 
@@ -27,6 +26,12 @@ _GLOSSARY = (
 def _quantiles(values: np.ndarray, prob: float) -> np.ndarray:
     finite = pd.DataFrame(np.where(np.isfinite(values), values, np.nan))
     return finite.quantile([0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1).to_numpy().T
+
+
+def _plot(statistics: Statistics, flagged: list[str], ax: Any) -> Any:
+    from bayestobit.report.diagnostic_plots import plot_statistics
+
+    return plot_statistics(statistics, [name in flagged for name in statistics.names], ax)
 
 
 class Check(Document):
@@ -62,10 +67,7 @@ class Check(Document):
 
     def plot(self, ax: Any = None) -> Any:
         """A histogram of each simulated statistic, with the data's value. Returns the axes."""
-        flagged = self.flagged
-        return plot_statistics(
-            self._statistics, [name in flagged for name in self._statistics.names], ax
-        )
+        return _plot(self._statistics, self.flagged, ax)
 
     def _blocks(self) -> list[Block]:
         flagged, verdict = self.flagged, "The model reproduces all of these."
@@ -127,7 +129,7 @@ class PriorPredictive(Document):
 
     def plot(self, ax: Any = None) -> Any:
         """A histogram of each statistic of the outcome, with the data's value. Returns the axes."""
-        return plot_statistics(self._statistics, [False] * len(self._statistics.names), ax)
+        return _plot(self._statistics, [], ax)
 
     def _blocks(self) -> list[Block]:
         return [

@@ -1,5 +1,6 @@
 """What a posterior and a maximum-likelihood result both answer."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -22,6 +23,7 @@ from bayestobit.maths.jets import Array
 from bayestobit.priors.joint import JointPrior
 from bayestobit.report.document import Block, Document
 from bayestobit.report.markup import capital
+from bayestobit.results import saving
 from bayestobit.results.estimates import Estimates, refuse_oversize
 
 if TYPE_CHECKING:
@@ -331,6 +333,14 @@ class Result(Document):
         from bayestobit.results.reporting import Report
 
         return Report(self, variables, prob)
+
+    @abstractmethod
+    def _state(self) -> saving.State: ...
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file for `bt.load`. Of the data, it holds only what the model uses."""
+        own_notes = self.notes[len(self.family.sample.notes) :]
+        saving.write(path, self.model, self._state(), own_notes)
 
     def _blocks(self) -> list[Block]:
         lines = [f"Warning: {note}" for note in self.notes]

@@ -2,7 +2,8 @@
 
 Format 1. The root's attribute `bayestobit_format` is the version. The group `bayestobit` holds
 `description` (UTF-8 JSON), `index` (Parquet), `column_<i>` (numbers, or codes of the levels in
-the description), and for point estimates `estimate`, `root` and `unbounded`. A posterior's
+the description), and for point estimates `estimate`, `root`, `unbounded` and `no_error`.
+A posterior's
 groups are ArviZ's own. The attribute `sha256` covers all that loading reads.
 """
 
@@ -28,9 +29,10 @@ FORMAT = 1
 _GROUP = "bayestobit"
 
 
-class Saved(NamedTuple):
+class State(NamedTuple):
+    """What a result adds to its model."""
+
     description: dict[str, Any]
-    data: pd.DataFrame
     arrays: dict[str, Array]
     idata: xr.DataTree
 
@@ -63,15 +65,9 @@ def _index_bytes(index: pd.Index) -> Array:
     return np.frombuffer(levels.astype(dict.fromkeys(mixed, str)).to_parquet(), np.uint8)
 
 
-def write(
-    path: str | os.PathLike[str],
-    model: Any,
-    description: dict[str, Any],
-    arrays: dict[str, Array],
-    idata: xr.DataTree,
-) -> None:
+def write(path: str | os.PathLike[str], model: Any, state: State, notes: list[str]) -> None:
     """Write beside `path` and then rename, so that a failure leaves an old file whole."""
-    sample, path = model.family.sample, Path(path)
+    sample, path, (description, arrays, idata) = model.family.sample, Path(path), state
     if code := [text for formula in sample.formulas.values() for text in formula.not_arithmetic]:
         raise ValueError(
             f"Cannot save: {code[0]} could not be loaded again, since loading evaluates only "
@@ -94,6 +90,7 @@ def write(
             for name in sample.index.names
         ],
         "data_notes": sample.notes,
+        "notes": notes,
     }
     text = np.frombuffer(json.dumps(description, default=_plain).encode(), np.uint8)
     arrays = arrays | {"description": text, "index": _index_bytes(sample.index)}
@@ -114,7 +111,7 @@ def write(
         draft.replace(path)
 
 
-def read(path: str | os.PathLike[str]) -> Saved:
+def read(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, State]:
     name, content = str(path), Path(path).read_bytes()
     try:
         tree = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")
@@ -144,4 +141,4 @@ def read(path: str | os.PathLike[str]) -> Saved:
     levels = pd.read_parquet(io.BytesIO(arrays["index"].tobytes()))
     index = levels.set_index(list(levels)).index.set_names(description["index_names"])
     groups = {key: node.to_dataset() for key, node in tree.children.items() if key != _GROUP}
-    return Saved(description, pd.DataFrame(columns, index), arrays, xr.DataTree.from_dict(groups))
+    return pd.DataFrame(columns, index), State(description, arrays, xr.DataTree.from_dict(groups))

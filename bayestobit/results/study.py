@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bayestobit.data.columns import choose
-from bayestobit.report.diagnostic_plots import plot_widths
 from bayestobit.report.document import Block
 from bayestobit.results.comparison import Comparison
 from bayestobit.results.result import Result
@@ -43,6 +42,8 @@ class PriorStudy(Comparison):
             variables: By default the one whose prior varies, or else all.
             ax: One axes for each variable.
         """
+        from bayestobit.report.diagnostic_plots import plot_widths
+
         if self._vary is None:
             raise ValueError("This study has no widths. Pass vary= and widths= to prior_study().")
         table = self.summary()

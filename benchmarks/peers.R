@@ -1,0 +1,17 @@
+# Usage: Rscript peers.R MCMCtobit|survreg data.csv iterations-or-repeats draws.csv
+# Prints the CPU seconds of one call. Reading the data and loading packages are not counted.
+arguments <- commandArgs(trailingOnly = TRUE)
+data <- read.csv(arguments[2])
+count <- as.integer(arguments[3])
+cpu <- function(call) sum(system.time(call)[1:2])
+
+if (arguments[1] == "MCMCtobit") {
+  suppressMessages(library(MCMCpack))
+  seconds <- cpu(draws <- MCMCtobit(y ~ ., data, below = 0, burnin = count / 10, mcmc = count, seed = 1))
+  write.csv(as.matrix(draws), arguments[4], row.names = FALSE)
+} else {
+  library(survival)
+  formula <- reformulate(setdiff(names(data), "y"), quote(Surv(y, y > 0, type = "left")))
+  seconds <- median(replicate(count, cpu(survreg(formula, data, dist = "gaussian"))))
+}
+cat(seconds)
