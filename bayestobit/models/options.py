@@ -40,7 +40,7 @@ def _checked(init: Callable[..., None]) -> Callable[..., None]:
 def model_classes(base: type[object] = CheckedOptions) -> Iterator[type]:
     """The classes that users call."""
     for model in base.__subclasses__():
-        if not model.__name__.startswith("_") and not inspect.getfullargspec(model).varkw:
+        if not model.__name__.startswith("_") and "data" in inspect.signature(model).parameters:
             yield model
         yield from model_classes(model)
 
