@@ -12,7 +12,7 @@ from scipy import linalg, special
 from bayestobit.maths.hinges import Hinges, bell
 from bayestobit.maths.jets import Array, Value, value_of
 from bayestobit.maths.newton import Derivatives, maximise
-from bayestobit.maths.vertices import descend
+from bayestobit.maths.vertices import descend, first_lowest
 
 _PILOT_ROWS = 1000  # the search for the right valley uses no more, unless the terms are many
 
@@ -64,6 +64,9 @@ class CheckLoss:
             np.concatenate([y, self.lower[floored], self.upper[capped]]),
             np.concatenate([at_y, np.full(len(floored), -tau), np.full(len(capped), tau - 1)]),
         )
+
+    def best_of(self, points: list[Array]) -> Array:
+        return points[first_lowest([self(point) for point in points], self.spread)]
 
     def inside(self, point: Array) -> Array:
         """The rows whose quantile lies inside the limits. Only these inform the estimate."""
@@ -133,7 +136,7 @@ class CheckLoss:
         by_row = ("columns", "y", "lower", "upper", "weights")
         few = replace(self, **{name: getattr(self, name)[rows] for name in by_row})
         starts = np.vstack([start, self.scattered(rng, 3)])
-        point = min(descend(few.hinges, few.weights, starts, self.spread), key=self)
+        point = self.best_of(list(descend(few.hinges, few.weights, starts, self.spread)))
         blurs = [np.sqrt(len(self.y) / count)] * (len(self.y) > count) + [1.0]
         for blur in blurs:
             sandwich = self.sandwich(point)

@@ -103,6 +103,11 @@ def _clip(index: Value, window: Window, width: float | None = None) -> Value:
 class CensoredQuantile(Family):
     default_effects = ("quantile",)
     generative = False
+    quantile: float
+    kind: str  # the quantile, in words
+    loss: CheckLoss
+    merged_row: Array  # for each row of the sample, its row in the loss
+    sandwich: Sandwich
 
     @one_blas_thread
     def __init__(self, sample: Sample, limits: Limits, quantile: float):

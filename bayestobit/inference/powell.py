@@ -11,7 +11,7 @@ from bayestobit.inference.uncertainty import Delta
 from bayestobit.maths.blocks import CELLS, each, spans
 from bayestobit.maths.hinges import Hinges
 from bayestobit.maths.jets import Array
-from bayestobit.maths.vertices import descend
+from bayestobit.maths.vertices import descend, first_lowest
 from bayestobit.notices import IdentificationWarning, notify
 
 _REACH = 6.0  # in standard errors of a row's index: hinges further off are left out at first
@@ -37,7 +37,7 @@ def _from_each(hinges: Hinges, loss: CheckLoss, starts: Array) -> Array:
 def minimise(loss: CheckLoss, sandwich: Sandwich) -> Array:
     """The lowest vertex from scattered starts, and from rounds of starts around the best."""
     rng, best = np.random.default_rng(0), sandwich.centre
-    stalled, tolerance = 0, 1e-7 * sandwich.scale
+    stalled = 0
     for done in range(20):
         near = _nearby(loss, sandwich, best)
         count = int(np.clip(_SEARCH_CELLS // (len(near.rows) + 1), 8, 64))
@@ -46,8 +46,8 @@ def minimise(loss: CheckLoss, sandwich: Sandwich) -> Array:
         found = [best, *_from_each(near, loss, around)]
         if count := min(_SEARCH_CELLS // len(loss.hinges.rows), 64) or 2 * (done == 0):
             found += list(_from_each(loss.hinges, loss, loss.scattered(rng, count)))
-        previous, best = best, min(found, key=loss)
-        stalled = stalled + 1 if loss(best) > loss(previous) - tolerance else 0
+        previous, best = best, loss.best_of(found)
+        stalled = stalled + 1 if best is previous else 0
         if stalled == _PATIENCE:
             break
     return descend(loss.hinges, loss.weights, best[None], loss.spread)[0]
@@ -91,7 +91,7 @@ def _bootstrap(
         estimates = []
         for own, *candidates in zip(weights, *found, strict=True):
             rises = [near.rise(best, point, own) for point in candidates]
-            point = candidates[np.argmin(rises)]
+            point = candidates[first_lowest(rises, loss.spread)]
             if near is not full and abs(full.rise(best, point, own) - min(rises)) > sandwich.scale:
                 point = descend(full, own, best[None], loss.spread)[0]  # it left the neighbourhood
             estimates.append(point)

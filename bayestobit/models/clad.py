@@ -16,11 +16,12 @@ from bayestobit.inference.powell import fit_powell
 from bayestobit.inference.search import Landscape
 from bayestobit.maths.blocks import one_blas_thread
 from bayestobit.models.model import Model, Seed, generator
+from bayestobit.models.options import CheckedOptions
 from bayestobit.priors.choices import Priors
 from bayestobit.results.powell import PowellEstimate
 
 
-class CLAD(Model):
+class CLAD(Model, CheckedOptions):
     """Powell's censored median or quantile regression, which assumes no error distribution.
 
     It predicts quantiles, not means: `which` is `"quantile"` or `"latent"`. `fit()` uses an
