@@ -1,8 +1,8 @@
 """Bayesian Tobit models with the right marginal effects, and maximum likelihood beside them."""
 
 from bayestobit import datasets
-from bayestobit.models.loading import load
 from bayestobit.models.clad import CLAD
+from bayestobit.models.loading import load
 from bayestobit.models.selection import Heckman, Switching
 from bayestobit.models.single import Hurdle, Interval, Linear, Logit, Probit, Tobit, Truncated
 from bayestobit.models.study import prior_study

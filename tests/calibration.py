@@ -109,7 +109,7 @@ def uniformity(ranks):
 
 
 def coverage(rows, censored, replications, seed=0):
-    """How often the 95% intervals of x's three average effects hold the truth, by default priors."""
+    """How often the 95% intervals of x's three average effects hold the truth."""
     rng, hits = np.random.default_rng(seed), {"posterior": [], "delta method": []}
     while len(hits["posterior"]) < replications:
         data, _, truth = tobit_data(rows, censored, rng)

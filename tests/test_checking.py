@@ -65,7 +65,7 @@ def test_prior_predictive_has_the_priors_moments():
         stats.norm.cdf(0, mean, sd).mean(), abs=0.015
     )
     assert 0 < implied.summary().loc["unconditional:free_time", "median"] < 0.5
-    assert len(implied.plot()) == 4
+    assert len(implied.plot()) == 5
     with pytest.raises(ValueError, match="Flat priors"):
         sport(priors="flat").prior_predictive()
 

@@ -132,8 +132,8 @@ class Contrasts:
 
     def sums(self, block: Block, theta: Array, jacobian: bool) -> tuple[Array, Array]:
         layout, others = self.layout, theta.copy()
-        for key, columns in self._moved.items():
-            others[:, columns + layout.slices[key].start] = 0
+        for key, moved in self._moved.items():
+            others[:, moved + layout.slices[key].start] = 0
         matrices = {key: m[block.rows] for key, m in self.population.matrices.items()}
         rest = layout.evaluate(others, matrices)
 
@@ -154,7 +154,7 @@ class Contrasts:
         # Each row's weighted derivative in each predictor, to meet the design in one product.
         slopes = {key: np.zeros((*values.shape[:2], len(block.rows) * jacobian)) for key in rest}
         for i in range(len(self.labels)):
-            columns, changes = {}, [products[0][1] for products in base]
+            columns, changes = dict[str, Array](), [products[0][1] for products in base]
             if self._settings:
                 columns, level = scenario("level", self._settings[i + 1])
                 changes = list(map(_difference, base, level))

@@ -8,29 +8,24 @@ import numpy as np
 from bayestobit.analysis.simulation import by_draws, impute
 from bayestobit.data.limits import windows
 from bayestobit.families.base import Family
-from bayestobit.families.censored import Binary, Bracketed, Truncation
+from bayestobit.families.censored import Binary, Bracketed, Censored, Truncation
 from bayestobit.families.panel import Panel
 from bayestobit.families.parameters import Predictors
 from bayestobit.maths.jets import Array
 
 _MOST_REPEATS = 12  # simulations of one weighted row
 _TWO_PART = "whether and how much may have different causes; try Hurdle"
-_TAILS = 'try errors="t", or look for outliers'
-_SKEW = 'try a logged outcome, or Hurdle(amount="lognormal")'
-ADVICE = {
-    "share at the lower limit": _TWO_PART,
-    "share at the upper limit": _TWO_PART,
-    "share selected": "a term may be missing from the selection equation",
-    "share of ones": "the prior may be too strong",
-    "curvature": "the index may be missing a nonlinear term",
-    "spread": _TWO_PART,
-    "skew": _SKEW,
-    "tail": _TAILS,
-    "residual trend": _TWO_PART,
-    "residual spread": _TWO_PART,
-    "residual skew": _SKEW,
-    "residual tail": _TAILS,
-}
+
+
+def advice(family: Family, statistic: str, too_high: bool) -> str:
+    """What to try when the data's `statistic` is above or below what the model simulates."""
+    if too_high and statistic.endswith("tail"):
+        return 'the tails are heavy; try errors="t" where the model has it, or look for outliers'
+    if too_high and statistic.endswith("skew"):
+        return 'the outcome is skewed; try its logarithm, or Hurdle(amount="lognormal")'
+    if isinstance(family.pooled, Censored):
+        return _TWO_PART
+    return "a term may be missing, or the errors may have another distribution"
 
 
 class Statistics(NamedTuple):
@@ -79,7 +74,7 @@ def statistics(
     family: Family, data: dict[str, Array], weights: Array, means: Array | None = None
 ) -> dict[str, Array]:
     """Statistics of each column of `data`, and with `means` those of its residuals too."""
-    rows = family.rows if isinstance(family, Panel) else family
+    rows = family.pooled
     y, share = data["outcome"], weights / weights.sum()
     repeats = len(y) // len(family.sample)
     lower, upper = (np.tile(end, repeats)[:, None] for end in family.row_limits)
@@ -102,6 +97,7 @@ def statistics(
                 inside = inside & ~at
     among = share[:, None] * inside
     among, y = among / among.sum(axis=0), np.where(inside, y, 0.0)
+    out["mean"] = np.einsum("ij,ij->j", among, y)
     out["spread"], out["skew"], out["tail"] = _shape(y, among)[1:]
     if means is not None:
         among = np.broadcast_to(among, means[0].shape)
@@ -116,7 +112,7 @@ def predictive_statistics(
     family: Family, theta: Array, rng: np.random.Generator, residuals: bool = True
 ) -> Statistics:
     """Statistics of the data, and of a replicate for each draw."""
-    rows, weights = family.rows if isinstance(family, Panel) else family, family.sample.weights
+    rows, weights = family.pooled, family.sample.weights
     # A row of weight 3 stands for three rows, and is simulated three times.
     copies = np.clip(np.round(weights), 1, _MOST_REPEATS)
     repeated = np.concatenate([weights / copies * (copies > i) for i in range(int(copies.max()))])

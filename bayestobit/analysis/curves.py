@@ -27,11 +27,11 @@ def average_predictions(
     extra, each = populations(family, at, by, discrete_levels(family) if at == "mean" else {})
     settings, values = [], []
     for setting, population in each:
-        means = Contrasts(population, effects._plain(family, keys))
+        means = Contrasts(population, effects.plain_quantities(family, keys))
         settings.append(setting)
         values.append(average(means, population, uncertainty)[:, 0])
     labels = [(key.removeprefix(ORIGINAL), *setting) for key in keys for setting in settings]
-    index = effects._index(labels, ["which", *extra])
+    index = effects.ordered_index(labels, ["which", *extra])
     return Averages(index, np.stack(values, axis=1).reshape(len(index), -1))
 
 
@@ -99,7 +99,7 @@ def latent_distributions(
     family: Family, uncertainty: Uncertainty, at: dict[str, object]
 ) -> dict[str, LatentDistribution]:
     """One for each setting of `at`, with the other variables at their means."""
-    latent = getattr(family, "rows", family)
+    latent = family.pooled
     if not isinstance(latent, Latent) or "quantile" in family.quantities:
         raise ValueError(
             f"This model ({family.title}) has no single latent outcome with a known distribution. "

@@ -45,7 +45,7 @@ def resolve(family: Family, which: Names, units: str = "model") -> list[str]:
     return [prefix + name for name in names]
 
 
-def _plain(family: Family, keys: Sequence[str]) -> Quantities:
+def plain_quantities(family: Family, keys: Sequence[str]) -> Quantities:
     return lambda p, window: [[(None, value)] for value in family.expect(p, window, keys)]
 
 
@@ -85,13 +85,18 @@ def _changes(
 ) -> Iterator[tuple[list[str], Change]]:
     if numeric := [name for name in names if name not in levels]:
         yield numeric, Slopes(population, quantities, numeric)
-    width = population.family.layout.size
     for name in (name for name in names if name in levels):
         base, *others = levels[name]
         shown = _level_labels(others)
-        for span in spans(
-            len(others), max(_CONTRAST_CELLS // (len(population.weights) * width), 8)
-        ):
+        # Columns that involve another variable must be rebuilt in every row, for each level.
+        width = sum(
+            len(design.columns[term])
+            for design in population.family.layout.designs.values()
+            for term in design.terms_with([name])
+            if len(design.formula.variables_of(term)) > 1
+        )
+        at_once = np.clip(_CONTRAST_CELLS // (len(population.weights) * width + 1), 1, 100)
+        for span in spans(len(others), int(at_once)):
             labels = [f"{name}[{level}]" for level in shown[span]]
             yield (
                 [name] * len(labels),
@@ -109,7 +114,7 @@ def _levels(family: Family, names: Sequence[str]) -> dict[str, list[Any]]:
             some = Rows(family, slice(None, None, max(len(family.sample) // 500, 1)), {})
             designs = family.layout.designs.values()
             only_cut = all(name not in d.formula.expressions for d in designs)
-            if only_cut and not Slopes(some, _plain(family, []), [name]).moves[0]:
+            if only_cut and not Slopes(some, plain_quantities(family, []), [name]).moves[0]:
                 levels[name] = _steps(family, name)
     return levels
 
@@ -145,11 +150,12 @@ def _effects(
                     order.append((q, names.index(owner), first_seen.setdefault(name, len(keys))))
     ranks = sorted(range(len(keys)), key=order.__getitem__)
     return Averages(
-        _index([keys[i] for i in ranks], ["which", "variable", *extra]), np.vstack(values)[ranks]
+        ordered_index([keys[i] for i in ranks], ["which", "variable", *extra]),
+        np.vstack(values)[ranks],
     )
 
 
-def _index(keys: Sequence[tuple[Any, ...]], names: list[str]) -> pd.MultiIndex:
+def ordered_index(keys: Sequence[tuple[Any, ...]], names: list[str]) -> pd.MultiIndex:
     """Levels in order of appearance, so that pandas sees the index as sorted."""
     codes, levels = zip(
         *(pd.factorize(pd.Index(part)) for part in zip(*keys, strict=True)), strict=True
@@ -168,7 +174,7 @@ def marginal_effects(
 ) -> Averages:
     keys = resolve(family, which, units)
     shown = [key.removeprefix(ORIGINAL) for key in keys]
-    return _effects(family, uncertainty, _plain(family, keys), shown, at, variables, by)
+    return _effects(family, uncertainty, plain_quantities(family, keys), shown, at, variables, by)
 
 
 def decompose(
@@ -205,7 +211,7 @@ def decompose(
             "ratio": np.where(latent == 0, np.nan, total / latent),
         }
     keys = [(part, *key[1:]) for part in parts for key in index[: len(total)]]
-    return Averages(_index(keys, list(index.names)), np.vstack(list(parts.values())))
+    return Averages(ordered_index(keys, list(index.names)), np.vstack(list(parts.values())))
 
 
 def treatment_effects(family: Family, uncertainty: Uncertainty) -> tuple[list[str], Array]:
@@ -217,6 +223,8 @@ def treatment_effects(family: Family, uncertainty: Uncertainty) -> tuple[list[st
     for key, rows in groups.items():
         population = Rows(family, np.flatnonzero(rows), {})
         values.append(
-            average(Contrasts(population, _plain(family, [key])), population, uncertainty)[0, 0]
+            average(
+                Contrasts(population, plain_quantities(family, [key])), population, uncertainty
+            )[0, 0]
         )
     return list(groups), np.array(values)

@@ -79,7 +79,7 @@ def loo(family: Family, points: Array, efficiency: float) -> Any:
     good_k, coords = min(1 - 1 / np.log10(len(points)), 0.7), {dimension: np.arange(len(positions))}
     return (GroupLOO if dimension == "group" else ELPDDataLOO)(
         elpd=left_out.sum(),
-        se=np.sqrt(len(left_out) * left_out.var()),
+        se=np.sqrt(len(left_out) * left_out.var(ddof=1)),
         p=(within - left_out).sum(),
         n_samples=len(points),
         n_data_points=len(left_out),
@@ -93,7 +93,7 @@ def loo(family: Family, points: Array, efficiency: float) -> Any:
 
 def _evidence(family: Family) -> dict[str, Any]:
     """What a fit's pointwise likelihood is the probability of."""
-    rows = family.rows if isinstance(family, Panel) else family
+    rows = family.pooled
     observed = family.observed()
     # Where the outcome is seen exactly, it has a density; elsewhere a probability.
     exact = np.any([low == high for low, high, *_ in family.brackets.values()], axis=0)

@@ -13,12 +13,8 @@ from bayestobit.maths.jets import Array
 _OUTSIDE = 1e-6  # the share of a column that may lie outside a span, by rounding
 
 
-def _rows(family: Family) -> Family:
-    return family.rows if isinstance(family, Panel) else family
-
-
 def _seen(family: Family) -> Array:
-    if isinstance(_rows(family), Bracketed):
+    if isinstance(family.pooled, Bracketed):
         return np.array(family.brackets["location"][:2])
     return np.array(list(family.observed().values()))
 
@@ -75,8 +71,8 @@ def boundary_count(small: Family, large: Family) -> int:
         if outside_span(limit, outer["participation"].orthonormal(np.arange(count))).any():
             raise _not_nested("the participation equation needs the limit among its terms")
         return 0
-    kinds = [(type(_rows(f)), getattr(f, "lognormal", False)) for f in (small, large)]
-    errors = [getattr(_rows(f), "errors", "normal") for f in (small, large)]
+    kinds = [(type(f.pooled), getattr(f, "lognormal", False)) for f in (small, large)]
+    errors = [getattr(f.pooled, "errors", "normal") for f in (small, large)]
     same_errors = errors[0] == errors[1] or errors == ["normal", "t"]
     if kinds[0] != kinds[1] or not same_errors or not set(inner) <= set(outer):
         raise _not_nested(f"'{small.title}' is no special case of '{large.title}'")

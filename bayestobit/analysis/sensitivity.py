@@ -12,7 +12,7 @@ UNRELIABLE = "unreliable reweighting: refit with prior_study()"
 
 
 def _scaled(values: Array, log_density: Array) -> tuple[Array, float, bool]:
-    """The sensitivity of each row of `values`, the weights' Pareto k, and whether they are sound."""
+    """The sensitivity of each row of `values`, the weights' Pareto k, and if they are sound."""
     from arviz_stats.base import array_stats
 
     if np.ptp(log_density) < 1e-9:  # a flat prior stays flat at any power
@@ -35,7 +35,7 @@ def _scaled(values: Array, log_density: Array) -> tuple[Array, float, bool]:
 def power_scaling(
     labels: list[str], values: Array, log_prior: Array, log_likelihood: Array
 ) -> pd.DataFrame:
-    """How far each quantity (a row of draws) moves when prior or likelihood counts a little more."""
+    """How far each quantity (a row of draws) moves as prior or likelihood gains weight."""
     with np.errstate(all="ignore"):
         prior, prior_k, prior_sound = _scaled(values, log_prior)
         likelihood, likelihood_k, likelihood_sound = _scaled(values, log_likelihood)

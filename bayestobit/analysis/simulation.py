@@ -29,7 +29,7 @@ def replicate(family: Family, theta: Array, rng: np.random.Generator) -> Array:
 
 def impute(family: Family, theta: Array, rng: np.random.Generator) -> Array:
     """The latent outcome (draws x rows), given what was seen of it."""
-    rows = family.rows if isinstance(family, Panel) else family
+    rows = family.pooled
     if not isinstance(rows, Latent):
         raise ValueError(
             f"latent=True needs one latent outcome behind the limits; {rows.title} has none."

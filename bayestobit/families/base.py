@@ -66,6 +66,11 @@ class Family(ABC):
     def describe_rows(self) -> str:
         """How the rows divide, such as how many are censored."""
 
+    @property
+    def pooled(self) -> "Family":
+        """This family without any random intercept."""
+        return self
+
     def observed(self) -> dict[str, Array]:
         """The data's counterpart of `simulate`."""
         return {"outcome": self.outcome}

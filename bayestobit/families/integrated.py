@@ -60,7 +60,7 @@ def _log_sum_exp(values: Array) -> Array:
     return np.log(np.exp(values - top).sum(axis=1)) + top[:, 0]
 
 
-def _times(loading: list[list[Value]], a: Sequence[Value]) -> list[Value]:
+def _times(loading: list[list[Value]], a: Sequence[Value] | Array) -> list[Value]:
     return [sum((row[m] * a[m] for m in range(1, len(row))), row[0] * a[0]) for row in loading]
 
 
@@ -82,7 +82,7 @@ class IntegratedLikelihood(Likelihood):
         ]
         self.weights = np.ones(codes.max() + 1)
         self._every = np.arange(len(self.weights))
-        self._full, self._quick, self._outside = [], [], []
+        self._full, self._quick, self._outside = list[Piece](), list[Piece](), list[Piece]()
         for term in self.terms:
             piece = self.bind(term)
             piece = replace(piece, rows=codes[piece.rows])[
@@ -97,7 +97,7 @@ class IntegratedLikelihood(Likelihood):
         self._anchor = self._anchored(self.layout.start, np.zeros((len(keys), len(self._every))))
 
     def _collapse(self, piece: Piece, location: str, scale: str) -> Piece:
-        """Normal rows meet the intercept only through their group's mean. The rest is `_outside`."""
+        """Normal rows meet the intercept only in their group's mean. The rest is `_outside`."""
         groups, position = np.unique(piece.rows, return_inverse=True)
         add = sparse.csr_array((piece.weights, (position, np.arange(len(piece)))))
         counts = add.sum(axis=1)
@@ -223,13 +223,13 @@ class IntegratedLikelihood(Likelihood):
                 )
             linear.append(total)
 
-        def entry(u: int, v: int) -> Array:
+        def entry(u: int, v: int) -> Value:
             pairs = ((j, m) for j in size[u:] for m in size[v:])
             return sum(precision[j, m] * (loading[j][u] * loading[m][v]) for j, m in pairs) + (
                 u == v
             )
 
-        pulled = [sum(loading[j][u] * linear[j] for j in size[u:]) for u in size]
+        pulled: list[Value] = [sum(loading[j][u] * linear[j] for j in size[u:]) for u in size]
         return quadrature.place([[entry(u, v) for v in size] for u in size], pulled, standard)
 
     def _weighted(

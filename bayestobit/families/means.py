@@ -58,7 +58,7 @@ class CensoredMeans:
     def unconditional(self) -> Value:
         if self.lower is None and self.upper is None:
             return self.latent
-        limit = self.upper if self.lower is None else self.lower
+        limit: Value = self.upper if self.lower is None else self.lower
         mean = (self.conditional - limit) * self.probability + limit
         return mean + self.prob_upper * (self.upper - limit) if self.two_sided else mean
 

@@ -32,7 +32,7 @@ class Panel(Family):
 
     def __init__(self, rows: Family, group: str):
         vars(self).update(vars(rows))
-        self.rows, self.group = rows, group
+        self._pooled, self.group = rows, group
         self.default_effects, self.random_keys = rows.default_effects, rows.random_keys
         self.kept_under_null = rows.kept_under_null
         labels = self.sample.labels(group)
@@ -60,6 +60,10 @@ class Panel(Family):
         self.layout = Layout(predictors[:at] + added + predictors[at:], ["icc", "inverse_mills"])
         self.title = f"{rows.title}, random intercept by {group}"
 
+    @property
+    def pooled(self) -> Family:
+        return self._pooled
+
     @cached_property
     def likelihood(self) -> IntegratedLikelihood:
         rows = Likelihood(self.layout, self.terms, self.sample.weights)
@@ -72,13 +76,13 @@ class Panel(Family):
         return self.likelihood.tuned(np.vstack([centre, self.layout.extremes(points)]), 1e-5)
 
     def expect(self, p: Predictors, window: Window, which: Sequence[str]) -> list[Value]:
-        return self.rows.expect(p, window, which)
+        return self._pooled.expect(p, window, which)
 
     def derived(self, p: Predictors) -> dict[str, Value]:
         if "scale" in self.layout.designs:
             return {}  # the correlation then differs from row to row
         variance = jets.exp((p.get("scale", 0.0) - p["sigma_group"]) * 2.0)
-        errors = getattr(self.rows, "errors", "normal")
+        errors = getattr(self._pooled, "errors", "normal")
         if errors == "logistic":
             variance = variance * (np.pi**2 / 3)
         if errors == "t":  # up to two degrees of freedom, the errors' variance is infinite
@@ -99,10 +103,10 @@ class Panel(Family):
 
     def simulate(self, p: Predictors, rng: np.random.Generator) -> dict[str, Array]:
         intercepts = self.draw_new_intercepts(p, rng)[:, self.codes]
-        return self.rows.simulate(self.given(p, list(intercepts)), rng)
+        return self._pooled.simulate(self.given(p, list(intercepts)), rng)
 
     def observed(self) -> dict[str, Array]:
-        return self.rows.observed()
+        return self._pooled.observed()
 
     def declare(self, p: dict[str, Any]) -> None:
         import pymc as pm
@@ -119,7 +123,7 @@ class Panel(Family):
             standard.append(pm.Normal(f"{name}_standard", dims="group"))
             value = sum(x * a for x, a in zip(row, standard, strict=True))
             intercepts.append(pm.Deterministic(name, value, dims="group"))
-        self.rows.declare(self.given(p, [b[self.codes] for b in intercepts]))
+        self._pooled.declare(self.given(p, [b[self.codes] for b in intercepts]))
 
     def typical_ratio(self) -> float:
         """Roughly sigma_group / sigma, from the residuals of the starting values."""
@@ -130,4 +134,4 @@ class Panel(Family):
         return float(between.std() / (residual - between).std())
 
     def describe_rows(self) -> str:
-        return f"{self.rows.describe_rows()}; {len(self.levels):,} groups"
+        return f"{self._pooled.describe_rows()}; {len(self.levels):,} groups"

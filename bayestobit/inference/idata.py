@@ -52,7 +52,7 @@ def from_tree(layout: Layout, idata: Any) -> Array:
                 f"The posterior lacks {name!r}. Sample this model's to_pymc(), keeping it."
             )
         values = posterior[name]
-        if dimension and list(values[dimension].values) != layout.names[at]:
+        if dimension and list(values.indexes[dimension]) != layout.names[at]:
             raise ValueError(f"The coefficients in {name!r} are those of another model's formula.")
         parts.append(np.atleast_3d(values.transpose(*SAMPLE, ...).values))
     return np.concatenate(parts, axis=2)

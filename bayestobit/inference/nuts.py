@@ -35,9 +35,9 @@ def faults(layout: Layout, idata: xr.DataTree) -> str | None:
     """What is wrong with a run, in words."""
     natural = from_tree(layout, idata)
     table, found = diagnostics(natural).set_axis(layout.names), []
-    if "sample_stats" in idata.children and "diverging" in idata["sample_stats"].data_vars:
-        if count := int(idata["sample_stats"]["diverging"].sum()):
-            found.append(f"{count} divergent transitions")
+    statistics: Any = idata.children.get("sample_stats", {})
+    if count := int(np.sum(statistics.get("diverging", 0))):
+        found.append(f"{count} divergent transitions")
     worst = table["r_hat"].fillna(np.inf)
     if worst.max() > 1.01:
         found.append(f"R-hat {worst.max():.3f} for {worst.idxmax()}")

@@ -56,7 +56,7 @@ class _Trial:
 
 @dataclass(frozen=True)
 class Sampler:
-    """`awkward(axes)` gives the directions, in the axes' coordinates, that may be far from normal."""
+    """`awkward(axes)` gives the directions, in those axes, that may be far from normal."""
 
     log_density: Callable[[Array], Array]
     peaks: Sequence[Peak]  # the first is the highest mode

@@ -18,8 +18,8 @@ _HOPELESS = 60.0  # this far below the best mode, a sparser grid will do
 
 
 class RidgePoint(NamedTuple):
-    optimum: Optimum  # with parameter `index` held fixed
-    index: int
+    optimum: Optimum  # with `parameter` held fixed
+    parameter: int
     spacing: float
 
 

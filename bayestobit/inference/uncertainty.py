@@ -36,7 +36,7 @@ class Draws:
         if interval == "hdi":
             inside = int(prob * count)
             first = np.argmin(ordered[:, inside:] - ordered[:, : count - inside], axis=1)
-            ends = np.take_along_axis(ordered, first[:, None] + [0, inside], axis=1)
+            ends = np.take_along_axis(ordered, np.column_stack([first, first + inside]), axis=1)
         else:
             fraction, below = np.modf(np.array([1 - prob, 1 + prob]) / 2 * (count - 1))
             low = ordered[:, below.astype(int)]

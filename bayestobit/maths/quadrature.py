@@ -42,7 +42,7 @@ def rule(rung: int, dimensions: int) -> tuple[Array, Array]:
 def place(
     precision: list[list[Array]], linear: list[Array], nodes: Array
 ) -> tuple[list[Array], Array]:
-    """Standard `nodes` moved to the normal exp(linear' a - a' precision a / 2), and the log volume."""
+    """`nodes` moved to the normal exp(linear' a - a' precision a / 2), and the log volume."""
     size = len(linear)
     precision, linear = [list(row) for row in precision], list(linear)
     for j in reversed(range(size)):

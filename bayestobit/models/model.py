@@ -17,6 +17,7 @@ from bayestobit.inference.posterior import posterior_modes, require_proper, samp
 from bayestobit.inference.randomness import Seed, generator
 from bayestobit.inference.search import Landscape
 from bayestobit.maths.blocks import one_blas_thread
+from bayestobit.models.options import CheckedOptions
 from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.priors.choices import Priors
 from bayestobit.priors.joint import JointPrior
@@ -32,7 +33,7 @@ def _require_count(name: str, count: int, least: int) -> None:
         raise ValueError(f"{name}= must be a whole number, at least {least}, not {count!r}.")
 
 
-class Model(Document):
+class Model(Document, CheckedOptions):
     """A family on its data, with priors. The classes that users call only choose the family.
 
     Attributes:

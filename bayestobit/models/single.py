@@ -7,11 +7,10 @@ from bayestobit.data.sample import Sample
 from bayestobit.families.censored import Binary, Bracketed, Censored, Truncation, Uncensored
 from bayestobit.families.hurdle import TwoPart
 from bayestobit.models.model import Model
-from bayestobit.models.options import CheckedOptions
 from bayestobit.priors.choices import Priors
 
 
-class Tobit(Model, CheckedOptions):
+class Tobit(Model):
     """Type I Tobit: a latent linear outcome that is seen only between its limits.
 
     Args:
@@ -52,7 +51,7 @@ class Tobit(Model, CheckedOptions):
         )
 
 
-class Truncated(Model, CheckedOptions):
+class Truncated(Model):
     """Truncated regression: rows beyond the limits were never sampled. Arguments as in `Tobit`."""
 
     def __init__(
@@ -79,7 +78,7 @@ class Truncated(Model, CheckedOptions):
         )
 
 
-class Interval(Model, CheckedOptions):
+class Interval(Model):
     """Interval regression: the outcome is known to lie in a bracket. Other arguments as in `Tobit`.
 
     Args:
@@ -115,7 +114,7 @@ class Interval(Model, CheckedOptions):
         )
 
 
-class Hurdle(Model, CheckedOptions):
+class Hurdle(Model):
     """Cragg's two-part model: whether, and how much. Other arguments as in `Tobit`.
 
     Args:
@@ -151,7 +150,7 @@ class Hurdle(Model, CheckedOptions):
         )
 
 
-class _Unlimited(Model, CheckedOptions):
+class _Unlimited(Model):
     _errors: str | None = None  # of the latent variable, if the outcome is its sign
 
     def __init__(

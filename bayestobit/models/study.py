@@ -20,7 +20,7 @@ _WIDTH_KEYWORDS = {"Cauchy": "beta", "HalfCauchy": "beta", "Laplace": "b"}
 def _of_width(model: Model, key: str, width: float) -> dict[str, Prior]:
     """The model's own priors, with that of `key` made `width` wide."""
     own = model.arguments["priors"]
-    if own == "flat":
+    if isinstance(own, str):
         raise ValueError(
             "vary= changes one prior among proper ones. Use a model without flat priors."
         )

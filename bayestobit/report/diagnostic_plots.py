@@ -12,12 +12,15 @@ from bayestobit.report.figures import LIGHT_GREY, add_legend, panels, plain, ret
 
 def plot_statistics(statistics: Statistics, flagged: Sequence[bool], ax: Any = None) -> Any:
     """A histogram of each statistic over the replicates, with a line at the data's value."""
-    axes = panels(ax, len(statistics.names), 4, (2.6, 2.1))
+    axes = panels(ax, len(statistics.names), 3, (2.7, 2.0))
     for panel, name, observed, replicated, bad in zip(axes, *statistics, flagged, strict=True):
         replicated = replicated[np.isfinite(replicated)]
-        shown = tuple(np.quantile(replicated, [0.002, 0.998]))
-        bins = min(25, len(np.unique(replicated)))
-        panel.hist(replicated, bins, range=shown, color=LIGHT_GREY, label="simulated")
+        # Shares lie on a lattice, so every bin must hold as many of its points.
+        low, high = np.quantile(replicated, [0.002, 0.998])
+        lattice = np.diff(np.unique(replicated.round(12))).min(initial=high - low) or 1.0
+        width = lattice * np.ceil((high - low) / 25 / lattice + 1e-9)
+        bins = np.arange(low - lattice / 2, high + 1.5 * width, width)
+        panel.hist(replicated, bins.tolist(), color=LIGHT_GREY, label="simulated")
         if np.isfinite(observed).any():
             panel.axvline(np.nanmean(observed), color="black", linewidth=2, label="data")
         panel.set_title(

@@ -196,10 +196,8 @@ class Comparison(Document):
         return blocks
 
     def _ranking_blocks(self) -> list[Block]:
-        if not self._posteriors:
+        if len(self._posteriors) < 2:
             return []
-        if len(self._posteriors) == 1:
-            return ["Not ranked by PSIS-LOO, which needs two or more posteriors."]
         if max(r.nobs for r in self._posteriors.values()) > PRINTED_LOO_ROWS:
             return [f"Not ranked: above {PRINTED_LOO_ROWS:,} rows that takes a while. Call loo()."]
         try:

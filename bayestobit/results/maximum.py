@@ -165,7 +165,7 @@ class MaximumLikelihood(Result):
         It tests every correlation at once, `rho_group` included. It is the likelihood-ratio test,
         but after a two-step, robust or cluster fit the Wald test of rho times sigma.
         """
-        family, delta = getattr(self.family, "rows", self.family), self.uncertainty
+        family, delta = self.family.pooled, self.uncertainty
         if not isinstance(family, Selection):
             raise ValueError("Only Heckman and Switching have a rho to test. See lr_test().")
         if self.trusts_likelihood:

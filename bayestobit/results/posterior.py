@@ -128,15 +128,16 @@ class Posterior(Result):
         chains, length, _ = self._natural.shape
         wanted = 1000 if self.nobs <= 20_000 else 400
         theta = self._thinned(min(-(-wanted // chains), length))[1]
-        return Check(predictive_statistics(self.family, theta, generator(seed)))
+        return Check(self.family, predictive_statistics(self.family, theta, generator(seed)))
 
     @cached_property
     def _loo(self) -> Any:
         efficiency = np.nanmean(self.diagnostics["ess_bulk"]) / len(self._points)
         result = loo.loo(self.family, self._points, efficiency)
         if result.warning:
+            count = int((result.pareto_k > result.good_k).sum())
             message = (
-                f"LOO is unreliable for {int((result.pareto_k > result.good_k).sum()):,} influential "
+                f"LOO is unreliable for {count:,} influential "
                 f"{result.elpd_i.dims[0]}(s), whose Pareto k exceeds {result.good_k:.2f}."
             )
             notify(self.notes, ConvergenceWarning, message)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayestobit.analysis.checks import ADVICE, Statistics, predictive_statistics
+from bayestobit.analysis.checks import Statistics, advice, predictive_statistics
 from bayestobit.analysis.effects import marginal_effects
 from bayestobit.analysis.simulation import replicate
 from bayestobit.families.base import Family
@@ -17,7 +17,7 @@ from bayestobit.results.estimates import Estimates, labelled, refuse_oversize
 
 _ALARM = 0.01  # two-sided. With some ten statistics, a right model then rarely trips one.
 _GLOSSARY = (
-    "Spread, skew and tail are the SD, skewness and kurtosis of the rows inside the limits. "
+    "Mean, spread (SD), skew and tail (kurtosis) concern the rows inside the limits. "
     "Residuals are their distances from the model's mean for such rows; the trend is the "
     "residuals' correlation with that mean."
 )
@@ -25,7 +25,8 @@ _GLOSSARY = (
 
 def _quantiles(values: np.ndarray, prob: float) -> np.ndarray:
     finite = pd.DataFrame(np.where(np.isfinite(values), values, np.nan))
-    return finite.quantile([0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1).to_numpy().T
+    ends = finite.quantile([0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1).to_numpy().T
+    return np.where(np.abs(ends) < 1e-9 * np.ptp(ends, axis=1, keepdims=True), 0.0, ends)
 
 
 def _plot(statistics: Statistics, flagged: list[str], ax: Any) -> Any:
@@ -37,8 +38,8 @@ def _plot(statistics: Statistics, flagged: list[str], ax: Any) -> Any:
 class Check(Document):
     """Statistics of the data beside those of data simulated from the posterior."""
 
-    def __init__(self, statistics: Statistics):
-        self._statistics = statistics
+    def __init__(self, family: Family, statistics: Statistics):
+        self._family, self._statistics = family, statistics
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Each statistic in the data and in the replicates, a two-sided p, and a reading."""
@@ -72,10 +73,9 @@ class Check(Document):
     def _blocks(self) -> list[Block]:
         flagged, verdict = self.flagged, "The model reproduces all of these."
         if flagged:
-            advice = dict.fromkeys(ADVICE[name] for name in flagged)
-            verdict = f"The model misses: {', '.join(flagged)}.\n" + "\n".join(
-                f"- {a}" for a in advice
-            )
+            high = self.summary()["reading"].str.startswith("higher")
+            hints = dict.fromkeys(f"- {advice(self._family, name, high[name])}" for name in flagged)
+            verdict = "\n".join([f"The model misses: {', '.join(flagged)}.", *hints])
         count = self._statistics.replicated.shape[1]
         return [
             f"Posterior predictive check, {count:,} simulated data sets",

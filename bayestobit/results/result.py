@@ -102,7 +102,7 @@ class Result(Document):
     @property
     def n_outside_unit_interval(self) -> int:
         """In a linear probability model, how many fitted probabilities leave [0, 1]."""
-        rows = self.family.rows if isinstance(self.family, Panel) else self.family
+        rows = self.family.pooled
         if not (isinstance(rows, Uncensored) and rows.is_binary):
             raise AttributeError("Only Linear with a 0/1 outcome has probabilities that can do so.")
         typical = self.uncertainty.theta.mean(axis=0, keepdims=True)
@@ -170,7 +170,8 @@ class Result(Document):
             by: A column, or several, within whose levels to average.
             units: `"original"` gives the effects on y for a formula such as `log(y) ~ x`.
         """
-        default = (which, at, variables, by, units) == (None, "overall", None, None, "model")
+        named = isinstance(at, str) and (at, units) == ("overall", "model")
+        default = named and which is None and variables is None and by is None
         averages = (
             self.average_effects
             if default
@@ -243,7 +244,7 @@ class Result(Document):
     def _bounds(self, keys: list[str]) -> Array:
         """The range (quantities x 2) to which the intervals of these quantities are cut."""
         family = self.family
-        linear = isinstance(getattr(family, "rows", family), Uncensored)
+        linear = isinstance(family.pooled, Uncensored)
         bounded = ["probability that" in family.quantities[key] and not linear for key in keys]
         return np.where(np.array(bounded)[:, None], [0, 1], [-np.inf, np.inf])
 

@@ -120,12 +120,10 @@ def read(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, State]:
             f"{name!r} is damaged, or is not a netCDF file that save() wrote."
         ) from None
     version = tree.attrs.get("bayestobit_format")
-    if not isinstance(version, Real):
+    if not isinstance(version, int | np.integer):
         raise ValueError(f"{name!r} is a netCDF file, but not one that bayestobit's save() wrote.")
     if version > FORMAT:
-        raise ValueError(
-            f"{name!r} has format {version}, newer than this version's {FORMAT}. Upgrade bayestobit."
-        )
+        raise ValueError(f"{name!r} has format {version}, newer than {FORMAT}. Upgrade bayestobit.")
     if _GROUP not in tree.children or tree.attrs.get("sha256") != _digest(tree):
         raise ValueError(f"{name!r} is damaged, or was changed after saving: its checksum differs.")
     arrays = {str(key): variable.values for key, variable in tree[_GROUP].data_vars.items()}
