@@ -236,3 +236,12 @@ def test_bad_quantile(quantile):
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         boxed().mle(**options)
+
+
+def test_saved_results_come_back(tmp_path):
+    model = boxed()
+    for result in (model.fit(seed=1), model.mle(replications=20)):
+        result.save(tmp_path / "result.nc")
+        loaded = bt.load(tmp_path / "result.nc")
+        pd.testing.assert_frame_equal(loaded.summary(), result.summary())
+    assert loaded.objective == pytest.approx(result.objective)
