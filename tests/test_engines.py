@@ -146,6 +146,14 @@ def test_an_extended_pymc_model_comes_back():
         bt.Tobit("hours ~ log(free_time + 9)", bt.datasets.sport(), lower=0).from_idata(idata)
 
 
+@pytest.mark.parametrize("name", ["clad", "panel_tobit", "interval_logistic", "hurdle", "type_3"])
+def test_the_engines_agree(name):
+    fast, nuts = zoo.fit(name).summary(), zoo.model(name).fit(seed=1, engine="nuts").summary()
+    error = fast.std_error * np.sqrt(1 / fast.ess_bulk + 1 / nuts.ess_bulk)
+    assert ((fast.estimate - nuts.estimate).abs() < 4 * error).all()
+    np.testing.assert_allclose(fast.std_error, nuts.std_error, rtol=0.12)
+
+
 def test_arviz_reads_the_tree():
     fit = zoo.fit("heckman")
     table = az.summary(fit.idata, round_to="none")

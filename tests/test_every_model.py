@@ -15,7 +15,7 @@ from tests import zoo
 
 # Tests of one model share its fits, so they belong in one process.
 pytestmark = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in zoo.MODELS]
+    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in zoo.EVERY_MODEL]
 )
 
 
@@ -31,6 +31,13 @@ def test_derivatives(name):
     likelihood = zoo.model(name).family.likelihood.tuned(point[None], 1e-11)
     value, gradient, hessian = likelihood.derivatives(point)
     steps = 1e-4 * np.eye(len(point))
+    if name == "clad":  # its derivatives are those of the smoothed loss
+        numeric = [
+            likelihood.derivatives(point + h)[0] - likelihood.derivatives(point - h)[0]
+            for h in steps
+        ]
+        np.testing.assert_allclose(gradient, np.array(numeric) / 2e-4, rtol=1e-4, atol=1e-3)
+        return
     assert likelihood.total(point[None])[0] == pytest.approx(value, abs=1e-6)
     numeric = (likelihood.total(point + steps) - likelihood.total(point - steps)) / 2e-4
     np.testing.assert_allclose(gradient, numeric, rtol=1e-5, atol=1e-4)
@@ -99,6 +106,10 @@ def test_posterior_is_good_and_near_the_mle(name):
 
 def test_simulation_has_the_predicted_mean(name):
     fit = zoo.fit(name)
+    if name == "clad":
+        with pytest.raises(ValueError, match="does not model the outcome's distribution"):
+            fit.simulate()
+        return
     which = "conditional" if "heckman" in name or name == "type_3" else None
     simulated = fit.simulate(draws=250, seed=1).stack(sample=("chain", "draw"))
     predicted = fit.predict(zoo.simulate().loc[fit.family.sample.index[:40]], which).summary()
@@ -121,12 +132,17 @@ def test_priors_and_sensitivity(name):
     assert len(table) == len(fit.summary()) + len(fit.marginal_effects())
     assert (table.loc[table.index.str.endswith(":x"), "diagnosis"] == "robust").all()
     implied = fit.model.prior_predictive(draws=50, seed=1)
-    assert implied.outcome.shape == (1, 50, fit.nobs)
+    assert name == "clad" or implied.outcome.shape == (1, 50, fit.nobs)
     assert np.isfinite(implied.summary().loc[:, "median"].iloc[-1])
 
 
 def test_check_and_loo(name):
     fit = zoo.fit(name)
+    if name == "clad":
+        for feature in (fit.check, fit.loo):
+            with pytest.raises(ValueError, match="does not model the outcome's distribution"):
+                feature()
+        return
     check = fit.check()
     assert check.summary().p.between(0, 1).all()
     # The zoo's weights repeat rows exactly, which no model of independent rows would do.

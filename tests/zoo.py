@@ -150,14 +150,7 @@ MODELS = {
     "panel_tobit": ("Tobit", {"formula": f"grouped_y ~ {TERMS}", "lower": 0, "group": "id"}),
     "panel_everything": (
         "Tobit",
-        {
-            "formula": f"grouped_heavy ~ {TERMS}",
-            "lower": 0,
-            "group": "id",
-            "scale": "~ z",
-            "errors": "t",
-            "weights": "w",
-        },
+        {"formula": "grouped_heavy ~ x", "lower": 0, "group": "id", "scale": "~ z", "errors": "t"},
     ),
     "panel_interval": (
         "Interval",
@@ -165,7 +158,7 @@ MODELS = {
     ),
     "panel_probit": ("Probit", {"formula": f"grouped_yes ~ {TERMS}", "group": "id"}),
     "panel_logit": ("Logit", {"formula": f"grouped_yes ~ {TERMS}", "group": "id"}),
-    "panel_linear": ("Linear", {"formula": f"grouped ~ {TERMS}", "group": "id"}),
+    "panel_linear": ("Linear", {"formula": f"grouped ~ {TERMS}", "group": "id", "weights": "w"}),
     "panel_heckman": (
         "Heckman",
         {"formula": "grouped_wage ~ x", "selection": "grouped_s ~ x + z", "group": "id"},
@@ -173,8 +166,12 @@ MODELS = {
 }
 
 
+# A working likelihood can neither simulate data nor be calibrated.
+EVERY_MODEL = MODELS | {"clad": ("CLAD", {"formula": f"y ~ {TERMS}", "lower": 0, "quantile": 0.6})}
+
+
 def build(name, data=None, **more):
-    kind, keywords, *rows = MODELS[name]
+    kind, keywords, *rows = EVERY_MODEL[name]
     data = simulate() if data is None else data
     return getattr(bt, kind)(data=data.query(*rows) if rows else data, **keywords | more)
 

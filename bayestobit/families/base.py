@@ -151,7 +151,7 @@ class Family(ABC):
             if rows < needed or (predictor.basis and predictor.basis.underdetermined):
                 raise ValueError(
                     f"Too few rows for {method}: there are more coefficients "
-                    f"({_some(predictor.names)}) than {rows:,.0f} rows can determine. "
+                    f"({first_few(predictor.names)}) than {rows:,.0f} rows can determine. "
                     "Remove terms, or use fit() with the default priors."
                 )
 
@@ -171,15 +171,15 @@ class Family(ABC):
                     f"{variable} = {v:g}" if isinstance(v, float) else f"{variable} = {v}"
                     for v in whole
                 ]
-        where = f" (all rows with {_some(levels)})" if levels and len(rows) < len(frame) else ""
+        where = f" (all rows with {first_few(levels)})" if levels and len(rows) < len(frame) else ""
         return (
             f"Separation: {len(rows):,} rows{where} are all censored, or all have one outcome, so "
-            f"the data bound {_some(list(names))} on one side only. The prior sets the other side, "
+            f"the data bound {first_few(list(names))} on one side only. The prior sets the other side, "
             "and maximum likelihood gives no standard error. Consider merging levels."
         )
 
 
-def _some(items: list[str]) -> str:
+def first_few(items: list[str]) -> str:
     return ", ".join(items[:8]) + (f" and {len(items) - 8} more" if len(items) > 8 else "")
 
 

@@ -64,7 +64,7 @@ class Latent:
         return mass
 
 
-def _observe(
+def observe(
     family: Any, name: str, y: Array, weights: Array, *args: Any, rows: Any = None, **keywords: Any
 ) -> None:
     """`rows` is each row's log density, for families whose own PyMC cannot give in advance."""
@@ -102,18 +102,18 @@ def censored(
     rows = logp(pt.as_tensor(y), *latent.parameters)
     if low is None and high is None:
         family, keywords = latent.family()
-        _observe(family, name, y, weights, **keywords)
+        observe(family, name, y, weights, **keywords)
     elif latent.errors == "normal" or (high is None and np.isfinite(lower).all()):
-        _observe(pm.Censored, name, y, weights, latent.dist(), rows=rows, lower=low, upper=high)
+        observe(pm.Censored, name, y, weights, latent.dist(), rows=rows, lower=low, upper=high)
     else:  # pm.Censored would underflow in the upper tail
-        _observe(pm.CustomDist, name, y, weights, *latent.parameters, dist=dist, logp=logp)
+        observe(pm.CustomDist, name, y, weights, *latent.parameters, dist=dist, logp=logp)
 
 
 def truncated(
     name: str, latent: Latent, y: Array, lower: Array, upper: Array, weights: Array
 ) -> None:
     if latent.errors == "normal" and len(list(windows(lower, upper))) == 1:
-        _observe(
+        observe(
             pm.Truncated, name, y, weights, latent.dist(), lower=_limit(lower), upper=_limit(upper)
         )
         return
@@ -129,14 +129,14 @@ def truncated(
             rng, (lower - location) / sigma, (upper - location) / sigma
         )
 
-    _observe(pm.CustomDist, name, y, weights, *latent.parameters, logp=logp, random=random)
+    observe(pm.CustomDist, name, y, weights, *latent.parameters, logp=logp, random=random)
 
 
 def bracketed(name: str, latent: Latent, low: Array, high: Array, weights: Array) -> None:
     exact = low == high
     if exact.any():
         family, keywords = latent[exact].family()
-        _observe(family, name, low[exact], weights[exact], **keywords)
+        observe(family, name, low[exact], weights[exact], **keywords)
     if not exact.all():
         mass = latent[~exact].log_mass(low[~exact], high[~exact])
         pm.Potential(f"{name}_brackets", (weights[~exact] * mass).sum())
@@ -145,11 +145,11 @@ def bracketed(name: str, latent: Latent, low: Array, high: Array, weights: Array
 def binary(name: str, errors: str, index: Any, y: Array, weights: Array) -> None:
     if errors == "normal":  # as log odds, since 1 - p is zero beyond 8 SDs
         index = pm.logcdf(pm.Normal.dist(), index) - pm.logcdf(pm.Normal.dist(), -index)
-    _observe(pm.Bernoulli, name, y.astype(int), weights, logit_p=index)
+    observe(pm.Bernoulli, name, y.astype(int), weights, logit_p=index)
 
 
 def lognormal(name: str, latent: Latent, y: Array, weights: Array) -> None:
-    _observe(pm.LogNormal, name, y, weights, **latent.family()[1])
+    observe(pm.LogNormal, name, y, weights, **latent.family()[1])
 
 
 def given_selection(
@@ -169,7 +169,7 @@ def given_selection(
         return Latent("normal", other.location + shift, other.log_scale - pt.log(pt.cosh(link)))
 
     if (low == high).all():
-        _observe(
+        observe(
             pm.Normal, name, y, weights, **regress(selector, low, latent, atanh_rho).family()[1]
         )
         return
@@ -187,4 +187,4 @@ def given_selection(
         return location + np.exp(log_scale) * error
 
     parameters = (atanh_rho, *latent.parameters, *selector.parameters)
-    _observe(pm.CustomDist, name, y, weights, *parameters, logp=logp, random=random)
+    observe(pm.CustomDist, name, y, weights, *parameters, logp=logp, random=random)

@@ -48,11 +48,13 @@ class CensoredMeans:
     def conditional(self) -> Value:
         if self.two_sided:
             return self.latent + self.errors.mean_between(-self._above, self._below) * self.sigma
-        if self.lower is not None:
-            return self.errors.excess(self._above) * self.sigma + self.lower
-        if self.upper is not None:
-            return self.upper - self.errors.excess(self._below) * self.sigma
-        return self.latent
+        if self.lower is None and self.upper is None:
+            return self.latent
+        distance = self._above if self.upper is None else self._below
+        # The probability comes with it, and is kept.
+        self.log_probability, excess = self.errors.log_cdf_and_excess(distance)
+        gap = excess * self.sigma
+        return gap + self.lower if self.upper is None else self.upper - gap
 
     @cached_property
     def unconditional(self) -> Value:

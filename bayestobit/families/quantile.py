@@ -19,7 +19,7 @@ import pandas as pd
 
 from bayestobit.data.limits import Limits, Window, censor, missing_limits
 from bayestobit.data.sample import Sample
-from bayestobit.families.base import Brackets, Family, _some
+from bayestobit.families.base import Brackets, Family, first_few
 from bayestobit.families.censored import censoring_summary
 from bayestobit.families.check_loss import CheckLoss, Sandwich, check
 from bayestobit.families.likelihood import Likelihood, Piece
@@ -182,7 +182,7 @@ class CensoredQuantile(Family):
         names = list(np.array(self.layout.names)[weak])
         if (weak & ~self.unbounded).any():
             message = (
-                f"The data barely bound {_some(names)}: the fit is almost as good with the "
+                f"The data barely bound {first_few(names)}: the fit is almost as good with the "
                 f"{self.kind} at a limit in all the rows concerned. Their intervals may be too "
                 f"short on that side. {self.cure}"
             )
@@ -228,14 +228,14 @@ class CensoredQuantile(Family):
     def declare(self, p: dict[str, Any]) -> None:
         import pymc as pm
 
-        from bayestobit.families.declare import _observe
+        from bayestobit.families.declare import observe
 
         layout, tau = self.layout, self.quantile
         centre = layout.theta(self.sandwich.centre)
         stretch = layout.to_theta @ self.sandwich.stretch @ layout.points(np.eye(layout.size)).T
         stretched = centre + stretch @ (pm.modelcontext(None)["beta"] - centre)
         index = layout.designs["location"].matrix @ stretched
-        _observe(
+        observe(
             pm.AsymmetricLaplace,
             "y",
             self.outcome,

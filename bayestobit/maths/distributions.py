@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -24,6 +25,10 @@ class Errors(ABC):
     def excess(self, z: Value) -> Value:
         """E[z + e | z + e > 0]: the mean distance from a limit that lies z below the centre."""
 
+    def log_cdf_and_excess(self, z: Value) -> tuple[Value, Value]:
+        """Both at once, for distributions in which they share most of their cost."""
+        return self.log_cdf(z), self.excess(z)
+
     def log_between(self, a: Value, b: Value) -> Value:
         """log P(a < e < b), for finite a and b."""
         _, a, b = _in_lower_tail(a, b)
@@ -33,9 +38,10 @@ class Errors(ABC):
     def mean_between(self, a: Value, b: Value) -> Value:
         """E[e | a < e < b], for finite a and b."""
         sign, a, b = _in_lower_tail(a, b)
-        log_ratio = self.log_cdf(a) - self.log_cdf(b)
-        beyond = jets.exp(log_ratio) * (self.excess(a) + b - a)
-        return (b + (self.excess(b) - beyond) / jets.expm1(log_ratio)) * sign
+        (log_a, excess_a), (log_b, excess_b) = map(self.log_cdf_and_excess, (a, b))
+        log_ratio = log_a - log_b
+        beyond = jets.exp(log_ratio) * (excess_a + b - a)
+        return (b + (excess_b - beyond) / jets.expm1(log_ratio)) * sign
 
 
 def _in_lower_tail(a: Value, b: Value) -> tuple[Array, Value, Value]:
@@ -157,28 +163,28 @@ class WithIntercept(Errors):
 
     def __init__(self, errors: Errors, ratio: Value):
         # The integrand turns over within 1 / ratio, so the step must shrink with it.
-        step = 0.7 / np.clip(np.max(value_of(ratio)), 1.0, 30.0)
-        nodes = step * np.arange(-np.ceil(6.5 / step), np.ceil(6.5 / step) + 1)
-        weights = np.exp(-0.5 * nodes**2)
-        self.errors = errors
-        self.shifts = [ratio * node for node in nodes]
-        self.weights = weights / weights.sum()
+        step = np.clip(0.75 / np.max(value_of(ratio)), 0.025, 0.75)
+        self.nodes = step * np.arange(np.ceil(6 / step), -np.ceil(6 / step) - 1, -1)
+        weights = np.exp(-0.5 * self.nodes**2)
+        self.errors, self.ratio, self.weights = errors, ratio, weights / weights.sum()
 
-    def _average(self, z: Value, with_excess: bool) -> tuple[Array, Value, Value]:
-        largest = self.errors.log_cdf(value_of(z) + value_of(self.shifts[-1]))
-        largest = value_of(largest)
-        mass, moment = 0.0, 0.0
-        for shift, weight in zip(self.shifts, self.weights, strict=True):
-            part = jets.exp(self.errors.log_cdf(z + shift) - largest) * weight
-            mass = mass + part
-            if with_excess:
-                moment = moment + part * self.errors.excess(z + shift)
-        return largest, mass, moment
+    def _average(
+        self, parts: Callable[[Value], tuple[Value, Value]], z: Value
+    ) -> tuple[Value, Value]:
+        """The log of the mean probability, and the mean of a value that it weighs."""
+        mass, moment, largest = 0.0, 0.0, None
+        for node, weight in zip(self.nodes, self.weights, strict=True):
+            log_cdf, value = parts(z + self.ratio * node)
+            largest = value_of(log_cdf) if largest is None else largest
+            part = jets.exp(log_cdf + (np.log(weight) - largest))
+            mass, moment = mass + part, moment if value is None else moment + part * value
+        return jets.log(mass) + largest, moment / mass
 
     def log_cdf(self, z: Value) -> Value:
-        largest, mass, _ = self._average(z, with_excess=False)
-        return jets.log(mass) + largest
+        return self._average(lambda x: (self.errors.log_cdf(x), None), z)[0]
+
+    def log_cdf_and_excess(self, z: Value) -> tuple[Value, Value]:
+        return self._average(self.errors.log_cdf_and_excess, z)
 
     def excess(self, z: Value) -> Value:
-        _, mass, moment = self._average(z, with_excess=True)
-        return moment / mass
+        return self.log_cdf_and_excess(z)[1]

@@ -87,9 +87,13 @@ class StudentT(Distribution):
         second[1, 1] = (16 * (f1 + b1) - (f2 + b2) - 30 * value) / (12 * h * h)
         return jets.combine((z, jets.log(self.nu)), value, (mills, slope), second)
 
+    def log_cdf_and_excess(self, z: Value) -> tuple[Value, Value]:
+        log_cdf = self.log_cdf(z)
+        mills = jets.exp(self.log_pdf(z) - log_cdf)
+        return log_cdf, z + (self.nu + jets.square(z)) * mills * (1.0 / (self.nu - 1))
+
     def excess(self, z: Value) -> Value:
-        mills = jets.exp(self.log_pdf(z) - self.log_cdf(z))
-        return z + (self.nu + jets.square(z)) * mills / (self.nu - 1)
+        return self.log_cdf_and_excess(z)[1]
 
     def quantile(self, log_p: Array) -> Array:
         return special.stdtrit(self.nu, np.exp(log_p))

@@ -13,15 +13,15 @@ from bayestobit.families.quantile import CensoredQuantile
 from bayestobit.inference.mle import check_covariance
 from bayestobit.inference.posterior import posterior_modes
 from bayestobit.inference.powell import fit_powell
+from bayestobit.inference.randomness import Seed, generator
 from bayestobit.inference.search import Landscape
 from bayestobit.maths.blocks import one_blas_thread
-from bayestobit.models.model import Model, Seed, generator
-from bayestobit.models.options import CheckedOptions
+from bayestobit.models.model import Model
 from bayestobit.priors.choices import Priors
 from bayestobit.results.powell import PowellEstimate
 
 
-class CLAD(Model, CheckedOptions):
+class CLAD(Model):
     """Powell's censored median or quantile regression, which assumes no error distribution.
 
     It predicts quantiles, not means: `which` is `"quantile"` or `"latent"`. `fit()` uses an

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayestobit.analysis.effects import Names
 from bayestobit.analysis.likelihood_ratio import ChiSquare
-from bayestobit.families.base import _some
+from bayestobit.families.base import first_few
 from bayestobit.report import apa, model_text
 from bayestobit.report.document import Block, Document
 from bayestobit.report.findings import Findings, meaning
@@ -225,7 +225,7 @@ class _Bayesian(_Writer):
         if flagged.empty:
             return "Power-scaling found no parameter or average effect sensitive to the priors."
         groups = flagged.groupby(flagged, sort=False)
-        found = "; ".join(f"{_some(list(rows.index))} ({name})" for name, rows in groups)
+        found = "; ".join(f"{first_few(list(rows.index))} ({name})" for name, rows in groups)
         return (
             f"Power-scaling of the priors and the likelihood flagged {len(flagged)} of "
             f"{len(diagnosis)} parameters and average effects as possibly sensitive: {found}."
