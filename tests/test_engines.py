@@ -63,6 +63,37 @@ def test_posterior_equals_the_grid(engine, separated):
             assert abs(below.mean() - mass) < 4 * az.mcse(below) + 0.001
 
 
+@pytest.mark.parametrize(
+    ("prior", "law"),
+    [
+        (bt.Prior("Cauchy", alpha=0, beta=0.001), stats.cauchy(0, 0.001)),
+        (bt.Prior("StudentT", nu=3, mu=0.02, sigma=0.02), stats.t(3, 0.02, 0.02)),
+        (bt.Prior("HalfCauchy", beta=0.002), stats.halfcauchy(0, 0.002)),
+        (bt.Prior("LogNormal", mu=-6, sigma=1.5), stats.lognorm(1.5, 0, np.exp(-6))),
+    ],
+)
+def test_a_narrow_heavy_tailed_prior_keeps_both_modes(prior, law):
+    x, e = np.random.default_rng(0).standard_normal((2, 200))
+    e -= x * (x @ e) / (x @ x)
+    y = 0.31 * x + e
+    priors = {"x": prior, "sigma": bt.Prior("LogNormal", sigma=50)}
+    model = bt.Linear("y ~ 0 + x", pd.DataFrame({"x": x, "y": y}), priors=priors)
+    slopes = np.sinh(np.linspace(-14, 15, 40_001)) / 1e6
+    # With sigma integrated out, the likelihood is a power of the sum of squares.
+    mass = (
+        law.pdf(slopes)
+        * np.gradient(slopes)
+        * (1 + (slopes - 0.31) ** 2 * (x @ x) / (e @ e)) ** -100
+    )
+    spike = mass[slopes < 0.08].sum() / mass.sum()
+    assert 0.03 < spike < 0.97
+    for seed in range(3):
+        fit = model.fit(seed=seed)
+        below = (fit.parameters().draws.sel(parameter="x").values < 0.08).astype(float)
+        assert fit.engine == "fast"
+        assert abs(below.mean() - spike) < 4 * az.mcse(below)
+
+
 def test_the_same_seed_gives_the_same_draws():
     model = zoo.build("tobit")
     first, again, other = (model.fit(draws=50, chains=3, seed=s).idata for s in (1, 1, 2))
@@ -75,7 +106,7 @@ def test_draws_do_not_depend_on_threads_or_compiling():
     script = """
 import hashlib, sys, threadpoolctl, numpy as np, pandas as pd, bayestobit as bt
 from bayestobit.maths import tables
-x = np.random.default_rng(0).standard_normal((9000, 3))
+x = np.random.default_rng(0).standard_normal((30_000, 3))
 data = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": x.sum(axis=1).clip(0)})
 if sys.argv[1] == "1":
     tables._WORTH_COMPILING = np.inf

@@ -72,11 +72,16 @@ def _shortcut(change: Change, population: Rows, theta: Array, everyone: Sums) ->
     takes a second-order term or more rows, whichever is cheaper. None if nothing is gained.
     """
     weights, centre, strata = population.weights, theta.mean(axis=0), _strata(population, theta)
-    moves, size = theta - centre, _FEW
+    moves, size, checked = theta - centre, _FEW, None
     value, jacobian = everyone(centre[None], jacobian=True)
-    checked = curvature = None
+
+    def on(count: int) -> Sums:
+        if count >= len(weights):
+            return everyone
+        return partial(_sum, change, population, *_representatives(strata, weights, count))
+
     while 2 * size < len(weights):
-        few = partial(_sum, change, population, *_representatives(strata, weights, size))
+        few, many = on(size), min(64 * size, len(weights))
         own_value, own_jacobian = few(centre[None], jacobian=True)
         bend = few(theta)[0] - own_value - own_jacobian @ moves.T
         values = value + jacobian @ moves.T + bend
@@ -88,26 +93,27 @@ def _shortcut(change: Change, population: Rows, theta: Array, everyone: Sums) ->
         excess = np.max(np.abs(values[..., checked] - exact) / allowed)
         growth = np.clip(np.nan_to_num(1.5 * excess**1.7, nan=12), 2.5, 12)
         # A Jacobian costs about as much as eight draws, and curvature one for each parameter.
-        if excess > 1 and 8 * len(centre) * len(weights) < size * growth * len(theta):
-            if curvature is None:
-                curvature = _second_order(everyone, centre, jacobian, moves)
-            values += curvature - _second_order(few, centre, own_jacobian, moves)
-            excess = np.max(np.abs(values[..., checked] - exact) / allowed)
+        if excess > 1 and 8 * len(centre) * many < size * growth * len(theta):
+            values += _second_order(on(many), few, centre, moves)
+            excess, growth = np.max(np.abs(values[..., checked] - exact) / allowed), 4
         if excess <= 1:
             return values
         size = int(size * growth)
     return None
 
 
-def _second_order(sums: Sums, centre: Array, jacobian: Array, moves: Array) -> Array:
-    """The quadratic Taylor term at each draw, from Jacobians along the draws' principal axes."""
-    sd = moves.std(axis=0)
+def _second_order(many: Sums, few: Sums, centre: Array, moves: Array) -> Array:
+    """The gap's quadratic Taylor term at each draw, from Jacobians along the draws' axes."""
+
+    def gap(point: Array) -> Array:
+        return many(point[None], jacobian=True)[1] - few(point[None], jacobian=True)[1]
+
+    sd, step = moves.std(axis=0), 0.1 / np.sqrt(len(moves))  # the step is a tenth of an SD
     scores, lengths, directions = np.linalg.svd(moves / sd, full_matrices=False)
-    step = 0.1 / np.sqrt(len(moves))  # a tenth of an SD
-    total = np.zeros((*jacobian.shape[:2], len(moves)))
+    here = gap(centre)
+    total = np.zeros((*here.shape[:2], len(moves)))
     for score, axis in zip(scores.T, lengths[:, None] * directions * sd, strict=True):
-        turn = (sums((centre + step * axis)[None], jacobian=True)[1] - jacobian) / step
-        total += turn @ (moves.T * score) / 2
+        total += (gap(centre + step * axis) - here) / step @ (moves.T * score) / 2
     return total
 
 

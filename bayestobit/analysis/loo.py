@@ -1,14 +1,16 @@
 """Leave-one-out cross-validation by ArviZ's Pareto smoothing, a block of rows at a time."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayestobit.families.base import Family
 from bayestobit.families.panel import Panel
+from bayestobit.lazy import xr
 from bayestobit.maths.jets import Array
 
 _SMOOTH_ALL_UP_TO = 5_000  # rows or groups

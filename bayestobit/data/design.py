@@ -2,16 +2,18 @@
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec
+from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning
 from formulaic.parser.types import Term
 
 from bayestobit.data.formulas import ALIASES, Formula
 from bayestobit.data.transforms import TRANSFORMS, refuse_size
+from bayestobit.maths.blocks import CELLS, spans
 from bayestobit.maths.jets import Array
 
 
@@ -21,23 +23,33 @@ class Design:
     def __init__(self, formula: Formula, frame: pd.DataFrame):
         _refuse_oversize(formula, frame)
         self.formula = formula
-        spec = ModelSpec(formula=formula.terms, output="numpy", na_action="ignore")
-        self.matrix, self._spec = self._evaluate(spec, frame)
-        self.names = list(self._spec.column_names)
-        refuse_size(repr(formula.text), len(self.names), len(frame))
-        self.columns: dict[Term, list[int]] = dict(self._spec.term_indices)
         self.has_intercept = formula.terms[0].degree == 0
+        self._copied = _copied_terms(formula, frame)
+        computed, self._spec = np.empty((len(frame), 0)), None
+        if others := [term for term in formula.terms if term not in self._copied]:
+            spec = ModelSpec(formula=SimpleFormula(others), output="numpy", na_action="ignore")
+            computed, self._spec = self._evaluate(spec, frame)
+        self.names: list[str] = []
+        self.columns: dict[Term, list[int]] = {}
+        made = {row.term: row.columns for row in (self._spec and self._spec.structure) or ()}
+        for term in formula.terms:
+            names = made.get(term, [self._copied.get(term) or "Intercept"])
+            self.columns[term] = list(range(len(self.names), len(self.names) + len(names)))
+            self.names += names
+        refuse_size(repr(formula.text), len(self.names), len(frame))
+        self.matrix = self._assemble(frame, list(self.columns), computed)
         self.require_finite(self.matrix, frame)
         if not all(e.arithmetic for e in formula.expressions.values()):
             self._require_rowwise(frame)
 
     def _evaluate(self, spec: ModelSpec, frame: pd.DataFrame) -> tuple[Array, ModelSpec]:
         context = TRANSFORMS | self.formula.context
+        frame = frame[list({v for term in spec.terms for v in self.formula.variables_of(term)})]
         context |= {alias: frame[name] for alias, name in ALIASES.items() if name in frame}
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("error", DataMismatchWarning)
-                result = spec.get_model_matrix(frame[self.formula.variables], context=context)
+                result = spec.get_model_matrix(frame, context=context)
             return np.asarray(result.__wrapped__, dtype=float), result.model_spec
         except Exception as error:  # a formula is the user's own code, and may raise anything
             cause = str(error).partition("\n")[0]
@@ -51,7 +63,28 @@ class Design:
 
     def build(self, frame: pd.DataFrame, terms: Sequence[Term] | None = None) -> Array:
         """The columns of `terms`, or all, with knots, centres and levels as they were fitted."""
-        return self._evaluate(self._spec if terms is None else self._spec.subset(terms), frame)[0]
+        terms, computed = list(self.columns if terms is None else terms), np.empty((len(frame), 0))
+        if self._spec and (others := [term for term in terms if term not in self._copied]):
+            computed = self._evaluate(self._spec.subset(others), frame)[0]
+        return self._assemble(frame, terms, computed)
+
+    def _assemble(self, frame: pd.DataFrame, terms: Sequence[Term], computed: Array) -> Array:
+        """Put the copied terms in their places among the `computed` columns."""
+        if not any(term in self._copied for term in terms):
+            return computed
+        parts, used = [], 0
+        for term in terms:
+            if term in self._copied:
+                name = self._copied[term]
+                parts.append(
+                    frame[name].to_numpy(float) if name else np.broadcast_to(1.0, len(frame))
+                )
+            else:
+                parts.append(computed[:, used : (used := used + len(self.columns[term]))])
+        out = np.empty((len(frame), len(self.columns_of(terms))))
+        for rows in spans(len(frame), max(CELLS // out.shape[1], 512)):
+            out[rows] = np.vstack([part[rows].T for part in parts]).T
+        return out
 
     def require_finite(self, matrix: Array, frame: pd.DataFrame) -> None:
         if np.isfinite(matrix).all():
@@ -86,12 +119,30 @@ class Design:
                     )
 
 
-def _refuse_oversize(formula: Formula, frame: pd.DataFrame) -> None:
-    levels = {
-        name: frame[name].nunique()
-        for name in formula.variables
-        if name in formula.categories or frame[name].dtype == "category"
+def _copied_terms(formula: Formula, frame: pd.DataFrame) -> dict[Term, str]:
+    """Terms that are a numeric column as it stands, or ("") a constant, and need no evaluating.
+
+    On ordinary data, formulaic's work for each term would take longer than the fit. It must
+    still see any term that decides how a category is coded.
+    """
+    uses = Counter(factor.expr for term in formula.terms for factor in term.factors)
+    numeric = {name for name, kind in frame.dtypes.items() if kind == np.float64}
+    copied = {
+        term: term.factors[0].expr
+        for term in formula.terms
+        if [factor.eval_method.value for factor in term.factors] == ["lookup"]
+        and term.factors[0].expr in numeric
+        and uses[term.factors[0].expr] == 1
     }
+    others = [term for term in formula.terms if term not in copied]
+    return copied | {others[0]: ""} if [str(term) for term in others] == ["1"] else copied
+
+
+def _refuse_oversize(formula: Formula, frame: pd.DataFrame) -> None:
+    labels = formula.categories | {
+        name for name, kind in frame.dtypes.items() if kind == "category"
+    }
+    levels = {name: frame[name].nunique() for name in formula.variables if name in labels}
     for name, count in levels.items():
         if count == 1:
             raise ValueError(f"{name!r} is constant: it has one level in the rows used. Remove it.")

@@ -63,25 +63,19 @@ class Sample:
             [*(v for vs in outcomes.values() for v in vs), *self.variables, *roles]
         )
         declared = self.categories | {group}
-        self.frame = pd.DataFrame(
-            {name: clean(column(source, name), name in declared) for name in names},
-            index=pd.RangeIndex(len(source)),
-            copy=False,
-        )
+        cleaned = {name: clean(column(source, name), name in declared) for name in names}
+        self.frame = pd.DataFrame(cleaned, index=pd.RangeIndex(len(source)), copy=False)
         for name in self.variables:
-            _require_finite(self.frame[name])
+            _require_finite(cleaned[name])
         self.weights = np.ones(len(source)) if weights is None else self._read_weights(weights)
 
-        missing = {name: self.frame[name].isna().to_numpy() for name in self.variables}
-        if group is not None:
-            missing[group] = self.frame[group].isna().to_numpy()
+        complete = self.variables if group is None else [*self.variables, group]
+        missing = {name: cleaned[name].array.isna() for name in complete}
         for key, variables in outcomes.items():
             rows = needed[key](self) if needed and key in needed else np.ones(len(self), bool)
             for name in variables:
-                _require_finite(self.frame[name][rows])
-                missing[name] = missing.get(name, False) | (
-                    self.frame[name].isna().to_numpy() & rows
-                )
+                _require_finite(cleaned[name][rows])
+                missing[name] = missing.get(name, False) | (cleaned[name].array.isna() & rows)
         self._keep_complete(missing, weights)
 
     def _read_weights(self, name: str) -> Array:
@@ -120,9 +114,9 @@ class Sample:
             self.frame = self.frame[self._kept].reset_index(drop=True)
             self.weights = self.weights[self._kept]
         self.index = self._source.index[self._kept]
-        for name, values in self.frame.items():
-            if is_category(values):
-                self.frame[name] = values.cat.remove_unused_categories()
+        for name, kind in self.frame.dtypes.items():
+            if kind == "category":
+                self.frame[name] = self.frame[name].cat.remove_unused_categories()
 
     def __len__(self) -> int:
         return len(self.frame)

@@ -18,6 +18,7 @@ from bayestobit.maths.jets import Array, Jet, Value
 from bayestobit.maths.newton import Derivatives
 
 _DRAWS = 256  # in one block
+_CELLS = 2 * CELLS  # terms need few temporaries
 _ROWS = 8192  # in one block of derivatives
 
 
@@ -117,8 +118,8 @@ class Likelihood:
     def sum_pieces(self, pieces: Sequence[Piece], points: Array) -> Array:
         count = sum(map(len, pieces))
         tables.announce(count * len(points))
-        draws = max(min(_DRAWS, len(points)), CELLS // max(count, 1))
-        blocks = [p[rows] for p in pieces for rows in spans(len(p), CELLS // draws)]
+        draws = max(min(_DRAWS, len(points)), _CELLS // max(count, 1))
+        blocks = [p[rows] for p in pieces for rows in spans(len(p), _CELLS // draws)]
 
         def work(span: slice) -> Array:
             batch = np.asfortranarray(points[span])

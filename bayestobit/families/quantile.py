@@ -27,7 +27,6 @@ from bayestobit.families.parameters import Layout, Predictors
 from bayestobit.families.starts import location_and_scale
 from bayestobit.families.terms import Columns, Term, censored_brackets
 from bayestobit.maths import jets
-from bayestobit.maths.blocks import one_blas_thread
 from bayestobit.maths.hinges import Rises, bell
 from bayestobit.maths.jets import Array, Value
 from bayestobit.maths.newton import Derivatives
@@ -109,7 +108,6 @@ class CensoredQuantile(Family):
     merged_row: Array  # for each row of the sample, its row in the loss
     sandwich: Sandwich
 
-    @one_blas_thread
     def __init__(self, sample: Sample, limits: Limits, quantile: float):
         if not (isinstance(quantile, Real) and 0 < quantile < 1):
             raise ValueError(

@@ -1,11 +1,13 @@
 """Parameter draws to and from ArviZ's labelled trees."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from bayestobit.families.parameters import Layout, Predictor
+from bayestobit.lazy import xr
 from bayestobit.maths.jets import Array
 
 SAMPLE = ("chain", "draw")

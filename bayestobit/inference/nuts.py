@@ -1,14 +1,16 @@
 """NUTS on the PyMC model, and the diagnosis of any Markov chain's draws."""
 
+from __future__ import annotations
+
 import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayestobit.families.parameters import Layout
 from bayestobit.inference.idata import from_tree
+from bayestobit.lazy import xr
 from bayestobit.maths.jets import Array
 
 _EFFORTS = ({"tune": 1000, "target_accept": 0.9}, {"tune": 2000, "target_accept": 0.99})

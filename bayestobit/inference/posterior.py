@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from bayestobit.families.base import Family
 from bayestobit.families.likelihood import Likelihood
 from bayestobit.inference.sampler import Peak, Run, Sampler
 from bayestobit.inference.search import Landscape, along_ridge, distance, explore
+from bayestobit.inference.spikes import heavy_tailed, spike_peaks
 from bayestobit.maths.jets import Array
 from bayestobit.maths.newton import Derivatives, inverse_root
 from bayestobit.priors.joint import JointPrior
@@ -59,12 +61,25 @@ def _peaks(landscape: Landscape) -> Iterator[Peak]:
             yield Peak(optimum.point, root, optimum.value + np.linalg.slogdet(root)[1])
 
 
-def _awkward(family: Family, prior: JointPrior, centre: Array, axes: Array) -> Array:
-    """Walls and constants first, and then the rows whose predictors are least certain."""
-    layout, found = family.layout, []
-    constants = [at.start for predictor, at in layout if not predictor.design]
-    for rank, block in ((1e9, prior.wall_normals @ axes), (1e6, axes[constants])):
-        found.append(rank * block / np.linalg.norm(block, axis=1, keepdims=True))
+def _spikes(family: Family, prior: JointPrior, rng: np.random.Generator) -> list[Peak]:
+    layout, heavy = family.layout, heavy_tailed(prior)
+    own = {i: c.prior for i, c in enumerate(prior.choices) if c.by_user and c.prior}
+    while heavy:
+        rest = {layout.names[i]: each for i, each in own.items() if i not in heavy}
+        wide = posterior_modes(family, JointPrior(layout, rest)).modes[0]
+        # Where the data point beyond a prior's support, there is no second mode.
+        possible = {i: p for i, p in heavy.items() if layout.theta(wide.point)[i] > p.support[0]}
+        if possible == heavy:
+            return list(spike_peaks(heavy, layout.to_theta, wide, rng))
+        heavy = possible
+    return []
+
+
+def _turn(family: Family, prior: JointPrior, centre: Array, axes: Array) -> Array:
+    """Axes that follow walls, then constants, and then the rows whose predictors are least certain."""
+    layout, walls = family.layout, prior.walls_near(centre, axes)
+    constants = axes[[at.start for predictor, at in layout if not predictor.design]]
+    found = [1e9 * walls, 1e6 * constants / np.linalg.norm(constants, axis=1, keepdims=True)]
     for key, design in layout.designs.items():
         scale = layout.slices.get(
             (family.brackets[key].scale or "") if key in family.brackets else ""
@@ -73,7 +88,10 @@ def _awkward(family: Family, prior: JointPrior, centre: Array, axes: Array) -> A
         spread = layout.to_theta[layout.slices[key]] @ axes / unit
         size = np.linalg.norm(design.matrix @ np.linalg.qr(spread.T, "r").T, axis=1)
         found.append(design.matrix[np.argsort(-size)[: 1000 + 20 * layout.size]] @ spread)
-    return np.vstack(found)
+    turn = linalg.qr(np.vstack(found).T, pivoting=True)[0]
+    # Each wall is met by one axis only, so that a corner is a product of walls.
+    turn[:, : len(walls)] = np.linalg.pinv(walls)
+    return axes @ turn
 
 
 def sample_fast(
@@ -89,7 +107,9 @@ def sample_fast(
         return None
     first, *others = _peaks(landscape)
     peaks = [first, *(peak for peak in others if peak.log_mass > first.log_mass - _NEGLIGIBLE)]
-    awkward = partial(_awkward, family, prior, first.point)
+    if spikes := _spikes(family, prior, rng):
+        peaks = [p._replace(log_mass=p.log_mass - first.log_mass + 2) for p in peaks] + spikes
+    turn = partial(_turn, family, prior, first.point)
     likelihood = landscape.likelihood
 
     def tuned(points: Array) -> Likelihood:
@@ -106,8 +126,11 @@ def sample_fast(
         return likelihood.total(points) + prior.log_density(points)
 
     likelihood = tuned(first.point + rng.standard_normal((200, len(first.point))) @ first.root.T)
+    skewed = len(likelihood.weights) < 300 * len(first.point)
     for _ in range(3):
-        run = Sampler(log_density, peaks, family.chart, awkward, rng).run(chains, draws)
+        run = Sampler(log_density, peaks, family.chart, turn, family.layout.to_theta, rng).run(
+            chains, draws, skewed
+        )
         if run is None:
             return None
         used, likelihood = likelihood, tuned(run.points.reshape(chains * draws, -1))

@@ -5,7 +5,7 @@ stationary distribution is exactly the target.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -56,24 +56,32 @@ class _Trial:
 
 @dataclass(frozen=True)
 class Sampler:
-    """`awkward(axes)` gives the directions, in those axes, that may be far from normal."""
+    """`turn(axes)` gives other axes, each of which follows at most one far-from-normal feature."""
 
     log_density: Callable[[Array], Array]
     peaks: Sequence[Peak]  # the first is the highest mode
     chart: Chart
-    awkward: Callable[[Array], Array]
+    turn: Callable[[Array], Array]
+    reported: Array  # the linear map from points to the parameters that users see
     rng: np.random.Generator
 
-    def run(self, chains: int, draws: int) -> Run | None:
-        """A run that passed every check, or None."""
+    def run(self, chains: int, draws: int, skewed: bool) -> Run | None:
+        """A run that passed every check, or None. A `skewed` target repays finding its mean."""
         length = max(draws, -(-_JUDGED_DRAWS // chains))
         transport = Transport(self.chart, self.peaks[0].point, self.peaks[0].root)
         mixture, thinning, history = self._first_mixture(transport), 1, list[_Trial]()
+        if skewed:
+            mixture.means[0] = self._mean_from_mode(transport)
         for attempt in range(6):
             trial = self._try(transport, mixture, chains * length * thinning)
             visits, acceptance = _metropolis(trial.weights, chains, self.rng)
             visits = visits[:, thinning - 1 :: thinning]
-            if _is_good(trial, visits, thinning):
+            # Far from normal, a fault can hide in a direction that no parameter follows.
+            judged = (
+                np.vstack([self.reported, np.eye(len(self.reported))]) if history else self.reported
+            )
+            light = trial.weights.max() / thinning <= _LONGEST_STAY * visits.size
+            if light and _is_good(judged @ trial.points[visits.ravel()].T, visits):
                 moved = np.diff(visits, prepend=-1) != 0
                 return Run(
                     trial.points[visits[:, :draws]],
@@ -103,15 +111,26 @@ class Sampler:
         shares = np.exp(log_masses - log_masses.max()) + 0.005
         return Mixture.of(shares, means, covariances, df=20.0 + 15 * size)
 
+    def _mean_from_mode(self, transport: Transport) -> Array:
+        """The linear part of the log density's asymmetry, which to first order is that step."""
+        size = len(transport.centre)
+        steps = self.rng.standard_normal((100 + 5 * size, size))
+        ahead, behind = np.split(self._log_target(transport, np.vstack([steps, -steps]))[1], 2)
+        return np.linalg.solve(steps.T @ steps, np.clip((ahead - behind) / 2, -2, 2) @ steps)
+
+    def _log_target(self, transport: Transport, standard: Array) -> tuple[Array, Array]:
+        """The points, and the target's log density in standard coordinates."""
+        with np.errstate(all="ignore"):  # wild proposals may overflow; they get no weight
+            points, log_jacobian = transport(standard)
+            points[~np.isfinite(log_jacobian)] = transport.centre
+            values = self.log_density(points) + log_jacobian
+        return points, np.where(np.isfinite(values), values, -1e300)
+
     def _try(self, transport: Transport, mixture: Mixture, count: int) -> _Trial:
         proposal = mixture.with_scout()
         standard = proposal.draw(self.rng, count)
-        with np.errstate(all="ignore"):  # wild proposals may overflow; they get no weight
-            points, log_jacobian = transport(standard)
-            valid = np.isfinite(log_jacobian)
-            points[~valid] = transport.centre
-            log_weights = self.log_density(points) + log_jacobian - proposal.log_density(standard)
-        log_weights[~np.isfinite(log_weights)] = -1e300
+        points, log_target = self._log_target(transport, standard)
+        log_weights = log_target - proposal.log_density(standard)
         weights = np.exp(log_weights - log_weights.max())
         return _Trial(transport, mixture, standard, points, weights / weights.mean())
 
@@ -120,8 +139,8 @@ class Sampler:
         count, last = max(_JUDGED_DRAWS, 20 * len(self.peaks[0].point)), history[-1]
         if len(history) > 1:
             return self._refit(history, count, 1)
-        with np.errstate(all="ignore"):
-            bent = last.transport.bent_to(self.log_density, self.awkward(last.transport.axes))
+        turned = replace(last.transport, axes=self.turn(last.transport.axes))
+        bent = turned.bent_to(lambda standard: self._log_target(turned, standard)[1])
         rival = self._try(bent, self._first_mixture(bent), count)
         best = self._refit([min(last, rival, key=lambda trial: trial.thinning)], count, 0)
         if best[-1].thinning > 10:
@@ -180,34 +199,31 @@ def _metropolis(weights: Array, chains: int, rng: np.random.Generator) -> tuple[
     return path.reshape(chains, length), float(np.mean(path == np.arange(len(path))))
 
 
-def _is_good(trial: _Trial, visits: Array, thinning: int) -> bool:
-    """Judge the centre and both tails of every coordinate.
+def _is_good(values: Array, visits: Array) -> bool:
+    """Judge the centre, spread and both tails of each quantity (a row of `values`).
 
     Distinct states of this sampler are nearly independent, so the effective sample size
     follows from how often each is repeated.
     """
-    count = visits.size
-    if trial.weights.max() / thinning > _LONGEST_STAY * count:
-        return False
+    count, (chains, length) = visits.size, visits.shape
     repeats = np.bincount(visits.ravel())[visits.ravel()].astype(np.float32)
-    z = trial.points[visits.ravel()]
-    z -= z.mean(axis=0)
-    z = (z / np.sqrt(np.einsum("ij,ij->j", z, z) / count + 1e-300)).astype(np.float32)
-    centre, half = np.clip(z, -3, 3), visits.shape[1] // 2
-    for values, needed in (
+    values = values - values.mean(axis=1, keepdims=True)
+    values = (values / (np.abs(values).mean(axis=1, keepdims=True) + 1e-300)).astype(np.float32)
+    ordered = np.sort(values, axis=1)
+    low, middle, high = (ordered[:, [int(share * count)]] for share in (0.05, 0.5, 0.95))
+    centre, half = np.clip(values, low, high), length // 2
+    for series, needed in (
         (centre, _MIN_BULK),
-        (np.abs(centre), _MIN_TAIL),
-        (z < -1.6, _MIN_TAIL),
-        (z > 1.6, _MIN_TAIL),
+        (np.abs(centre - middle), _MIN_TAIL),
+        ((values <= low).astype(np.float32), _MIN_TAIL),
+        ((values >= high).astype(np.float32), _MIN_TAIL),
     ):
-        centred = values - np.ones(count, np.float32) @ values / count
-        squares = centred * centred
-        variance = np.ones(count, np.float32) @ squares
-        if (needed * (repeats @ squares) > variance).any():
+        series = series - series.mean(axis=1, keepdims=True)
+        squares = series * series
+        variance = squares.mean(axis=1)
+        halves = series.reshape(-1, chains, length)[..., : 2 * half].reshape(-1, 2 * chains, half)
+        between = halves.mean(axis=2).var(axis=1, ddof=1)
+        too_few = needed * (squares @ repeats) > count * variance
+        if (too_few | (between > (_MAX_RHAT**2 - 1 + 1 / half) * variance)).any():
             return False
-        if values.dtype != bool:
-            halves = centred.reshape(len(visits), -1, z.shape[1])[:, : 2 * half]
-            between = halves.reshape(2 * len(visits), half, -1).mean(axis=1).var(axis=0, ddof=1)
-            if (between > (_MAX_RHAT**2 - 1 + 1 / half) * variance / count).any():
-                return False
     return True

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from bayestobit.maths.chart import Chart
 from bayestobit.maths.jets import Array
@@ -50,51 +50,43 @@ class Transport:
             root = root / slopes[:, None]
         return mean, root @ root.T
 
-    def bent_to(self, log_density: Callable[[Array], Array], awkward: Array) -> Transport:
-        """Turn the axes to the `awkward` directions, and bend each to the density along it.
-
-        A long tail, as under separation, or a wall then lies along one coordinate and is undone.
-        """
-        turned = replace(self, axes=self.axes @ linalg.qr(awkward.T, pivoting=True)[0])
+    def bent_to(self, at: Callable[[Array], Array]) -> Transport:
+        """Bend each coordinate to the log density `at` along it: that undoes a tail or a wall."""
         size = len(self.centre)
-
-        def at(standard: Array) -> Array:
-            points, log_jacobian = turned(standard)
-            return np.nan_to_num(log_density(points) + log_jacobian, nan=-np.inf, neginf=-np.inf)
-
-        top, rays = at(np.zeros((1, size)))[0], np.vstack([np.eye(size), -np.eye(size)])
-        probes: list[dict[float, float]] = [{0.0: 0.0} for _ in rays]
+        centre, rays = at(np.zeros((1, size)))[0], np.eye(size)
+        probes = [{0.0: centre} for _ in rays]
         for _ in range(len(_PROBES) + 8):
-            wanted = [(ray, t) for ray, seen in enumerate(probes) if (t := _next_probe(seen))]
+            wanted = [(ray, t) for ray, seen in enumerate(probes) for t in _next_probes(seen)]
             if not wanted:
                 break
-            drops = top - at(np.array([rays[ray] * t for ray, t in wanted]))
-            for (ray, t), drop in zip(wanted, drops, strict=True):
-                probes[ray][t] = min(np.sqrt(2 * max(drop, 0.0)), _DEEPEST)
-        return replace(
-            turned, bends=np.array([_bend(probes[j], probes[j + size]) for j in range(size)])
-        )
+            values = at(np.array([rays[ray] * t for ray, t in wanted]))
+            for (ray, t), value in zip(wanted, values, strict=True):
+                probes[ray][t] = value
+        return replace(self, bends=np.array([_bend(seen) for seen in probes]))
 
 
-def _sorted(seen: dict[float, float]) -> tuple[Array, Array]:
-    distances, depths = np.array(sorted(seen.items())).T
-    return distances, depths
+def _depths(seen: dict[float, float]) -> tuple[Array, Array]:
+    """The probes' positions, and how many SDs below the highest a normal would be as low."""
+    positions, values = np.array(sorted(seen.items())).T
+    return positions, np.minimum(np.sqrt(2 * (values.max() - values)), _DEEPEST)
 
 
-def _next_probe(seen: dict[float, float]) -> float | None:
-    """Walk outwards until the density has vanished, and then fill in its cliffs."""
-    distances, depths = _sorted(seen)
-    if depths[-1] < 4 and distances[-1] < _PROBES[-1]:
-        return float(_PROBES[np.searchsorted(_PROBES, distances[-1], side="right")])
-    cliffs = np.diff(depths) * (depths[:-1] < 3)
-    worst = np.argmax(cliffs)
-    return float(distances[worst : worst + 2].mean()) if cliffs[worst] > 1.8 else None
+def _next_probes(seen: dict[float, float]) -> Iterator[float]:
+    """On each side, walk outwards until the density has vanished, and then fill in its cliffs."""
+    positions, all_depths = _depths(seen)
+    for sign in (1, -1):
+        side = np.flatnonzero(sign * positions >= 0)[::sign]
+        distances, depths = sign * positions[side], all_depths[side]
+        cliffs = np.diff(depths) * (depths[:-1] < 3)
+        if depths[-1] < 4 and distances[-1] < _PROBES[-1]:
+            yield sign * _PROBES[np.searchsorted(_PROBES, distances[-1], side="right")]
+        elif cliffs.max(initial=0) > 1.8:
+            yield sign * distances[cliffs.argmax() :][:2].mean()
 
 
-def _bend(forward: dict[float, float], backward: dict[float, float]) -> Array:
+def _bend(seen: dict[float, float]) -> Array:
     """The quantiles, at the knots, of the density along one axis."""
-    (right, down), (left, up) = _sorted(forward), _sorted(backward)
-    positions, depths = np.append(-left[:0:-1], right), np.append(up[:0:-1], down)
+    positions, depths = _depths(seen)
     fine = np.interp(np.linspace(0, len(positions) - 1, 400), np.arange(len(positions)), positions)
     middles = (fine[1:] + fine[:-1]) / 2
     mass = np.exp(-0.5 * np.interp(middles, positions, depths) ** 2) * np.diff(fine)
@@ -106,4 +98,13 @@ def _bend(forward: dict[float, float], backward: dict[float, float]) -> Array:
     cdf = 0.98 * np.interp(grid, fine, np.append(0, mass.cumsum())) + 0.02 * special.ndtr(
         (grid - mean) / sd
     )
-    return np.interp(special.ndtr(_KNOTS), cdf, grid)
+    quantiles, middle = np.interp(special.ndtr(_KNOTS), cdf, grid), len(_KNOTS) // 2
+    outwards = (np.diff(quantiles[middle::-1]), np.diff(quantiles[middle:]))
+    left, right = (np.sign(steps) * _gradual(np.abs(steps)) for steps in outwards)
+    return quantiles[middle] + np.concatenate([left.cumsum()[::-1], [0], right.cumsum()])
+
+
+def _gradual(steps: Array) -> Array:
+    """Steps that at most double. A leap across a wall would starve the mass just inside it."""
+    doubling = 2.0 ** np.arange(len(steps))
+    return np.minimum.accumulate(steps / doubling) * doubling

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from functools import cache, wraps
 
 import numpy as np
+from scipy.linalg import lapack
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
@@ -85,6 +86,11 @@ def each[T, R](
 
 def triangle(rows: Callable[[slice], Array], count: int, width: int) -> Array:
     """The R of a QR decomposition of a tall matrix, which `rows` gives block by block."""
-    blocks = spans(count, max(CELLS // width, 16 * width))
-    parts = list(each(lambda span: np.linalg.qr(rows(span), "r"), blocks, count * width * 10))
+    blocks, cells = spans(count, max(CELLS // width, 16 * width)), count * width * 4
+    # Cholesky is several times faster, and as good unless columns are nearly collinear.
+    gram = np.sum(list(each(lambda span: (x := rows(span)).T @ x, blocks, cells)), axis=0)
+    r, failed = lapack.dpotrf(gram, clean=True)
+    if not failed and (np.diag(r) ** 2 > 1e-3 * np.diag(gram)).all():
+        return r
+    parts = list(each(lambda span: np.linalg.qr(rows(span), "r"), blocks, cells))
     return parts[0] if len(parts) == 1 else np.linalg.qr(np.vstack(parts), "r")

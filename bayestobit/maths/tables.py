@@ -11,8 +11,9 @@ from bayestobit.maths.jets import Array
 _EDGE = 36.0
 _STEPS = 64  # pieces per unit
 _NODES = (1 - np.cos(np.pi * (np.arange(5) + 0.5) / 5)) / 2
-# NumPy evaluates this many values in about the time that Numba takes to load.
-_WORTH_COMPILING = 12_000_000
+# Numba takes as long to load as it saves on this many values. A job of a quarter of that
+# will have successors, such as effects and sensitivity.
+_WORTH_COMPILING = 56_000_000
 
 
 def _quartic(x: Any, c0: Array, c1: Array, c2: Array, c3: Array, c4: Array) -> Any:
@@ -40,7 +41,7 @@ def announce(values: int) -> None:
     """
     global _announced, _evaluate
     _announced += values
-    if _evaluate is _quartic and _announced > _WORTH_COMPILING:
+    if _evaluate is _quartic and _announced + 3 * values > _WORTH_COMPILING:
         import numba.extending
 
         numba.extending.register_jitable(_quartic)

@@ -1,11 +1,11 @@
 """What every model does, whatever its family."""
 
+from __future__ import annotations
+
 import copy
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
-
-import xarray as xr
 
 from bayestobit.data.columns import choose
 from bayestobit.families.base import Family
@@ -16,6 +16,7 @@ from bayestobit.inference.mle import PointFit, fit_by_likelihood
 from bayestobit.inference.posterior import posterior_modes, require_proper, sample_fast
 from bayestobit.inference.randomness import Seed, generator
 from bayestobit.inference.search import Landscape
+from bayestobit.lazy import xr
 from bayestobit.maths.blocks import one_blas_thread
 from bayestobit.models.options import CheckedOptions
 from bayestobit.notices import ConvergenceWarning, notify

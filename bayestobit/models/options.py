@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from bayestobit.data.columns import unknown
+from bayestobit.maths.blocks import one_blas_thread
 
 # What other software calls our options.
 _ELSEWHERE = {
@@ -16,7 +17,10 @@ _ELSEWHERE = {
 
 
 class CheckedOptions:
-    """A subclass's constructor keeps its signature, and answers other keywords with advice."""
+    """A subclass's constructor keeps its signature, and answers other keywords with advice.
+
+    It also runs on one BLAS thread, since the draws depend on the last bits of what it builds.
+    """
 
     def __init_subclass__(cls, **keywords: Any):
         super().__init_subclass__(**keywords)
@@ -32,7 +36,7 @@ def _checked(init: Callable[..., None]) -> Callable[..., None]:
         for name in keywords:
             if name not in options:
                 raise _refusal(type(self).__name__, name, options)
-        init(self, *args, **keywords)
+        one_blas_thread(init)(self, *args, **keywords)
 
     return checked
 

@@ -121,11 +121,16 @@ class JointPrior:
                 )
         return np.linalg.solve(self._from_points, subjects) if moved else point
 
-    @property
-    def wall_normals(self) -> Array:
-        """The directions, among points, in which a prior's support ends."""
-        walled = [g.indices[np.isfinite(g.walls).any(axis=0)] for g in self.groups]
-        return self._from_points[np.concatenate(walled)]
+    def walls_near(self, point: Array, axes: Array) -> Array:
+        """Where a prior's support ends within a few `axes` of `point`: unit normals in those axes."""
+        normals, subjects = self._from_points @ axes, self._from_points @ point
+        sd, near = np.linalg.norm(normals, axis=1), np.zeros(len(point), dtype=bool)
+        for indices, first, _, (low, high) in self.groups:
+            below, above = (
+                first.predictor.link.natural(subjects + k * sd)[indices] for k in (-3, 3)
+            )
+            near[indices] = (below < low) | (above > high)
+        return normals[near] / sd[near, None]
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Draws of theta."""

@@ -1,14 +1,16 @@
 """Labelled quantities with their uncertainty: effects, predictions and the like."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayestobit.data.columns import choose
 from bayestobit.inference.uncertainty import COLUMNS, Draws, Uncertainty
+from bayestobit.lazy import xr
 from bayestobit.maths import tables
 from bayestobit.maths.blocks import CELLS, each, spans
 from bayestobit.maths.jets import Array

@@ -1,12 +1,13 @@
 """The result of `mle()`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy import special
 
 from bayestobit.analysis import likelihood_ratio, specification
@@ -16,6 +17,7 @@ from bayestobit.families.selection import Selection
 from bayestobit.inference import two_step
 from bayestobit.inference.mle import PointFit
 from bayestobit.inference.uncertainty import Delta
+from bayestobit.lazy import xr
 from bayestobit.maths.blocks import one_blas_thread
 from bayestobit.maths.jets import Array
 from bayestobit.report.document import Block
@@ -110,7 +112,7 @@ class MaximumLikelihood(Result):
             )
 
     @one_blas_thread
-    def lr_test(self, restricted: "MaximumLikelihood | None" = None) -> ChiSquare:
+    def lr_test(self, restricted: MaximumLikelihood | None = None) -> ChiSquare:
         """The likelihood-ratio test, with its `statistic`, `df` and `p_value`.
 
         A null on a boundary (no `group=`, or normal against t errors) gets its p-value from the

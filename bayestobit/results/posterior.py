@@ -1,12 +1,13 @@
 """The result of `fit()`."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayestobit.analysis import loo, sensitivity, simulation
 from bayestobit.analysis.checks import predictive_statistics
@@ -14,6 +15,7 @@ from bayestobit.inference.idata import by_draw, to_dataset
 from bayestobit.inference.nuts import diagnostics
 from bayestobit.inference.randomness import Seed, generator
 from bayestobit.inference.uncertainty import Draws
+from bayestobit.lazy import xr
 from bayestobit.maths.jets import Array
 from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.results import saving

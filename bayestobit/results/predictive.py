@@ -1,17 +1,19 @@
 """Predictive checks, before and after the data."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayestobit.analysis.checks import Statistics, advice, predictive_statistics
 from bayestobit.analysis.effects import marginal_effects
 from bayestobit.analysis.simulation import replicate
 from bayestobit.families.base import Family
 from bayestobit.inference.uncertainty import Draws
+from bayestobit.lazy import xr
 from bayestobit.report.document import Block, Document
 from bayestobit.results.estimates import Estimates, labelled, refuse_oversize
 

@@ -7,6 +7,8 @@ A posterior's
 groups are ArviZ's own. The attribute `sha256` covers all that loading reads.
 """
 
+from __future__ import annotations
+
 import hashlib
 import io
 import json
@@ -19,9 +21,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayestobit.data.columns import is_category
+from bayestobit.lazy import xr
 from bayestobit.maths.jets import Array
 from bayestobit.priors.prior import Prior
 
