@@ -1,5 +1,6 @@
 """The measurements. Each section yields the rows of one table."""
 
+import contextlib
 import platform
 import subprocess
 import sys
@@ -240,6 +241,30 @@ def study() -> Rows:
         yield {"On Mroz": name, "CPU seconds": _figure(timed(call)[0])}
 
 
+def real() -> Rows:
+    builds = {
+        "Tobit": _tobit,
+        "Tobit, t": partial(bt.Tobit, "y ~ .", lower=0, errors="t"),
+        "Hurdle, lognormal": partial(bt.Hurdle, "y ~ .", amount="lognormal"),
+        "Probit": partial(bt.Probit, "y > 0 ~ ."),
+    }
+    frames = dict(workloads.real())
+    for name, build in builds.items():
+        fits = {}
+        for source, data in frames.items():
+            with warnings.catch_warnings(), contextlib.suppress(ValueError):
+                warnings.simplefilter("ignore", bt.BayesTobitWarning)
+                fits[source] = timed(partial(build(data).fit, seed=1))
+        yield {
+            "Model": name,
+            "Data sets": str(len(frames)),
+            "Refused": str(len(frames) - len(fits)),
+            "Adapted": str(sum("adapted" in fit.method for _, fit in fits.values())),
+            "On NUTS": ", ".join(n for n, (_, fit) in fits.items() if fit.engine == "nuts") or "0",
+            "Median CPU seconds": _figure(np.median([seconds for seconds, _ in fits.values()])),
+        }
+
+
 def _every_call(build: Callable, folder: str) -> dict[str, str]:
     cells, results = {}, {}
     for name in ("fit", "mle"):
@@ -282,7 +307,7 @@ def calls(rows: int) -> Rows:
 SECTIONS: dict[str, Callable[[], Rows]] = {
     **{
         f.__name__: f
-        for f in (versions, tobit, models, panels, mle, start, effects, cores, size, study)
+        for f in (versions, tobit, models, panels, mle, start, effects, cores, size, study, real)
     },
     "small": partial(calls, 500),
     "large": partial(calls, 100_000),
