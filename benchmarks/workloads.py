@@ -103,17 +103,20 @@ def shapes(rows: int, seed: int = 1) -> dict[str, tuple[str, pd.DataFrame]]:
     data = data.assign(
         region=rng.choice(list("abcde"), rows),
         female=rng.integers(0, 2, rows),
-        county=rng.integers(0, min(300, rows // 10), rows),
+        county=rng.integers(0, 300, rows),
         income=np.exp(1.5 * data.x0),
         rare=np.arange(rows) < 5,
     )
+    flags = {f"flag{i}": rng.integers(0, 2, rows) for i in range(20)}
+    data = data.assign(**flags)
     formulas = {
         "plain": f"y ~ {plain}",
         "factors and interactions": f"y ~ {plain} + region + female * x0 + x1:x2",
         "splines": f"y ~ {plain} - x0 - x1 + bs(x0, df=5) + bs(x1, df=5)",
         "skewed predictor": f"y ~ {plain} - x0 + income",
         "rare dummy": f"y ~ {plain} + rare",
-        "many dummies": "y ~ x0 + x1 + C(county)",
+        "20 binary variables": f"y ~ {plain} + {' + '.join(flags)}",
+        "a factor of 300 levels": "y ~ x0 + x1 + C(county)",
     }
     return {name: (formula, data) for name, formula in formulas.items()}
 

@@ -1,3 +1,10 @@
-import matplotlib
+import pytest
+from matplotlib import pyplot
 
-matplotlib.use("Agg")
+pyplot.switch_backend("Agg")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")

@@ -4,7 +4,6 @@ import warnings
 
 import arviz as az
 import joblib
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,12 +18,6 @@ SPORT = bt.datasets.sport()
 
 def sport(rows=None, **keywords):
     return bt.Tobit("hours ~ free_time", SPORT.iloc[:rows], lower=0, **keywords)
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 def test_sensitivity_diagnoses():

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor
 import pytest
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
@@ -88,6 +90,17 @@ def test_pymc_has_the_same_density(name):
         ours += model.prior.log_density(point[None])[0]
         ours -= sum(np.sum(p.link.log_slope(point[at])) for p, at in layout)
         assert logp({key: values[key] for key in free}) == pytest.approx(ours, abs=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:The effect of Potentials")
+def test_pymc_simulates_and_differentiates(name):
+    pymc_model = zoo.model(name).to_pymc()
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        assert np.isfinite(pymc_model.compile_dlogp()(pymc_model.initial_point())).all()
+        for variable, drawn in zip(
+            pymc_model.observed_RVs, pm.draw(pymc_model.observed_RVs, random_seed=1), strict=True
+        ):
+            assert drawn.shape == pymc_model.rvs_to_values[variable].data.shape
 
 
 def test_posterior_is_good_and_near_the_mle(name):

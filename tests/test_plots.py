@@ -12,12 +12,6 @@ CURVES = ("means", "probability", "effect")
 KINDS = ("outcome", *CURVES, "latent", "forest", "density", "decomposition", "coefficients")
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
 @pytest.fixture(scope="module")
 def sport():
     data = bt.datasets.sport()

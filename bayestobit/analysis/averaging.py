@@ -71,7 +71,8 @@ def _shortcut(change: Change, population: Rows, theta: Array, everyone: Sums) ->
     That is checked against exact values on the draws most likely to fail. Until it passes, it
     takes a second-order term or more rows, whichever is cheaper. None if nothing is gained.
     """
-    weights, centre, strata = population.weights, theta.mean(axis=0), _strata(population, theta)
+    weights, centre = population.weights, theta.mean(axis=0)
+    population.strata = strata = population.strata or _strata(population, theta)
     moves, size, checked = theta - centre, _FEW, None
     value, jacobian = everyone(centre[None], jacobian=True)
 

@@ -228,3 +228,23 @@ def treatment_effects(family: Family, uncertainty: Uncertainty) -> tuple[list[st
             )[0, 0]
         )
     return list(groups), np.array(values)
+
+
+def is_separated(family: Family, label: str) -> bool:
+    """Whether an effect rests on a coefficient that has no finite maximum-likelihood value."""
+    layout, unbounded = family.layout, family.unbounded
+    name = max(
+        (v for v in family.sample.variables if label == v or label.startswith(v + "[")),
+        key=len,
+    )
+    level = label[len(name) + 1 :]
+    for key, design in layout.designs.items():
+        columns = design.columns_of(design.terms_with([name]))
+        own = [
+            c
+            for c in columns
+            if level and (f"[T.{level}" in design.names[c] or f"[{level}" in design.names[c])
+        ]
+        if unbounded[layout.slices[key]][own or columns].any():
+            return True
+    return False

@@ -44,6 +44,8 @@ def _with(frame: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
 class Rows:
     """Rows of the data, with some variables set to the same value in all of them."""
 
+    strata: list[tuple[Array, float]] | None = None  # of large data, kept for the next variable
+
     def __init__(self, family: Family, rows: Array | slice, settings: Mapping[str, Any]):
         self.family, self.frame = family, family.sample.frame.iloc[rows].reset_index(drop=True)
         weights = family.sample.weights[rows]

@@ -174,8 +174,8 @@ class Family(ABC):
         where = f" (all rows with {first_few(levels)})" if levels and len(rows) < len(frame) else ""
         return (
             f"Separation: {len(rows):,} rows{where} are all censored, or all have one outcome, so "
-            f"the data bound {first_few(list(names))} on one side only. The prior sets the other side, "
-            "and maximum likelihood gives no standard error. Consider merging levels."
+            f"the data bound {first_few(list(names))} on one side only. The prior sets the other "
+            "side, and maximum likelihood gives no standard error. Consider merging levels."
         )
 
 

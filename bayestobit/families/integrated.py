@@ -12,9 +12,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from bayestobit.families.likelihood import Likelihood, Piece, add_up, squares
+from bayestobit.families.batches import Batch, batch_of, batches_of, between_and_within
+from bayestobit.families.likelihood import Likelihood, Piece, add_up
 from bayestobit.families.parameters import Predictors
 from bayestobit.maths import jets, quadrature, tables
 from bayestobit.maths.blocks import CELLS, each, spans
@@ -24,21 +24,6 @@ from bayestobit.maths.newton import Derivatives
 type Loading = Callable[[Predictors], list[list[Value]]]  # the rows of the triangular L
 
 _DRAWS = 64  # in one block
-
-
-@dataclass(frozen=True)
-class _Part:
-    piece: Piece  # its `rows` hold each row's position among the batch's groups
-    add: Any  # the sparse matrix that sums rows into groups, by weight
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """Some groups that share a quadrature rule."""
-
-    groups: Array
-    rung: int
-    parts: list[_Part]
 
 
 @dataclass(frozen=True)
@@ -89,53 +74,16 @@ class IntegratedLikelihood(Likelihood):
                 np.argsort(codes[piece.rows], kind="stable")
             ]
             self._full.append(piece)
-            self._quick.append(
-                self._collapse(piece, *k) if (k := self.collapsible(term)) else piece
-            )
-        self._whole = self._batch(self._quick, self._every, 0)
+            if normal := self.collapsible(term):
+                piece, within = between_and_within(piece, *normal)
+                self._outside.append(within)
+            self._quick.append(piece)
+        self._whole = batch_of(self._quick, self._every, 0)
         self.rungs = np.full(len(self._every), 4)
         self._anchor = self._anchored(self.layout.start, np.zeros((len(keys), len(self._every))))
 
-    def _collapse(self, piece: Piece, location: str, scale: str) -> Piece:
-        """Normal rows meet the intercept only in their group's mean. The rest is `_outside`."""
-        groups, position = np.unique(piece.rows, return_inverse=True)
-        add = sparse.csr_array((piece.weights, (position, np.arange(len(piece)))))
-        counts = add.sum(axis=1)
-        y, matrix = (
-            add @ piece.columns["y"] / counts,
-            add @ piece.designs[location] / counts[:, None],
-        )
-        within = replace(
-            piece,
-            columns={"y": piece.columns["y"] - y[position]},
-            designs={location: piece.designs[location] - matrix[position]},
-        )
-        self._outside.append(squares(within, location, scale, 0.0))
-        return Piece(piece.function, groups, counts, {"y": y}, {location: matrix})
-
-    def _batch(self, pieces: Sequence[Piece], groups: Array, rung: int) -> _Batch:
-        parts = []
-        for piece in pieces:
-            starts = piece.rows.searchsorted(groups)
-            counts = piece.rows.searchsorted(groups, side="right") - starts
-            ends = np.concatenate([[0], np.cumsum(counts)])
-            if ends[-1]:
-                local, index = np.repeat(np.arange(len(groups)), counts), np.arange(ends[-1])
-                taken = replace(piece[index + (starts - ends[:-1])[local]], rows=local)
-                add = sparse.csr_array((taken.weights, index, ends), shape=(len(groups), ends[-1]))
-                parts.append(_Part(taken, add))
-        return _Batch(groups, rung, parts)
-
-    def _batches(self, pieces: Sequence[Piece], rungs: Array, cells: int) -> list[_Batch]:
-        """Groups by rule, with about `cells` rows times nodes in each batch. Rung -1 is skipped."""
-        sizes = sum(np.bincount(piece.rows, minlength=len(rungs)) for piece in pieces) + np.ones(1)
-        batches = []
-        for rung in np.unique(rungs[rungs >= 0]).tolist():
-            groups = np.flatnonzero(rungs == rung)
-            nodes = quadrature.rule(rung, len(self.keys))[1].size
-            cuts = np.flatnonzero(np.diff(np.cumsum(sizes[groups]) * nodes // cells)) + 1
-            batches += [self._batch(pieces, part, rung) for part in np.split(groups, cuts)]
-        return batches
+    def _batches(self, pieces: Sequence[Piece], rungs: Array, cells: int) -> list[Batch]:
+        return batches_of(pieces, rungs, len(self.keys), cells)
 
     def _predictors(self, points: Array, designs: dict[str, Array], order: int = 0) -> Predictors:
         values = self.layout.evaluate(points, designs)
@@ -147,7 +95,7 @@ class IntegratedLikelihood(Likelihood):
         }
         return piece.function(p | shifted, {k: v[:, None, None] for k, v in piece.columns.items()})
 
-    def _joint(self, batch: _Batch, points: Array, a: Sequence[Array]) -> Array:
+    def _joint(self, batch: Batch, points: Array, a: Sequence[Array]) -> Array:
         """Each group's log-likelihood given `a`, plus a's own log density up to a constant."""
         intercepts = _times(self.loading(self._predictors(points, {})), a)
         total = -0.5 * sum((x * x for x in a[1:]), a[0] * a[0])
@@ -233,23 +181,23 @@ class IntegratedLikelihood(Likelihood):
         return quadrature.place([[entry(u, v) for v in size] for u in size], pulled, standard)
 
     def _weighted(
-        self, anchor: _Anchor, batch: _Batch, points: Array
+        self, anchor: _Anchor, batch: Batch, points: Array
     ) -> tuple[list[Array], Array, Array]:
         """The nodes, the log terms of the quadrature sum, and the log volume of the nodes' map."""
         standard, log_weights = quadrature.rule(batch.rung, len(self.keys))
         a, log_volume = self._nodes(anchor, batch.groups, points, standard[:, None, :, None])
         return a, self._joint(batch, points, a) + log_weights[:, None], log_volume[:, 0]
 
-    def _integrals(self, batch: _Batch, points: Array) -> Array:
+    def _integrals(self, batch: Batch, points: Array) -> Array:
         _, terms, log_volume = self._weighted(self._anchor, batch, points)
         return _log_sum_exp(terms) + log_volume
 
     @cached_property
-    def _for_draws(self) -> list[_Batch]:
+    def _for_draws(self) -> list[Batch]:
         return self._batches(self._quick, self.rungs, 2 * CELLS // _DRAWS)
 
     @cached_property
-    def _for_derivatives(self) -> list[_Batch]:
+    def _for_derivatives(self) -> list[Batch]:
         # Second derivatives are fourth moments of a, and need a finer rule than the integral.
         rungs = np.clip(self.rungs + 1, 2, quadrature.RUNGS - 1)
         return self._batches(self._full, rungs, max(16 * CELLS // self.layout.size, 2048) // 2)
@@ -271,7 +219,7 @@ class IntegratedLikelihood(Likelihood):
             blocks = [self._integrals(batch, points[span]) for span in spans(len(points), _DRAWS)]
             yield batch.groups, np.hstack(blocks)
 
-    def _louis(self, anchor: _Anchor, batch: _Batch) -> tuple[float, Array, Array]:
+    def _louis(self, anchor: _Anchor, batch: Batch) -> tuple[float, Array, Array]:
         """The batch's log-likelihood, scores and Hessian, as moments of the complete-data ones."""
         point, size = anchor.point[None], self.layout.size
         a, terms, log_volume = self._weighted(anchor, batch, point)
@@ -295,7 +243,7 @@ class IntegratedLikelihood(Likelihood):
     def derivatives(self, point: Array) -> Derivatives:
         anchor = self._anchored(point, self._anchor.mode)
 
-        def work(batch: _Batch) -> Derivatives:
+        def work(batch: Batch) -> Derivatives:
             value, scores, hessian = self._louis(anchor, batch)
             return value, scores.sum(axis=0), hessian
 

@@ -74,7 +74,7 @@ class OriginalUnits(CensoredMeans):
         tilted = logged.latent + jets.square(logged.sigma) * rate
         self._tilted = CensoredMeans(NORMAL, tilted, logged.sigma, window)
         self._log_mean = (logged.latent + tilted) * (rate / 2)
-        self._logged, self._offset = logged, offset
+        self._offset = offset
         ends = Window(*(None if end is None else jets.exp(end * rate) - offset for end in window))
         super().__init__(NORMAL, jets.exp(self._log_mean) - offset, logged.sigma, ends)
         self._above = None if self.lower is None else logged._above

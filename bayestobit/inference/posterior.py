@@ -76,7 +76,7 @@ def _spikes(family: Family, prior: JointPrior, rng: np.random.Generator) -> list
 
 
 def _turn(family: Family, prior: JointPrior, centre: Array, axes: Array) -> Array:
-    """Axes that follow walls, then constants, and then the rows whose predictors are least certain."""
+    """Axes that follow walls, then constants, and then the least certain rows."""
     layout, walls = family.layout, prior.walls_near(centre, axes)
     constants = axes[[at.start for predictor, at in layout if not predictor.design]]
     found = [1e9 * walls, 1e6 * constants / np.linalg.norm(constants, axis=1, keepdims=True)]

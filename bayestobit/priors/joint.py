@@ -122,7 +122,7 @@ class JointPrior:
         return np.linalg.solve(self._from_points, subjects) if moved else point
 
     def walls_near(self, point: Array, axes: Array) -> Array:
-        """Where a prior's support ends within a few `axes` of `point`: unit normals in those axes."""
+        """The unit normals, in `axes`, of the ends of support that lie near `point`."""
         normals, subjects = self._from_points @ axes, self._from_points @ point
         sd, near = np.linalg.norm(normals, axis=1), np.zeros(len(point), dtype=bool)
         for indices, first, _, (low, high) in self.groups:

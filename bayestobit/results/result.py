@@ -124,29 +124,11 @@ class Result(Document):
             title += f" at fixed {', '.join(at)}" if isinstance(at, Mapping) and at else ""
         title += f", by {by if isinstance(by, str) else ', '.join(by)}" if by else ""
         title += ", over the population of groups" * isinstance(self.family, Panel)
-        no_error = [self._is_separated(label) for label in averages.index.get_level_values(1)]
+        no_error = []
+        if isinstance(self.uncertainty, Delta) and self.family.separation.size:
+            labels = averages.index.get_level_values("variable")
+            no_error = [effects.is_separated(self.family, label) for label in labels]
         return Estimates(*averages, self.uncertainty, title, legend, no_error)
-
-    def _is_separated(self, label: str) -> bool:
-        """Whether an effect rests on a coefficient that has no finite maximum-likelihood value."""
-        if not isinstance(self.uncertainty, Delta) or not self.family.separation.size:
-            return False
-        layout, unbounded = self.family.layout, self.family.unbounded
-        name = max(
-            (v for v in self.family.sample.variables if label == v or label.startswith(v + "[")),
-            key=len,
-        )
-        level = label[len(name) + 1 :]
-        for key, design in layout.designs.items():
-            columns = design.columns_of(design.terms_with([name]))
-            own = [
-                c
-                for c in columns
-                if level and (f"[T.{level}" in design.names[c] or f"[{level}" in design.names[c])
-            ]
-            if unbounded[layout.slices[key]][own or columns].any():
-                return True
-        return False
 
     def marginal_effects(
         self,
