@@ -1,9 +1,12 @@
 """Warnings that point at the user's line and are repeated in printed results."""
 
+import functools
+import os
 import warnings
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent)
+# Cached properties put a frame of functools between two of ours.
+_NOT_THE_USERS = (str(Path(__file__).parent) + os.sep, functools.__file__.removesuffix(".py"))
 
 
 class BayesTobitWarning(UserWarning):
@@ -30,4 +33,4 @@ def notify(notes: list[str], category: type[BayesTobitWarning], message: str) ->
     """Warn once, and keep the message in `notes` for printing."""
     if message not in notes:
         notes.append(message)
-        warnings.warn(message, category, skip_file_prefixes=(_PACKAGE,))
+        warnings.warn(message, category, skip_file_prefixes=_NOT_THE_USERS)

@@ -181,3 +181,12 @@ def test_loo_ranks_only_like_with_like():
     }.items():
         with pytest.raises(ValueError, match=f"different {aspect}"):
             bt.compare({"tobit": tobit, "other": other.fit(seed=1)}).loo()
+
+
+def test_an_influential_row_gives_a_warning_at_the_users_line():
+    data = SPORT.iloc[:60].copy()
+    data.loc[0, "hours"] = 200
+    fit = bt.Tobit("hours ~ free_time", data, lower=0).fit(seed=1)
+    with pytest.warns(bt.ConvergenceWarning, match="1 influential row") as caught:
+        fit.loo()
+    assert [warning.filename for warning in caught] == [__file__]

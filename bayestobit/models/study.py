@@ -1,5 +1,6 @@
 """Refit one model under several priors."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from bayestobit.inference.randomness import Seed, generator
 from bayestobit.maths.blocks import one_blas_thread
 from bayestobit.models.model import Model
+from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.priors.choices import Priors
 from bayestobit.priors.prior import Prior
 from bayestobit.results.posterior import Posterior
@@ -34,7 +36,9 @@ def _of_width(model: Model, key: str, width: float) -> dict[str, Prior]:
 
 @one_blas_thread
 def _refit(model: Model, options: dict[str, Any]) -> Posterior:
-    fit = model.fit(**options)
+    with warnings.catch_warnings():  # a worker's would not reach the user; the caller repeats them
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        fit = model.fit(**options)
     fit.average_effects  # noqa: B018  (so that the worker computes them)
     return fit
 
@@ -95,6 +99,9 @@ def prior_study(
     models = [model.with_priors(each) for each in priors.values()]
     fits = joblib.Parallel(n_jobs)(joblib.delayed(_refit)(each, options) for each in models)
     results: dict[str, Result] = dict(zip(map(str, priors), fits, strict=True))
+    for name, fit in results.items():
+        for note in fit.notes[len(model.family.sample.notes) :]:
+            notify([], ConvergenceWarning, f"Under the priors {name!r}: {note}")
     notes = []
     try:
         results[MLE] = model.mle()
