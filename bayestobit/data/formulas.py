@@ -136,9 +136,10 @@ def _side(
         if factor.eval_method is not Factor.EvalMethod.LITERAL
     }
     formula = Formula(text, terms, expressions)
-    for name in formula.variables:
-        if any(re.search(rf"(?<![\w.]){re.escape(name)}\(", code) for code in expressions):
-            raise ValueError(f"The column {name!r} hides the function {name}(). Rename it.")
+    called = set(re.findall(r"(?<![\w.])(\w+)\(", " ".join(expressions)))
+    if hidden := called.intersection(formula.variables):
+        name = min(hidden)
+        raise ValueError(f"The column {name!r} hides the function {name}(). Rename it.")
     return formula
 
 
