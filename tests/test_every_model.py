@@ -11,6 +11,7 @@ from scipy import stats
 import bayestobit as bt
 from bayestobit.families.likelihood import Likelihood
 from bayestobit.families.panel import Panel, loading
+from bayestobit.inference.mle import maximum
 from bayestobit.inference.pymc_model import build
 from bayestobit.maths.newton import Optimum
 from tests import zoo
@@ -160,9 +161,11 @@ def test_check_and_loo(name):
     assert check.summary().p.between(0, 1).all()
     # The zoo's weights repeat rows exactly, which no model of independent rows would do.
     assert check.passed or fit.model.arguments["weights"]
-    loo, mle = fit.loo(), zoo.mle(name)
-    # Both estimate the same out-of-sample fit.
-    assert loo.elpd == pytest.approx(-mle.aic / 2, abs=0.4 * fit.family.layout.size + 1)
+    # Takeuchi's criterion estimates the same out-of-sample fit, even if the model is wrong.
+    likelihood, (best, *_), _ = maximum(fit.family)
+    scores = likelihood.scores(best.point)
+    penalty = np.trace(np.linalg.solve(best.curvature, scores.T * likelihood.weights @ scores))
+    assert fit.loo().elpd == pytest.approx(best.value - penalty, abs=0.4 * len(best.point) + 1)
 
 
 @pytest.mark.parametrize("kind", [zoo.fit, zoo.mle])

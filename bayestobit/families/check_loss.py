@@ -120,9 +120,11 @@ class CheckLoss:
         meat = columns.T * weights @ columns + np.eye(size)
         bread = columns.T * (weights * densities / density) @ columns + np.eye(size)
         ratios, axes = linalg.eigh(bread, meat)
+        # Rounding picks the eigenvectors' signs, but does not change the symmetric root.
+        vectors, lengths, _ = np.linalg.svd(axes / ratios)
         return Sandwich(
             point,
-            np.sqrt(tau * (1 - tau)) / density * axes / ratios,
+            np.sqrt(tau * (1 - tau)) / density * (vectors * lengths @ vectors.T),
             tau * (1 - tau) / density,
             axes * np.sqrt(ratios) @ axes.T @ meat,
             residual,

@@ -61,7 +61,10 @@ def descend(hinges: Hinges, weights: Array, starts: Array, scale: float) -> Arra
         )
         each = np.arange(len(live))
         points[live] += step[:, None] * line
-        gaps[live] += step[:, None] * along
+        # Held hinges must stay at exactly zero, or rounding would pick their side.
+        gaps[live] += step[:, None] * along * (gaps[live] != 0)
+        released = held[live, slot]
+        gaps[live, released] += step * along[each, released] * (released >= 0)
         gaps[live, met], held[live, slot] = 0.0, met
         crossing = np.einsum("bjk,bk->bj", edge, matrix[met]) / along[each, met][:, None]
         crossing[each, slot] = 0
