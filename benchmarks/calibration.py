@@ -28,8 +28,9 @@ def tobit_row(rows: int, censored: float) -> dict[str, str]:
 
 
 def model_row(name: str) -> dict[str, str]:
-    replications = 60 if name in ("panel_everything", "panel_heckman") else 200
-    ranks, engines = calibration.zoo_ranks(name, replications)
+    slow = {"panel_everything": (60, 120), "panel_heckman": (30, 600)}
+    replications, rows = slow.get(name, (200, 120))
+    ranks, engines = calibration.zoo_ranks(name, replications, rows)
     return {
         "Model": f"`{name}`",
         "Data sets": str(replications),

@@ -295,6 +295,7 @@ class IntegratedLikelihood(Likelihood):
             coarser &= np.abs(values - truth).max(axis=1) < tolerance
             rungs[coarser] = rung
         other.rungs = rungs
+        other.nodes = float(np.mean([quadrature.rule(r, len(self.keys))[1].size for r in rungs]))
         return other
 
     def draw_intercepts(self, points: Array, rng: np.random.Generator) -> Array:

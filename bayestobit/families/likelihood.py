@@ -81,6 +81,7 @@ class Likelihood:
     """The log-likelihood of independent rows, as a function of points (draws x parameters)."""
 
     accurate = True
+    nodes = 1.0  # evaluations of a typical row for each draw
 
     def __init__(
         self, layout: Layout, terms: Sequence[Term], weights: Array, offset: Array | None = None

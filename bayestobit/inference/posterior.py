@@ -15,6 +15,7 @@ from bayestobit.maths.jets import Array
 from bayestobit.maths.newton import Derivatives, inverse_root
 from bayestobit.priors.joint import JointPrior
 
+_MOST_NODES = 600  # of quadrature; beyond this, NUTS on the intercepts themselves is faster
 _NEGLIGIBLE = 11.0  # log mass below the highest mode's
 
 
@@ -128,6 +129,8 @@ def sample_fast(
     likelihood = tuned(first.point + rng.standard_normal((200, len(first.point))) @ first.root.T)
     skewed = len(likelihood.weights) < 300 * len(first.point)
     for _ in range(3):
+        if likelihood.nodes > _MOST_NODES:
+            break
         run = Sampler(log_density, peaks, family.chart, turn, family.layout.to_theta, rng).run(
             chains, draws, skewed
         )
