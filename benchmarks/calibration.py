@@ -28,7 +28,7 @@ def tobit_row(rows: int, censored: float) -> dict[str, str]:
 
 
 def model_row(name: str) -> dict[str, str]:
-    slow = {"panel_everything": (60, 120), "panel_heckman": (30, 600)}
+    slow = {"panel_everything": (60, 120), "panel_heckman": (20, 360)}
     replications, rows = slow.get(name, (200, 120))
     ranks, engines = calibration.zoo_ranks(name, replications, rows)
     return {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
-from bayestobit.maths.blocks import CELLS, spans, triangle
+from bayestobit.maths.blocks import stacked, triangle
 from bayestobit.maths.jets import Array
 
 _COLLINEAR = 1e-10  # the share of a column that the earlier ones leave unexplained
@@ -44,10 +44,10 @@ class Basis:
         self.partial_sd = 1 / np.linalg.norm(self._whiten, axis=1)
 
     def __call__(self, matrix: Array, rows: Array) -> Array:
-        out = np.empty((len(rows), matrix.shape[1]))
-        for span in spans(len(rows), max(CELLS // matrix.shape[1], 1024)):
-            np.matmul(matrix[rows[span]] - self.origin, self._whiten, out=out[span])
-        return out
+        def block(span: slice) -> Array:
+            return (matrix.take(rows[span], axis=0) - self.origin) @ self._whiten
+
+        return stacked(block, len(rows), matrix.shape[1])
 
     def regress(self, matrix: Array, weights: Array, target: Array) -> Array:
         """Least-squares coordinates of `target`; only its mean if they are not determined."""

@@ -13,7 +13,7 @@ from formulaic.parser.types import Term
 
 from bayestobit.data.formulas import ALIASES, Formula
 from bayestobit.data.transforms import TRANSFORMS, refuse_size
-from bayestobit.maths.blocks import CELLS, spans
+from bayestobit.maths.blocks import stacked
 from bayestobit.maths.jets import Array
 
 
@@ -81,10 +81,8 @@ class Design:
                 )
             else:
                 parts.append(computed[:, used : (used := used + len(self.columns[term]))])
-        out = np.empty((len(frame), len(self.columns_of(terms))))
-        for rows in spans(len(frame), max(CELLS // out.shape[1], 512)):
-            out[rows] = np.vstack([part[rows].T for part in parts]).T
-        return out
+        width = len(self.columns_of(terms))
+        return stacked(lambda rows: np.vstack([x[rows].T for x in parts]).T, len(frame), width)
 
     def require_finite(self, matrix: Array, frame: pd.DataFrame) -> None:
         if np.isfinite(matrix).all():

@@ -19,7 +19,7 @@ from bayestobit.maths.newton import Derivatives
 
 _DRAWS = 256  # in one block
 _CELLS = 2 * CELLS  # terms need few temporaries
-_ROWS = 8192  # in one block of derivatives
+_ROWS = 20_000  # in one block of derivatives
 
 
 @dataclass(frozen=True)

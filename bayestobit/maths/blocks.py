@@ -84,6 +84,17 @@ def each[T, R](
         )
 
 
+def stacked(rows: Callable[[slice], Array], count: int, width: int) -> Array:
+    """A tall matrix, which `rows` gives block by block."""
+    out = np.empty((count, width))
+
+    def fill(span: slice) -> None:
+        out[span] = rows(span)
+
+    list(each(fill, spans(count, max(2 * CELLS // width, 1024)), 6 * out.size))
+    return out
+
+
 def triangle(rows: Callable[[slice], Array], count: int, width: int) -> Array:
     """The R of a QR decomposition of a tall matrix, which `rows` gives block by block."""
     blocks, cells = spans(count, max(CELLS // width, 16 * width)), count * width * 4
