@@ -7,9 +7,18 @@ import itertools
 
 import pandas as pd
 
+import bayestobit as bt
 from tests import calibration, zoo
 
 REPLICATIONS = 400
+# Extreme correlations and group SDs take a panel Heckman model minutes for each data set.
+_MILD = {
+    **dict.fromkeys(("rho", "rho_group"), bt.Prior("Uniform", lower=-0.7, upper=0.7)),
+    **dict.fromkeys(
+        ("sigma_group", "selection:sigma_group"), bt.Prior("LogNormal", mu=-0.6, sigma=0.2)
+    ),
+}
+SLOW = {"panel_everything": (60, 120, None), "panel_heckman": (60, 240, _MILD)}
 
 
 def tobit_row(rows: int, censored: float) -> dict[str, str]:
@@ -28,9 +37,8 @@ def tobit_row(rows: int, censored: float) -> dict[str, str]:
 
 
 def model_row(name: str) -> dict[str, str]:
-    slow = {"panel_everything": (60, 120), "panel_heckman": (20, 360)}
-    replications, rows = slow.get(name, (200, 120))
-    ranks, engines = calibration.zoo_ranks(name, replications, rows)
+    replications, rows, priors = SLOW.get(name, (200, 120, None))
+    ranks, engines = calibration.zoo_ranks(name, replications, rows, priors=priors)
     return {
         "Model": f"`{name}`",
         "Data sets": str(replications),

@@ -1,6 +1,5 @@
 """The measurements. Each section yields the rows of one table."""
 
-import contextlib
 import platform
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import numpy as np
 import threadpoolctl
 
 import bayestobit as bt
+from bayestobit.inference.posterior import posterior_modes, sample_fast
 from bayestobit.maths import tables
 from benchmarks import peers, workloads
 from benchmarks.peers import median_seconds, timed
@@ -250,18 +250,19 @@ def real() -> Rows:
     }
     frames = dict(workloads.real())
     for name, build in builds.items():
-        fits = {}
+        runs, rng = {}, np.random.default_rng(1)
         for source, data in frames.items():
-            with warnings.catch_warnings(), contextlib.suppress(ValueError):
+            with warnings.catch_warnings():
                 warnings.simplefilter("ignore", bt.BayesTobitWarning)
-                fits[source] = timed(partial(build(data).fit, seed=1))
+                model = build(data)
+            # The fast sampler alone: on a separated model, NUTS can take many minutes.
+            landscape = posterior_modes(model.family, model.prior)
+            runs[source] = sample_fast(model.family, model.prior, landscape, 4, 1000, rng)
         yield {
             "Model": name,
             "Data sets": str(len(frames)),
-            "Refused": str(len(frames) - len(fits)),
-            "Adapted": str(sum("adapted" in fit.method for _, fit in fits.values())),
-            "On NUTS": ", ".join(n for n, (_, fit) in fits.items() if fit.engine == "nuts") or "0",
-            "Median CPU seconds": _figure(np.median([seconds for seconds, _ in fits.values()])),
+            "Proposal adapted": str(sum(run.adapted for run in runs.values() if run)),
+            "Gave way to NUTS": ", ".join(n for n, run in runs.items() if run is None) or "none",
         }
 
 

@@ -71,11 +71,11 @@ def ranks_for(build, data, replications, seed=0, priors=None):
     return pd.DataFrame(ranks, columns=[*layout.names, "log-likelihood"]), engines
 
 
-def zoo_ranks(name, replications, rows=120, seed=0):
+def zoo_ranks(name, replications, rows=120, seed=0, priors=None):
     def build(data, priors):
         return zoo.build(name, data, priors=priors, weights=None)
 
-    return ranks_for(build, zoo.simulate(rows), replications, seed)
+    return ranks_for(build, zoo.simulate(rows), replications, seed, priors)
 
 
 def tobit_data(rows, censored, rng):
