@@ -100,7 +100,7 @@ def latent_distributions(
 ) -> dict[str, LatentDistribution]:
     """One for each setting of `at`, with the other variables at their means."""
     latent = family.pooled
-    if not isinstance(latent, Latent) or "quantile" in family.quantities:
+    if not isinstance(latent, Latent):
         raise ValueError(
             f"This model ({family.title}) has no single latent outcome with a known distribution. "
             'Try plot("means").'

@@ -17,6 +17,7 @@ from bayestobit.families.hurdle import TwoPart
 from bayestobit.families.likelihood import Likelihood
 from bayestobit.families.panel import Panel
 from bayestobit.families.parameters import Layout, Predictor
+from bayestobit.inference.randomness import generator
 from bayestobit.maths.chart import Chart, Scaling
 from bayestobit.maths.jets import Array
 from bayestobit.maths.newton import maximise
@@ -198,7 +199,7 @@ def specification_tests(
     equation = Equation.of(latent, point)
     with np.errstate(all="ignore"):  # empty cells and failed refits give NaN, and are left out
         findings = {
-            "normality": _normality(latent, equation, replications, np.random.default_rng(seed)),
+            "normality": _normality(latent, equation, replications, generator(seed)),
             "heteroskedasticity": _heteroskedasticity(latent, equation),
             "tobit_vs_cragg": _cragg(latent, point),
         }

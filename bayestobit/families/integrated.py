@@ -45,7 +45,8 @@ def _log_sum_exp(values: Array) -> Array:
     return np.log(np.exp(values - top).sum(axis=1)) + top[:, 0]
 
 
-def _times(loading: list[list[Value]], a: Sequence[Value] | Array) -> list[Value]:
+def intercepts_of(loading: list[list[Value]], a: Sequence[Value] | Array) -> list[Value]:
+    """b = L a."""
     return [sum((row[m] * a[m] for m in range(1, len(row))), row[0] * a[0]) for row in loading]
 
 
@@ -97,7 +98,7 @@ class IntegratedLikelihood(Likelihood):
 
     def _joint(self, batch: Batch, points: Array, a: Sequence[Array]) -> Array:
         """Each group's log-likelihood given `a`, plus a's own log density up to a constant."""
-        intercepts = _times(self.loading(self._predictors(points, {})), a)
+        intercepts = intercepts_of(self.loading(self._predictors(points, {})), a)
         total = -0.5 * sum((x * x for x in a[1:]), a[0] * a[0])
         for part in batch.parts:
             p = self._predictors(points, part.piece.designs)
@@ -109,7 +110,7 @@ class IntegratedLikelihood(Likelihood):
         """The anchor at a = `mode`, and each group's log joint density there."""
         size, count = mode.shape
         loading = self.loading(self._predictors(point[None], {}))
-        intercepts = np.array(_times(loading, mode[:, :, None, None]))
+        intercepts = np.array(intercepts_of(loading, mode[:, :, None, None]))
         value, score = -0.5 * (mode**2).sum(axis=0), np.zeros((size, count))
         precision = np.zeros((size, size, count))
         widths = [len(self.layout.predictors[key].names) for key in self.keys]
@@ -229,7 +230,7 @@ class IntegratedLikelihood(Likelihood):
         for part in batch.parts:
             piece, share = part.piece, posterior[part.piece.rows]
             p = self._predictors(point, piece.designs, order=2)
-            rows = self._rows(piece, p, _times(self.loading(p), [x[piece.rows] for x in a]))
+            rows = self._rows(piece, p, intercepts_of(self.loading(p), [x[piece.rows] for x in a]))
             for key, slope in rows.grad.items():
                 each_row = np.broadcast_to(slope, share.shape) * piece.design(key)[:, None]
                 summed = part.add @ each_row.reshape(len(piece), -1)
@@ -323,7 +324,7 @@ class IntegratedLikelihood(Likelihood):
                     move = ratio[:, i] - current > -rng.exponential(size=current.shape)
                     state = np.where(move, [x[:, i] for x in a], state)
                     current = np.where(move, ratio[:, i], current)
-                out[:, batch.groups, span] = _times(
+                out[:, batch.groups, span] = intercepts_of(
                     self.loading(self.layout.evaluate(block, {})), state
                 )
         return out

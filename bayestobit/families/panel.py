@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestobit.data.limits import Window
 from bayestobit.families.base import Family
-from bayestobit.families.integrated import IntegratedLikelihood
+from bayestobit.families.integrated import IntegratedLikelihood, intercepts_of
 from bayestobit.families.likelihood import Likelihood
 from bayestobit.families.parameters import DEGREES, Layout, Predictors, constant
 from bayestobit.maths import jets
@@ -99,7 +99,7 @@ class Panel(Family):
         """Intercepts of fresh groups (dimensions x groups x draws)."""
         factor = loading(p)
         a = rng.standard_normal((len(factor), len(self.levels), p["sigma_group"].shape[1]))
-        return np.array([sum(x * a[m] for m, x in enumerate(row)) for row in factor])
+        return np.array(intercepts_of(factor, a))
 
     def simulate(self, p: Predictors, rng: np.random.Generator) -> dict[str, Array]:
         intercepts = self.draw_new_intercepts(p, rng)[:, self.codes]

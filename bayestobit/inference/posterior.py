@@ -8,6 +8,7 @@ from scipy import linalg
 
 from bayestobit.families.base import Family
 from bayestobit.families.likelihood import Likelihood
+from bayestobit.families.panel import Panel
 from bayestobit.inference.sampler import Peak, Run, Sampler
 from bayestobit.inference.search import Landscape, along_ridge, distance, explore
 from bayestobit.inference.spikes import heavy_tailed, spike_peaks
@@ -114,7 +115,7 @@ def sample_fast(
     likelihood = landscape.likelihood
 
     def tuned(points: Array) -> Likelihood:
-        if len(likelihood.weights) == len(family.sample):
+        if not isinstance(family, Panel):
             return likelihood
         # Over all groups, quadrature may err by a hundredth of a unit of log density.
         tolerance = min(1e-4, 0.01 / len(likelihood.weights))

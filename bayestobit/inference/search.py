@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestobit.families.base import Family
 from bayestobit.families.likelihood import Likelihood
+from bayestobit.families.panel import Panel
 from bayestobit.maths.jets import Array
 from bayestobit.maths.newton import Derivatives, Optimum, inverse_root, maximise
 
@@ -68,7 +69,7 @@ def explore(
         point = np.where(held, start, point)
         return maximise(derivatives, point, family.chart, family.layout.bounds, hold, within, steps)
 
-    likelihood, grouped = family.likelihood, len(family.likelihood.weights) < len(family.sample)
+    likelihood, grouped = family.likelihood, isinstance(family, Panel)
     best = climb(likelihood, start, 0.05 if grouped else tolerance, steps=30 if grouped else 200)
     modes, ridge = [best], []
     for predictor, at in family.layout:

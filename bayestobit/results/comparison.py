@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestobit.analysis.effects import Names
+from bayestobit.analysis.effects import Names, ordered_index
 from bayestobit.inference.uncertainty import COLUMNS
 from bayestobit.report.document import Block, Document
 from bayestobit.report.markup import Heading
@@ -223,11 +223,7 @@ def _has_loglik(result: Result) -> bool:
 
 def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     table = pd.concat(tables, names=["model"])
-    # Levels in order of appearance let pandas see the index as sorted, where it can be.
-    codes, levels = zip(
-        *(pd.factorize(table.index.get_level_values(n)) for n in table.index.names), strict=True
-    )
-    return table.set_axis(pd.MultiIndex(levels, codes, names=table.index.names))
+    return table.set_axis(ordered_index(list(table.index), list(table.index.names)))
 
 
 def side_by_side(table: pd.DataFrame) -> pd.DataFrame:
