@@ -71,11 +71,11 @@ def simulate(rows=300, seed=0, group_size=6):
     )
 
 
-TERMS = "x + kind"
+TERMS, COUNTS = "x + kind", bt.Frequencies("w")
 # name: (class, keywords, the rows to keep)
 MODELS = {
     "tobit": ("Tobit", {"formula": "y ~ x + I(x**2) + kind*v", "lower": 0}),
-    "tobit_upper": ("Tobit", {"formula": f"top ~ {TERMS}", "upper": 1.5, "weights": "w"}),
+    "tobit_upper": ("Tobit", {"formula": f"top ~ {TERMS}", "upper": 1.5, "weights": COUNTS}),
     "tobit_row_limits": (
         "Tobit",
         {"formula": f"both ~ {TERMS}", "lower": "floor", "upper": "ceiling"},
@@ -94,7 +94,7 @@ MODELS = {
             "upper": 2.5,
             "scale": "~ z",
             "errors": "t",
-            "weights": "w",
+            "weights": COUNTS,
         },
     ),
     "truncated": ("Truncated", {"formula": f"latent ~ {TERMS}", "lower": -0.5}, "latent > -0.5"),
@@ -106,7 +106,7 @@ MODELS = {
             "upper": 4,
             "errors": "t",
             "scale": "~ z",
-            "weights": "w",
+            "weights": COUNTS,
         },
         "-2 < heavy_latent < 4",
     ),
@@ -119,7 +119,7 @@ MODELS = {
             "high": "high",
             "errors": "logistic",
             "scale": "~ z",
-            "weights": "w",
+            "weights": COUNTS,
         },
     ),
     "hurdle": ("Hurdle", {"formula": f"cragg ~ {TERMS}"}),
@@ -129,12 +129,12 @@ MODELS = {
             "formula": f"amount ~ {TERMS}",
             "participation": "~ x + z",
             "amount": "lognormal",
-            "weights": "w",
+            "weights": COUNTS,
         },
     ),
     "hurdle_gamma": ("Hurdle", {"formula": f"amount ~ {TERMS}", "amount": "gamma"}),
     "probit": ("Probit", {"formula": f"yes ~ {TERMS}"}),
-    "logit": ("Logit", {"formula": f"yes ~ {TERMS}", "weights": "w"}),
+    "logit": ("Logit", {"formula": f"yes ~ {TERMS}", "weights": COUNTS}),
     "linear": ("Linear", {"formula": f"latent ~ {TERMS}"}),
     "heckman": ("Heckman", {"formula": f"wage ~ {TERMS}", "selection": "s ~ x + z"}),
     "type_3": (
@@ -143,7 +143,7 @@ MODELS = {
             "formula": f"wage ~ {TERMS}",
             "selection": "hours ~ x + z",
             "selection_lower": 0,
-            "weights": "w",
+            "weights": COUNTS,
         },
     ),
     "switching": (
@@ -170,7 +170,7 @@ MODELS = {
     ),
     "panel_probit": ("Probit", {"formula": f"grouped_yes ~ {TERMS}", "group": "id"}),
     "panel_logit": ("Logit", {"formula": f"grouped_yes ~ {TERMS}", "group": "id"}),
-    "panel_linear": ("Linear", {"formula": f"grouped ~ {TERMS}", "group": "id", "weights": "w"}),
+    "panel_linear": ("Linear", {"formula": f"grouped ~ {TERMS}", "group": "id", "weights": COUNTS}),
     "panel_heckman": (
         "Heckman",
         {"formula": "grouped_wage ~ x", "selection": "grouped_s ~ x + z", "group": "id"},

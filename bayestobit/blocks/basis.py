@@ -22,7 +22,8 @@ class Basis:
 
     def __init__(self, matrix: Array, weights: Array, names: Sequence[str], intercept: bool):
         count, width = matrix.shape
-        share = weights / weights.sum()
+        self.observations = float(weights.sum())
+        share = weights / self.observations
         self.means = share @ matrix
         self.origin = self.means * (np.arange(width) > 0) * intercept
         root = np.sqrt(share)[:, None]
@@ -48,10 +49,10 @@ class Basis:
         self.robust_means, self.robust_sd = self.means.copy(), self.partial_sd.copy()
         centre = None if intercept else 0.0
         for j in np.flatnonzero(
-            may_have_outliers(matrix, size, centre) & (np.arange(width) >= intercept)
+            may_have_outliers(matrix, weights, size, centre) & (np.arange(width) >= intercept)
         ):
-            self.robust_means[j], share = without_outliers(matrix[:, j], weights, size[j], centre)
-            self.robust_sd[j] *= share
+            self.robust_means[j], kept = without_outliers(matrix[:, j], weights, size[j], centre)
+            self.robust_sd[j] *= kept
 
     def __call__(self, matrix: Array, rows: Array) -> Array:
         def block(span: slice) -> Array:

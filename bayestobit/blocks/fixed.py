@@ -136,13 +136,13 @@ def location_and_scale(
         scale = equation(
             names.scale_key, "log_scale", "scale:", scale_design, weights, level, middle, width
         )
-    seen, sd = target[rows], np.std(target[rows])
-    if may_have_outliers(seen[:, None], np.array([sd]))[0]:
-        sd = np.sqrt(np.cov(seen, aweights=weights[rows], ddof=0).item())
+    seen = target[rows]
+    sd = np.sqrt(np.cov(seen, aweights=weights[rows], ddof=0).item())
+    if may_have_outliers(seen[:, None], weights[rows], np.array([sd]))[0]:
         scale = replace(
             scale, outlier_allowance=-np.log(without_outliers(seen, weights[rows], sd)[1])
         )
-    return replace(location, unit=spread), scale
+    return replace(location, unit=spread, scale_key=names.scale_key), scale
 
 
 def binary_index(

@@ -17,7 +17,7 @@ from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
 from bayestobit.data.table import Table
 from bayestobit.formula.design import Design
-from bayestobit.formula.levels import as_labels
+from bayestobit.formula.levels import as_labels, is_category, spelt_as
 from bayestobit.numerics.autodiff import Array, Value
 
 _LOG_SCALE_SPREAD = 0.25  # a tenth of the default prior's width, for effects on log sigma
@@ -81,7 +81,8 @@ class Factor:
     def _check(self, spelt: str) -> None:
         if len(self.levels) < 2:
             raise ValueError(f"{spelt} has one level. Leave it out.")
-        if np.bincount(self.codes, self._sample.weights).max() <= 1:
+        counts = None if self._sample.survey else self._sample.weights
+        if np.bincount(self.codes, counts).max() <= 1 and not self._sample.is_saved:
             raise ValueError(
                 f"Every level of {spelt} has one row, so its variance cannot be told from the "
                 "error's. Leave it out, or name the column that repeats."
@@ -133,6 +134,8 @@ class Factor:
         self, equation: Predictor, scale: Predictor | None, design: Design, is_correlated: bool
     ) -> None:
         self._check(f"the factor {self.name!r}")
+        if not (is_correlated or self._sample.is_saved):
+            self._refuse_categories(design)
         self.is_keyword, is_lone = False, design.names == ["Intercept"]
         names, size = (
             self._add_part(equation, scale, None if is_lone else design),
@@ -159,6 +162,19 @@ class Factor:
         self.covariances.append(
             Covariance(sds, [constant(n, "correlation", n) for n in pairs], to_own)
         )
+
+    def _refuse_categories(self, design: Design) -> None:
+        """Under `||`, lme4 leaves a category's effects correlated."""
+        frame, expressions = self._sample.frame, design.formula.expressions.values()
+        for name in design.formula.variables:
+            is_bare = any(e.is_column and name in e.variables for e in expressions)
+            if name in design.formula.categories or (is_bare and is_category(frame[name])):
+                raise ValueError(
+                    f"|| with the category {name!r} would give a model that depends on its base "
+                    f"level, and that is not lme4's. Write (1 + {name} | {self.name}) for effects "
+                    f"with any covariance, or (1 | {self.name}) + (1 | {self.name}:{name}) for "
+                    "independent ones of one variance."
+                )
 
     def _require_variation(
         self, names: list[str], matrix: Array, codes: Array, has_intercept: bool
@@ -241,7 +257,9 @@ class Factor:
         return {key: value for key, value in p.items() if key not in self.loadings}
 
     def _labels_in(self, data: Table) -> pd.Series:
-        return level_labels(pd.DataFrame({name: data.column(name) for name in self.columns}))
+        fitted = {name: self._sample.labels(name).cat.categories for name in self.columns}
+        columns = {name: spelt_as(data.column(name), known) for name, known in fitted.items()}
+        return level_labels(pd.DataFrame(columns))
 
     def codes_in(self, data: Table) -> Array:
         """The fitted level of each new row; -1 where it is new, and -2 where it is missing."""

@@ -53,6 +53,7 @@ class Predictor:
     basis: Basis | None = None
     unit: float = 1.0  # the spread of what the equation describes, for standardised priors
     prefix: str = ""  # of its names
+    scale_key: str = ""  # of the log scale of its errors, if it has one
     outlier_allowance: float = 0.0  # what a log scale's spread gains if outliers inflate its centre
 
     @property

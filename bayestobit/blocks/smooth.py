@@ -29,10 +29,11 @@ class Smooth:
                 ]
                 names = [f"{self.name}[{label(level)}]" for level in levels]
         spread = 0.25 if equation.role == "log_scale" else equation.spread
+        counts = 1.0 if sample.frequencies is None else sample.frequencies
         self.predictors = []
         for i, name in enumerate(names):
             squares = (design.matrix[:, self.owners == i] ** 2).sum(axis=1)
-            unit = spread / np.sqrt(squares[squares > 0].mean())
+            unit = spread / np.sqrt(np.average(squares, weights=counts * (squares > 0)))
             self.predictors.append(
                 constant(f"{name}:sd", "sigma_group", f"{name}:sd", np.log(unit) - 1, spread=unit)
             )

@@ -43,7 +43,7 @@ class CLAD(Model):
         lower: The lower limit, on the scale of the formula's left side: a number or a column.
         upper: The upper limit. In a column, a missing or infinite value means no limit.
         quantile: The quantile of the outcome that the formula describes.
-        weights: `Frequencies(...)`, or a column of small whole numbers.
+        weights: `Frequencies(...)`.
         priors: None for the defaults, `"flat"`, or a dict of `Prior` by coefficient.
 
     Examples:
@@ -73,7 +73,7 @@ class CLAD(Model):
     @one_blas_thread
     def mle(
         self,
-        cov: str = "observed",
+        cov: str | None = None,
         cluster: str | None = None,
         method: str = "ml",
         *,
@@ -102,5 +102,7 @@ class CLAD(Model):
         refuse_oversize(
             max(self.family.layout.size, 250), int(replications), "Take fewer replications."
         )
-        fit = fit_powell(self.family, cov, cluster, int(replications), generator(seed))
+        fit = fit_powell(
+            self.family, self._cov(cov, cluster), cluster, int(replications), generator(seed)
+        )
         return self.point_result(self, fit)

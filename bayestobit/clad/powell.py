@@ -144,9 +144,9 @@ def fit_powell(
         if (mask & ~family.unbounded).any():
             names = ", ".join(np.array(layout.names)[mask])
             notify(notes, IdentificationWarning, f"No standard error for {names}: {reason}")
-    theta_root = layout.to_theta @ root
+    directions = layout.to_theta @ free * np.abs(root).max()
     return PointFit(
-        Delta(layout.theta(best), theta_root, layout.to_theta @ free * np.abs(root).max()),
+        Delta(layout.theta(best), layout.to_theta @ root, directions, design.degrees()),
         np.nan,
         "other",
         "bootstrap",
@@ -154,4 +154,5 @@ def fit_powell(
         f"bootstrap, {replications:,} resamples of {units}",
         unbounded | stuck,
         notes,
+        cluster,
     )

@@ -11,7 +11,7 @@ import pandas as pd
 from bayestobit.data.columns import as_numbers
 from bayestobit.data.observed import Observed
 from bayestobit.data.piles import exactly, pile_size, refuse_missed_limit, refuse_raw_limit
-from bayestobit.data.sample import Sample
+from bayestobit.data.sample import OTHER_END, Sample
 from bayestobit.data.units import LeftSide
 from bayestobit.notices import DataWarning, notify
 from bayestobit.numerics.autodiff import Array
@@ -145,42 +145,63 @@ def nondetects(sample: Sample, limits: Limits) -> Observed | None:
                 'Flags in censored=, and text such as "<0.5", give each censored row its limit. '
                 "Leave lower= and upper= out."
             )
-        y, sides = (
-            sample.outcome("formula"),
-            sample.frame[sample.censored]
-            .map({"left": -1, "right": 1, "none": 0})
-            .to_numpy(float, copy=True),
-        )
-        rows = np.flatnonzero(sides)
-        sides[rows] *= np.sign(LeftSide(sample, rows).slopes)
-        if not (np.abs(sides[rows]) == 1).all():
-            raise ValueError(
-                f"{sample.outcome_name('formula')} neither rises nor falls at some limits, so it "
-                "cannot be censored there."
-            )
-        if sides.all():
-            raise ValueError(
-                f"Every row of {sample.outcome_name('formula')!r} is censored, so its scale is "
-                "unknown."
-            )
-        observed = Observed(y, sides < 0, sides > 0)
-    elif sample.source.saved_format != 1 and any(
-        sample.frame[name].isna().any() for name in limits.columns
-    ):
-        ends = limits.of(sample.frame)
-        observed = Observed.within(snap(sample, "formula", *ends), *ends)
-        piles = zip((limits.lower, limits.upper), (observed.below, observed.above), strict=True)
-        if not any(
-            isinstance(name, str)
-            and pile is not None
-            and np.array_equal(pile, sample.frame[name].notna())
-            for name, pile in piles
-        ):
-            return None
-        observed = censor(sample, "formula", limits)
-    else:
+        return _reported(sample, sample.censored)
+    if sample.source.predates(2) or not any(sample.frame[n].isna().any() for n in limits.columns):
         return None
+    ends = limits.of(sample.frame)
+    observed = Observed.within(snap(sample, "formula", *ends), *ends)
+    piles = zip((limits.lower, limits.upper), (observed.below, observed.above), strict=True)
+    if not any(
+        isinstance(name, str)
+        and pile is not None
+        and np.array_equal(pile, sample.frame[name].notna())
+        for name, pile in piles
+    ):
+        return None
+    observed = censor(sample, "formula", limits)
     return Observed(np.where(observed.exact, observed.value, np.nan), brackets=observed.ends)
+
+
+def _reported(sample: Sample, sides_column: str) -> Observed:
+    """The outcome of rows that each say on which side of their value the real one lies."""
+    y, name = sample.outcome("formula"), sample.outcome_name("formula")
+    signs = {"left": -1, "right": 1, "none": 0}
+    sides = sample.frame[sides_column].map(signs).to_numpy(float, copy=True)
+    if sides.all():
+        raise ValueError(f"Every row of {name!r} is censored, so its scale is unknown.")
+    rows = np.flatnonzero(sides)
+    if not (sample.is_saved or sample.is_plain_column("formula")):
+        _require_monotone(sample, sides)
+    sides[rows] *= np.sign(LeftSide(sample, rows).slopes)
+    if not (np.abs(sides[rows]) == 1).all():
+        raise ValueError(
+            f"{name} neither rises nor falls at some limits, so it cannot be censored there."
+        )
+    low, high = Observed(y, sides < 0, sides > 0).ends
+    if OTHER_END in sample.frame:
+        steps = np.flatnonzero(sides == 0)
+        other = LeftSide(sample, steps)(sample.numbers(OTHER_END)[steps])
+        if np.isnan(other).any():
+            raise ValueError(f"{name} is undefined at one end of some dilution steps.")
+        low[steps], high[steps] = np.sort([y[steps], other], axis=0)
+    return Observed(np.where(low == high, y, np.nan), brackets=(low, high))
+
+
+def _require_monotone(sample: Sample, sides: Array) -> None:
+    """Over the data and beyond their limits. Positive data are taken to end at zero."""
+    name = sample.left_side("formula").variables[0]
+    low, high = np.quantile(sample.numbers(name), [0, 1])
+    reach = 10 * (high - low)
+    if (sides < 0).any():
+        low = 1e-6 * low if low > 0 else low - reach
+    if (sides > 0).any():
+        high += reach
+    if not LeftSide(sample, np.flatnonzero(sides)[:200]).is_monotone_between(low, high):
+        raise ValueError(
+            f"{sample.outcome_name('formula')} is not monotone in {name}, so a value beyond a "
+            "limit need not stay beyond it. Use a transform that only rises or only falls, such "
+            f"as log({name})."
+        )
 
 
 def truncate(sample: Sample, key: str, limits: Limits) -> Array:

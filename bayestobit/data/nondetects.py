@@ -1,88 +1,198 @@
 """Values that a laboratory reports as beyond a limit: as text such as "<0.5", or with a flag."""
 
 import re
+from dataclasses import dataclass
+from numbers import Real
 
+import numpy as np
 import pandas as pd
 
+from bayestobit.arguments import choose
+from bayestobit.data.misreadings import refuse_fill_values, refuse_flags_on_largest
+
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
-_WORDS = r"n\.?d\.?|bdl|b?lo[dq]|blq|bql|non-?detect|not detected"
-_REPORTED = rf"^(?:(?:{_WORDS})(?=\(?<))?\(?([<>]?)=?({_NUMBER})\)?$"
-_SIDES = {
-    "left": ("left", "<", "<=", "true", "yes", "y", "1", "1.0"),
-    "right": ("right", ">", ">="),
-    "none": ("none", "=", "", "false", "no", "n", "0", "0.0"),
+_WORDS = r"n\.?d\.?|bdl|[bl]?lo[dq]|blq|bql|non-?detect(?:ed)?|notdetected"
+_BARE_WORD = rf"<?(?:{_WORDS})|<(?:m?dl|m?rl|p?ql)"
+# Parentheses may hold a limit, as in "ND (<0.5)". Around a plain number they are a laboratory's
+# own code, and do not match.
+_REPORTED = (
+    rf"^(?:(?:{_WORDS})(?=\(?<))?(?P<open>\((?=[<>]))?(?P<mark>[<>]?=?)"
+    rf"(?P<titre>1:)?(?P<number>{_NUMBER})(?(open)\))$"
+)
+_YES = ("true", "yes", "y", "1", "1.0")
+_NO = ("false", "no", "n", "0", "0.0")
+_MARKS_OF_FLAGS = {
+    **dict.fromkeys((*_YES, "left", "u", "uj", "nd", "notdetected"), "left"),
+    **dict.fromkeys((*_NO, "none", "=", "j", "d", "detected", ""), "none"),
+    **{mark: mark for mark in ("<", "<=", ">", ">=", "right")},
+}
+SIDES = {
+    **dict.fromkeys(("left", "<", "<="), "left"),
+    **dict.fromkeys(("right", ">", ">="), "right"),
+    "none": "none",
 }
 _HOW = (
-    'Give each one\'s limit as text, as in "<0.5", or put it in the column and flag the row with '
-    "censored=."
+    'Give each one\'s limit as text, as in "<0.5"; or name the limit, or the column that holds it, '
+    "in limit=."
 )
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """How an outcome's non-detects are written down. These are `Tobit`'s arguments."""
+
+    censored: str | None = None
+    limit: float | str | None = None
+    dilution: str | bool | None = None
+
+    def __post_init__(self) -> None:
+        choose("dilution", self.dilution, (None, False, "mic", "titre"))
+        is_number = isinstance(self.limit, Real) and not isinstance(self.limit, bool)
+        if not (isinstance(self.limit, str | None) or (is_number and np.isfinite(self.limit))):
+            raise ValueError(f"limit= must be a number or a column's name, not {self.limit!r}.")
+
+    @property
+    def columns(self) -> list[str]:
+        limit = self.limit if isinstance(self.limit, str) else None
+        return [name for name in (self.censored, limit) if name is not None]
+
+    def applies_to(self, values: pd.Series) -> bool:
+        is_asked = self.censored is not None or self.limit is not None or bool(self.dilution)
+        return is_asked or _has_marks(values)
 
 
 def _tidy(values: pd.Series) -> pd.Series:
     """As lower-case text without spaces; a missing value is empty."""
     text = values.astype(object).where(values.notna(), "").map(str).astype(object)
     return (
-        text.str.translate(str.maketrans("≤≥⩽⩾＜＞−", "<><><>-"))
+        text.str.translate(str.maketrans({"≤": "<=", "⩽": "<=", "≥": ">=", "⩾": ">="}))
+        .str.translate(str.maketrans("＜＞−", "<>-"))
         .str.replace(r"(?<![\d])\s+|\s+(?!\d)", "", regex=True)
         .str.casefold()
     )
 
 
-def has_marks(values: pd.Series) -> bool:
-    """Whether a column holds non-detects as text."""
-    if pd.api.types.is_numeric_dtype(values.dtype):
-        return False
-    return bool(_tidy(values).str.match(rf".*[<>]|(?:{_WORDS.replace(' ', '')})\b").any())
+def _is_text(values: pd.Series) -> bool:
+    return not pd.api.types.is_numeric_dtype(values.dtype)
 
 
-def _of_text(values: pd.Series) -> tuple[pd.Series, pd.Series]:
+def _has_marks(values: pd.Series) -> bool:
+    """Whether a column holds non-detects or titres as text."""
+    return _is_text(values) and bool(_tidy(values).str.match(rf".*[<>]|1:|(?:{_WORDS})\b").any())
+
+
+def has_titres(values: pd.Series) -> bool:
+    return _is_text(values) and bool(_tidy(values).str.match(r"[<>=]*1:\d").any())
+
+
+def _of_values(values: pd.Series) -> pd.DataFrame:
+    """Each row's `number` and `mark`, and whether it is a bare word, blank or unreadable."""
+    if not _is_text(values):
+        numbers = pd.Series(values.to_numpy(float, na_value=np.nan))
+        facts = {"mark": "none", "is_word": False, "is_blank": numbers.isna(), "is_odd": False}
+        return pd.DataFrame({"number": numbers, **facts})
     text = _tidy(values)
-    mark, number = (part for _, part in text.str.extract(_REPORTED.replace(" ", "")).items())
-    if (odd := number.isna() & (text != "")).any():
-        first = values[odd].iloc[0]
-        cure = (
-            "Write plain numbers with a decimal point, and no unit."
-            if re.search(r"\d", str(first))
-            else f"{_HOW} Leave a missing value empty."
-        )
-        raise ValueError(
-            f"Column {values.name!r} has {odd.sum():,} value(s) such as {first!r}, which give no "
-            f"number to use. {cure}"
-        )
-    return number.astype(float).rename(values.name), mark.map({"<": "left", ">": "right"}).fillna(
-        "none"
+    parts = text.str.extract(_REPORTED)
+    is_word = text.str.fullmatch(_BARE_WORD).astype(bool)
+    marks = parts["mark"].where(parts["mark"].isin(list(SIDES)), "none")
+    return pd.DataFrame(
+        {
+            "number": parts["number"].astype(float),
+            "mark": marks.mask(is_word, "left"),
+            "is_word": is_word,
+            "is_blank": text == "",
+            "is_odd": parts["number"].isna() & (text != "") & ~is_word,
+        }
     )
 
 
-def _of_flags(flags: pd.Series) -> pd.Series:
+def _with_flags(values: pd.Series, marks: pd.Series, flags: pd.Series) -> pd.Series:
+    """The `marks` of the values' own text, and those of the `flags` where they have none."""
     text = _tidy(flags)
-    sides = text.map(
-        {spelling: side for side, spellings in _SIDES.items() for spelling in spellings}
-    )
-    if sides.isna().any():
+    flagged = text.map(_MARKS_OF_FLAGS)
+    if flagged.isna().any():
         raise ValueError(
-            f"censored={flags.name!r} holds {flags[sides.isna()].iloc[0]!r}. It takes true or "
-            "false, 1 or 0, or "
-            '"left", "right", "none", "<", ">" and blanks.'
+            f"censored={flags.name!r} holds {flags[flagged.isna()].iloc[0]!r}. It takes true or "
+            'false, 1 or 0; "left", "right", "none", "<", ">" and blanks; or the qualifiers "U", '
+            '"UJ", "ND" and "Not Detected", beside "J", "D", "Detected" and "=".'
         )
-    # Beside explicit noes, a blank is no answer.
-    return sides.where(text != "") if text.isin(_SIDES["none"][3:]).any() else sides
+    is_marked = marks != "none"
+    if (clash := is_marked & (text != "") & (flagged.map(SIDES) != marks.map(SIDES))).any():
+        raise ValueError(
+            f"{values.name!r} and censored={flags.name!r} disagree in {clash.sum():,} row(s), "
+            f"such as {values[clash].iloc[0]!r} with {flags[clash].iloc[0]!r}. Correct them, or "
+            "leave censored= out."
+        )
+    if text.isin(_NO).any():  # beside explicit noes, a blank is no answer
+        flagged = flagged.where(text != "")
+    return marks.where(is_marked, flagged)
 
 
-def read_reported(values: pd.Series, flags: pd.Series | None) -> tuple[pd.Series, pd.Series]:
-    """Each row's number, and the side of it on which the real value lies: left, right or none."""
-    numbers, sides = _of_text(values) if has_marks(values) else (values, None)
+def _blank_nondetects(rows: pd.DataFrame, limits: pd.Series) -> pd.Series:
+    """Without flags, a blank is a non-detect only if the limits can be meant for nothing else."""
+    is_marked = rows["mark"] != "none"
+    measured_have_limits = limits[~rows["is_blank"] & ~is_marked].notna().any()
+    if is_marked.any() and measured_have_limits:
+        return pd.Series(False, rows.index)
+    return rows["is_blank"] & limits.notna()
+
+
+def _taking_limit(rows: pd.DataFrame, has_flags: bool) -> pd.Series:
+    """The rows whose number `limit=` gives. Beside non-detects, it is no upper limit."""
+    sides = rows["mark"].map(SIDES)
+    is_censored = sides == ("left" if (sides == "left").any() else "right")
+    return is_censored & (has_flags | rows["number"].isna())
+
+
+def _refuse_unreadable(values: pd.Series, odd: pd.Series) -> None:
+    if not odd.any():
+        return
+    first = values[odd].iloc[0]
+    cure = f"{_HOW} Leave a missing value empty."
+    if re.search(r"\d", str(first)):
+        cure = "Write plain numbers with a decimal point, and no unit or parentheses."
+    raise ValueError(
+        f"Column {values.name!r} has {odd.sum():,} value(s) such as {first!r}, which give no "
+        f"number to use. {cure}"
+    )
+
+
+def read_reported(
+    values: pd.Series, flags: pd.Series | None, limits: pd.Series | None, notes: list[str]
+) -> tuple[pd.Series, pd.Series]:
+    """Each row's number, and its mark: one of the keys of `SIDES`, or missing if it is unknown."""
+    rows = _of_values(values)
     if flags is not None:
-        flagged = _of_flags(flags)
-        if sides is not None and (clash := (sides != "none") & (flagged != sides)).any():
-            raise ValueError(
-                f"{values.name!r} and censored={flags.name!r} disagree in {clash.sum():,} row(s), "
-                "such as "
-                f"{values[clash].iloc[0]!r} with {flags[clash].iloc[0]!r}. Correct them, or leave "
-                "censored= out."
-            )
-        sides = flagged
-    assert sides is not None
-    if count := (sides.isin(["left", "right"]) & numbers.isna()).sum():
-        raise ValueError(f"{count:,} censored row(s) have no value in {values.name!r}. {_HOW}")
-    return numbers, sides.astype(object).astype("category")
+        rows["mark"] = _with_flags(values, rows["mark"], flags)
+    elif limits is not None and (blank := _blank_nondetects(rows, limits)).any():
+        rows.loc[blank, "mark"] = "left"
+        notes.append(
+            f"The {blank.sum():,} blank values of {values.name!r} count as non-detects. If some "
+            "are missing instead, flag the non-detects with censored=."
+        )
+    if limits is None:
+        _refuse_unreadable(values, rows["is_odd"] | rows["is_word"])
+    else:
+        taking = _taking_limit(rows, flags is not None)
+        _refuse_unreadable(values, rows["is_odd"] & ~taking)
+        rows["number"] = rows["number"].mask(taking, limits)
+    sides = rows["mark"].map(SIDES)
+    if count := (sides.isin(["left", "right"]) & rows["number"].isna()).sum():
+        lacking = f"value in {values.name!r}. {_HOW}"
+        if limits is not None:
+            lacking = f"limit in limit=, or in {values.name!r} if they lie above it. Fill it in."
+        raise ValueError(f"{count:,} censored row(s) have no {lacking}")
+    return rows["number"].rename(values.name), rows["mark"]
+
+
+def refuse_misleading_flags(
+    numbers: pd.Series, marks: pd.Series, flags: pd.Series, has_limits: bool
+) -> None:
+    """Flags say neither their side nor what their rows hold, and the values can belie both."""
+    sides = marks.map(SIDES)
+    flagged = numbers[sides == "left"].to_numpy()
+    detected = numbers[sides == "none"].dropna().to_numpy()
+    if _tidy(flags.drop_duplicates()).isin(_YES).any():
+        refuse_flags_on_largest(flagged, detected, str(numbers.name), str(flags.name))
+    if not has_limits:
+        refuse_fill_values(flagged, detected, str(numbers.name))

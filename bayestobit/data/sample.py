@@ -1,6 +1,5 @@
 """The rows that a model uses: the one door through which every model takes its data."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,23 +7,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestobit.arguments import choose
 from bayestobit.data.columns import as_numbers, clean, refuse_ordered_numbers
+from bayestobit.data.dilutions import as_brackets, refuse_dilutions
 from bayestobit.data.formulas import parse_all, parse_end
-from bayestobit.data.nondetects import has_marks, read_reported
+from bayestobit.data.nondetects import (
+    SIDES,
+    Reporting,
+    has_titres,
+    read_reported,
+    refuse_misleading_flags,
+)
 from bayestobit.data.table import Table
-from bayestobit.data.weights import Frequencies, Survey, Weights, columns_of, kind_of, stratum_sizes
+from bayestobit.data.weights import (
+    Frequencies,
+    Survey,
+    Weights,
+    columns_of,
+    kind_of,
+    sampled_shares,
+    stratum_sizes,
+)
 from bayestobit.formula.design import Design
-from bayestobit.formula.expressions import States
+from bayestobit.formula.expressions import States, new_states
 from bayestobit.formula.instruments import full_stages, stage_texts
-from bayestobit.formula.levels import as_labels, is_category, label
+from bayestobit.formula.levels import as_labels, in_words, is_category, spelt_as
 from bayestobit.formula.logarithm import Logarithm, logarithm_in
-from bayestobit.formula.parsing import Formula, parse
+from bayestobit.formula.parsing import Formula
 from bayestobit.notices import DataWarning, notify
 from bayestobit.numerics.autodiff import Array
 
-STRATUM_SIZE = (
-    "clusters in the stratum"  # a column, so that dropped rows count in a saved design too
-)
+# These are columns of the frame, so that a saved file has them without the rows that were dropped.
+STRATUM_SIZE = "clusters in the stratum"
+OTHER_END = "other end of the dilution step"
 _YES_NO = [{"no": 0, "yes": 1}, {"false": 0, "true": 1}, {"n": 0, "y": 1}, {"0": 0, "1": 1}]
 
 
@@ -33,8 +48,8 @@ class Sample:
 
     `open_ended` columns may be missing, which means no limit, and so may one of the two
     `brackets`. So may the regressors of the `partial` formulas, which only some rows inform,
-    and the outcomes of the `unseen` ones. With `nondetects`, the outcome may be text such as
-    "<0.5", or have flags in the column `censored`; the attribute of that name then names the sides.
+    and the outcomes of the `unseen` ones. With `reporting`, the outcome may have non-detects; the
+    attribute `censored` then names the column of their sides.
     """
 
     weights: Array
@@ -50,10 +65,13 @@ class Sample:
         brackets: Sequence[str] = (),
         partial: Collection[str] = (),
         unseen: Collection[str] = (),
-        nondetects: bool = False,
-        censored: str | None = None,
+        reporting: Reporting | None = None,
         endogenous: Any = None,
+        first_stage: str | None = None,
     ):
+        self.first_stage = choose("first_stage", first_stage, (None, "probit", "linear"))
+        if first_stage and not endogenous:
+            raise ValueError('first_stage= goes with endogenous=, as in endogenous="w ~ z".')
         self.notes: list[str] = []
         self._designs: dict[str, Design] = {}
         self._brackets, self.group = brackets, group
@@ -63,18 +81,11 @@ class Sample:
         self.ends = [parse_end(text, source) for text in brackets]
         limits = [name for name in open_ended if isinstance(name, str)]
         limits += [name for end in self.ends for name in end.variables]
-        roles = (
-            [name for name in (group, censored) if name is not None] + columns_of(weights) + limits
-        )
-        for name in roles:
+        roles = [*([] if group is None else [group]), *columns_of(weights), *limits]
+        reported = reporting.columns if reporting and not self.is_saved else []
+        for name in [*roles, *reported]:
             source.require(name)
-        given = parse_all(dict(enumerate(stage_texts(endogenous))), source, roles)
-        self.formulas = parse_all(
-            texts, source, roles + [v for f in given.values() for v in f.variables]
-        )
-        regressors = list(dict.fromkeys(v for f in self.formulas.values() for v in f.variables))
-        stages = full_stages(self.formulas["formula"], list(given.values())) if given else {}
-        self.formulas, self.stages = self.formulas | parse_all(stages, source, roles), list(stages)
+        regressors = self._parse(texts, endogenous, [*roles, *reported])
         self.variables = list(dict.fromkeys(v for f in self.formulas.values() for v in f.variables))
         self.categories = {v for f in self.formulas.values() for v in f.categories}
         self.factors = [*([] if group is None else [group])]
@@ -87,7 +98,7 @@ class Sample:
             *self.factors,
         ]
         raw = {name: source.column(name) for name in dict.fromkeys(names)}
-        self.censored = self._read_nondetects(raw, censored) if nondetects else None
+        self.censored = self._read_nondetects(raw, reporting) if reporting else None
         declared = self.categories | {*self.factors, self.censored}
         declared |= {weights.cluster, weights.strata} if isinstance(weights, Survey) else set()
         cleaned = {name: clean(values, name in declared) for name, values in raw.items()}
@@ -98,7 +109,6 @@ class Sample:
                 refuse_ordered_numbers(raw[name])
         for name in limits:
             _refuse_flag(raw[name])
-        self._read_weights(weights)
 
         whole = [f.variables for key, f in self.formulas.items() if key not in partial]
         required = [v for v in self.variables if any(v in variables for variables in whole)]
@@ -106,9 +116,11 @@ class Sample:
         for side in (side for key, side in outcomes.items() if key not in unseen):
             (expression,) = side.expressions.values()
             required += [v for v in side.variables if v not in expression.tested_for_missing]
-        self._keep_complete({name: cleaned[name].array.isna() for name in required})
+        causes = self._incomplete({name: cleaned[name].array.isna() for name in required})
+        self._read_weights(weights, causes)
+        self._drop(causes)
         if self.survey:
-            self.weights = self.weights / self.weights.mean()
+            self._scale_sampling_weights(self.survey)
         self._blank_unread([self.formulas[key] for key in partial], required)
         self.variables = regressors  # instruments have no effects
         for name, kind in self.frame.dtypes.items():
@@ -120,45 +132,96 @@ class Sample:
         """Whether the rows come from a file, and so were accepted once."""
         return self.source.saved_format is not None
 
-    def _read_nondetects(self, raw: dict[str, pd.Series], flags: str | None) -> str | None:
-        """Put numbers and sides among the `raw` columns. The left side's first variable
-        has them.
+    def _parse(
+        self, texts: Mapping[str, str | None], endogenous: Any, roles: list[str]
+    ) -> list[str]:
+        """Set the formulas, and among them the first stages. Returns the others' variables."""
+        source = self.source
+        given = parse_all(
+            dict(enumerate(stage_texts(endogenous, source.predates(3)))), source, roles
+        )
+        instruments = [name for formula in given.values() for name in formula.variables]
+        formulas = parse_all(texts, source, roles + instruments)
+        stages = {}
+        if given:
+            stages = full_stages(formulas["formula"], list(given.values()), source.predates(3))
+        self.formulas = formulas | parse_all(stages, source, roles)
+        self.stages = list(stages)
+        return list(dict.fromkeys(v for f in formulas.values() for v in f.variables))
+
+    def _read_nondetects(self, raw: dict[str, pd.Series], reporting: Reporting) -> str | None:
+        """Put numbers and sides among the `raw` columns. The left side's first variable has them.
+
+        Returns the name of the sides' column, if there are any.
         """
         name, *_ = self.left_side("formula").variables
-        if flags is None and not has_marks(raw[name]):
+        if not reporting.applies_to(raw[name]):
             return None
-        sides = flags or f"{name} censored"
-        raw[name], raw[sides] = read_reported(raw[name], raw[flags] if flags else None)
+        sides = reporting.censored or f"{name} censored"
+        if self.is_saved:  # its columns have been through all that follows
+            raw |= {
+                key: self.source.column(key) for key in (sides, OTHER_END) if key in self.source
+            }
+            return sides
+        flags = self.source.column(sides) if reporting.censored else None
+        limits = self._detection_limits(reporting.limit)
+        numbers, marks = read_reported(raw[name], flags, limits, self.notes)
+        if flags is not None:
+            refuse_misleading_flags(numbers, marks, flags, limits is not None)
+        if reporting.dilution is None:
+            refuse_dilutions(numbers, marks, has_titres(raw[name]))
+        elif isinstance(reporting.dilution, str):
+            numbers, other_end = as_brackets(numbers, marks, reporting.dilution)
+            raw[OTHER_END] = pd.Series(other_end, name=OTHER_END)
+        raw[name] = numbers
+        raw[sides] = marks.map(SIDES).astype(object).astype("category")
         return sides
 
-    def _read_weights(self, given: Weights) -> None:
-        name = given.weights if isinstance(given, Survey | Frequencies) else given
-        self.weights = np.ones(len(self)) if name is None else self.numbers(name)
-        if (bad := ~(self.weights >= 0) | np.isinf(self.weights)).any():
-            raise ValueError(
-                f"The weights in {name!r} are negative, infinite or missing in {bad.sum():,} "
-                "row(s), such as "
-                f"{self.weights[bad][0]}. Correct them, or drop those rows."
-            )
-        if isinstance(given, str):
-            given = Frequencies(given) if self.is_saved else kind_of(given, self.weights)
-        self.weighting, self.survey = given, given if isinstance(given, Survey) else None
-        if self.survey:
-            sizes = (
-                self.source.column(STRATUM_SIZE)
-                if self.is_saved
-                else stratum_sizes(self.survey, self.frame)
-            )
-            self.frame[STRATUM_SIZE] = np.asarray(sizes, dtype=float)
+    def _detection_limits(self, limit: float | str | None) -> pd.Series | None:
+        if not isinstance(limit, str):
+            return None if limit is None else pd.Series(np.full(len(self.source), float(limit)))
+        _refuse_flag(self.source.column(limit))
+        return pd.Series(as_numbers(clean(self.source.column(limit))))
 
-    def _keep_complete(self, missing: dict[str, Array]) -> None:
+    def _incomplete(self, missing: dict[str, Array]) -> dict[str, Array]:
+        """The masks of the rows that cannot be used, by their cause in words."""
         causes = {f"missing {name}": rows for name, rows in missing.items() if rows.any()}
         if len(ends := self._brackets) == 2:
             open_ends = ~np.isfinite([self.end(0), self.end(1)])
             if (both := open_ends.all(axis=0)).any():
                 causes[f"missing both {ends[0]} and {ends[1]}"] = both
+        return causes
+
+    def _read_weights(self, given: Weights, causes: dict[str, Array]) -> None:
+        """Rows of weight 0 join the `causes`. Incomplete ones without a weight were not sampled."""
+        name = given.weights if isinstance(given, Survey | Frequencies) else given
+        self.weights = np.ones(len(self)) if name is None else self.numbers(name)
+        is_incomplete = np.any([np.zeros(len(self), dtype=bool), *causes.values()], axis=0)
+        sampled = ~(is_incomplete & np.isnan(self.weights))
+        if (bad := sampled & (~(self.weights >= 0) | np.isinf(self.weights))).any():
+            raise ValueError(
+                f"The weights in {name!r} are negative, infinite or missing in {bad.sum():,} "
+                f"row(s), such as {self.weights[bad][0]}. Correct them, or drop those rows."
+            )
         if not self.weights.all():
-            causes[f"weight 0 in {columns_of(self.weighting)[0]}"] = self.weights == 0
+            causes[f"weight 0 in {name}"] = self.weights == 0
+        if isinstance(given, str):
+            given = Frequencies(given) if self.is_saved else kind_of(given, self.weights[sampled])
+        self.weighting = given
+        self.survey = given if isinstance(given, Survey) else None
+        if self.survey and self.is_saved:
+            self.frame[STRATUM_SIZE] = self.source.column(STRATUM_SIZE)
+        elif self.survey:
+            sizes = np.zeros(len(self))
+            sizes[sampled] = stratum_sizes(self.survey, self.frame[sampled])
+            self.frame[STRATUM_SIZE] = sizes
+
+    def _scale_sampling_weights(self, survey: Survey) -> None:
+        if survey.fpc and not survey.weights and not self.source.predates(3):
+            self.weights = 1 / sampled_shares(survey, self.frame, self.numbers(STRATUM_SIZE))
+        self.weights = self.weights / self.weights.mean()
+
+    def _drop(self, causes: dict[str, Array]) -> None:
         self._kept: Any = slice(None)
         if causes:
             self._kept = ~np.any(list(causes.values()), axis=0)
@@ -170,6 +233,24 @@ class Sample:
             self.frame = self.frame[self._kept].reset_index(drop=True)
             self.weights = self.weights[self._kept]
         self.index = self.source.index[self._kept]
+
+    def kept(self, column: pd.Series) -> pd.Series:
+        """A column of the data, in the rows used."""
+        return column[self._kept].reset_index(drop=True)
+
+    @property
+    def frequencies(self) -> Array | None:
+        """How often each row counts in what transforms learn, such as a mean or knots."""
+        counts = isinstance(self.weighting, Frequencies) and not self.source.predates(3)
+        return self.weights if counts else None
+
+    def states_of_left_side(self, key: str) -> States:
+        """What its transforms learn from the rows used."""
+        side, states = self.left_side(key), new_states(self.frequencies)
+        (expression,) = side.expressions.values()
+        with np.errstate(all="ignore"):
+            expression.evaluate(pd.DataFrame({v: self.numbers(v) for v in side.variables}), states)
+        return states
 
     def _blank_unread(self, partial: list[Formula], required: list[str]) -> None:
         """A level such as "no job" beside a missing tenure must not become a column."""
@@ -214,12 +295,13 @@ class Sample:
     def design(self, key: str) -> Design:
         if key not in self._designs:
             formula, complete = self.formulas[key], self.having(self.formulas[key].variables)
-            self._designs[key] = Design(formula, self.frame, None if complete.all() else complete)
+            rows = None if complete.all() else complete
+            self._designs[key] = Design(formula, self.frame, rows, self.frequencies)
         return self._designs[key]
 
     def design_beside(self, formula: Formula, main: Design) -> Design:
         """Of terms that belong to the same equation as `main`."""
-        return Design(formula, self.frame, main.complete)
+        return Design(formula, self.frame, main.complete, self.frequencies)
 
     def left_side(self, key: str) -> Formula:
         side = self.formulas[key].outcome
@@ -237,13 +319,10 @@ class Sample:
     def transformed(self, key: str, values: Array) -> Array:
         """The left side, if its one variable had these values."""
         side = self.left_side(key)
-        (expression,), frame = side.expressions.values(), self.frame[side.variables]
-        states: States = defaultdict(dict)
+        (expression,) = side.expressions.values()
+        frame = pd.DataFrame(values, columns=side.variables)
         with np.errstate(all="ignore"):
-            expression.evaluate(frame, states)
-            return np.asarray(
-                expression.evaluate(pd.DataFrame(values, columns=side.variables), states)
-            )
+            return np.asarray(expression.evaluate(frame, self.states_of_left_side(key)))
 
     def logarithm(self, key: str) -> Logarithm | None:
         """How to undo the left side, if it is logged."""
@@ -255,7 +334,7 @@ class Sample:
         (expression,) = self.ends[side].expressions.values()
         frame = pd.DataFrame({name: self.numbers(name) for name in expression.variables})
         with np.errstate(all="ignore"):
-            values = np.asarray(expression.evaluate(frame, defaultdict(dict)), dtype=float)
+            values = np.asarray(expression.evaluate(frame, new_states()), dtype=float)
         if (odd := np.isnan(values) & np.isfinite(frame).all(axis=1)).any():
             raise ValueError(
                 f"{expression.text} is undefined in {odd.sum():,} row(s). Recode them."
@@ -278,7 +357,7 @@ class Sample:
         if self.is_plain_column(key):
             values[rows] = (self._yes_no if binary else self.numbers)(side.variables[0])[rows]
         else:
-            matrix = Design(side, self.frame[rows].reset_index(drop=True)).matrix
+            matrix = Design(side, self.frame, rows, self.frequencies).matrix[rows]
             if matrix.shape[1] != 1:
                 raise ValueError(f"The outcome {side.text} must be one numeric column.")
             values[rows] = matrix[:, 0]
@@ -307,7 +386,7 @@ class Sample:
         if isinstance(name, str) and name in self.frame:
             values = as_labels(self.frame[name])
         else:
-            values = as_labels(self.source.column(name)[self._kept].reset_index(drop=True))
+            values = as_labels(self.kept(self.source.column(name)))
         if values.isna().any():
             raise ValueError(
                 f"{name!r} is missing in {values.isna().sum():,} of the rows used. "
@@ -320,46 +399,18 @@ class Sample:
         columns = {name: self.source.column(name)[self._kept] for name in self.source.names}
         return pd.DataFrame(columns).set_axis(self.index)
 
-    def satisfying(self, condition: str) -> Array:
-        """The mask of the rows used in which a column or an expression is true."""
-        if not isinstance(condition, str):
-            raise ValueError(
-                f'over= takes a column or text such as "hours > 0", not {type(condition).__name__}.'
-            )
-        names = [*self.source.names, *(name for name in self.source.index.names if name)]
-        side = parse(f"{condition} ~ 1", names).outcome
-        assert side
-        (expression,) = side.expressions.values()
-        columns = (
-            self.source.column(name)[self._kept].reset_index(drop=True) for name in side.variables
-        )
-        frame = pd.DataFrame({column.name: clean(column) for column in columns}, self.frame.index)
-        for name in set(side.variables) - expression.tested_for_missing:
-            if count := frame[name].isna().sum():
-                raise ValueError(
-                    f"over={condition!r} is undefined in the {count:,} rows that lack {name!r}. "
-                    "Fill them in."
-                )
-        frame = frame.astype({name: object for name in frame if is_category(frame[name])})
-        values = np.asarray(expression.evaluate(frame, defaultdict(dict)))
-        if values.shape != (len(self),) or not pd.Series(values).isin([0, 1]).all():
-            raise ValueError(
-                f'over={condition!r} must be true or false in each row, as "x > 0" is.'
-            )
-        return values.astype(bool)
-
     def conform(self, values: pd.Series) -> pd.Series:
         """New values of a fitted column, in that column's type. Unseen levels are an error."""
         name = str(values.name)
         fitted = self.frame[name]
         if is_category(fitted) or name in self.categories:
             known = as_labels(fitted).cat.categories
-            values = as_labels(values).cat.remove_unused_categories()
+            values = spelt_as(values, known).cat.remove_unused_categories()
             unseen = [level for level in values.cat.categories if level not in known]
             if unseen:
                 raise ValueError(
                     f"{name!r} has the level {unseen[0]!r}, which the fit has not seen. "
-                    f"Its levels are {', '.join(repr(label(x)) for x in known[:12])}."
+                    f"Its levels are {in_words(known)}."
                 )
             values = values.cat.set_categories(known)
             return values if is_category(fitted) else values.astype(float)

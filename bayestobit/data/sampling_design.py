@@ -7,11 +7,11 @@ from scipy import sparse
 
 from bayestobit.arguments import choose
 from bayestobit.data.sample import STRATUM_SIZE, Sample
-from bayestobit.data.weights import Survey, cluster_codes
+from bayestobit.data.weights import Survey, cluster_codes, sampled_shares
 from bayestobit.notices import IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
 
-type CovarianceKind = Literal["observed", "robust", "cluster"]
+type CovarianceKind = Literal["observed", "robust", "cluster", "pearson"]
 
 _FEW_CLUSTERS = 10
 
@@ -23,17 +23,18 @@ class SamplingDesign:
         codes: Each row's cluster, or None if rows are their own.
         strata: Each cluster's; `sizes` counts a stratum's clusters, those without rows included.
         unsampled: The share of each stratum's population that is not in the sample.
-        df: The degrees of freedom.
+        count: Of the clusters that have rows.
+        df: The degrees of freedom: those clusters less their strata, as in R's survey.
     """
 
     def __init__(self, sample: Sample, cov: Any, cluster: str | None, notes: list[str]):
-        choose("cov", cov, ("observed", "robust", "cluster"))
+        choose("cov", cov, ("observed", "robust", "cluster", "pearson"))
         if cov == "cluster" and cluster is None:
             raise ValueError(
                 'cov="cluster" needs the column that names the clusters: cluster="id".'
             )
-        if cov == "robust" and cluster is not None:
-            raise ValueError('cluster= goes with cov="cluster", not with cov="robust".')
+        if cov in ("robust", "pearson") and cluster is not None:
+            raise ValueError(f'cluster= goes with cov="cluster", not with cov="{cov}".')
         self.cov: CovarianceKind = "cluster" if cluster is not None or sample.survey else cov
         self.sample, self.cluster, self.df = sample, cluster, sample.weights.sum() - 1
         self.codes: Array | None = None
@@ -51,16 +52,22 @@ class SamplingDesign:
             notify(notes, IdentificationWarning, message)
 
     def _of_clusters(self, cluster: str) -> None:
+        if self.sample.is_saved and cluster not in self.sample.source:
+            raise ValueError(
+                f"The saved file lacks the column {cluster!r}, which names the clusters: files of "
+                "formats 1 and 2 did not keep it. Fit the model to the data again."
+            )
         self.codes = self.sample.labels(cluster).cat.codes.to_numpy(int)
         self.count = int(self.codes.max()) + 1
         if self.count < 2:
             raise ValueError(f"cluster={cluster!r} has one level; it needs many.")
-        self.strata, self.sizes, self.unsampled, self.df = (
-            np.zeros(self.count, int),
-            np.array([self.count]),
-            np.ones(1),
-            self.count - 1,
-        )
+        self._in_one_stratum()
+
+    def _in_one_stratum(self) -> None:
+        self.strata = np.zeros(self.count, int)
+        self.sizes = np.array([self.count])
+        self.unsampled = np.ones(1)
+        self.df = self.count - 1
 
     def _of_survey(self, survey: Survey) -> None:
         frame = self.sample.frame
@@ -77,26 +84,22 @@ class SamplingDesign:
             strata[np.unique(self.codes, return_index=True)[1]],
             frame[STRATUM_SIZE].to_numpy()[first],
         )
-        self.count, self.unsampled = int(self.sizes.sum()), np.ones(len(first))
+        self.count = len(self.strata)
         self.df = self.count - len(first)
+        if self.df < 1:
+            where = "one cluster" if self.count == 1 else "one cluster of each stratum"
+            raise ValueError(
+                f"The rows used all lie in {where}, so their variance between clusters is unknown. "
+                "Take a wider subpopulation."
+            )
+        self.unsampled = np.ones(len(first))
         if survey.fpc:
-            given = self.sample.numbers(survey.fpc)
-            self.unsampled = 1 - (given[first] if given.max() <= 1 else self.sizes / given[first])
-            if not (
-                (given == given[first][strata]).all()
-                and given.min() > 0
-                and self.unsampled.min() >= 0
-            ):
-                raise ValueError(
-                    f"fpc={survey.fpc!r} must be constant in each stratum: the number of clusters "
-                    "in its "
-                    "population, which is at least that in the sample, or the share sampled."
-                )
+            self.unsampled -= sampled_shares(survey, frame, frame[STRATUM_SIZE].to_numpy())[first]
         return None
 
     def __str__(self) -> str:
         if self.codes is None:
-            return "robust"
+            return "scaled by the Pearson dispersion" if self.cov == "pearson" else "robust"
         parts = [f"clustered by {self.cluster} ({self.count:,} clusters)"] if self.cluster else []
         if self.sample.survey:
             parts += [f"{len(self.sizes):,} strata"] if len(self.sizes) > 1 else []
@@ -130,11 +133,7 @@ class SamplingDesign:
                 f"cluster={self.cluster!r})."
             )
         self.codes, self.count = units, int(units.max()) + 1
-        self.strata, self.sizes, self.df = (
-            np.zeros(self.count, int),
-            np.array([self.count]),
-            self.count - 1,
-        )
+        self._in_one_stratum()
 
     def in_strata(self, sums: Array) -> tuple[Array, Array, Array]:
         """Clusters' sums, with a zero for each stratum's empty ones: they, their strata, and how
@@ -167,6 +166,12 @@ class SamplingDesign:
         size = np.sqrt(np.maximum(np.diag(meat), 1e-300))
         values, vectors = np.linalg.eigh(meat / size / size[:, None])
         return size[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+    def degrees(self, units: Array | None = None) -> float:
+        """Of the t for a sandwich's intervals, given each row's group if groups are the units."""
+        if self.codes is not None:
+            return self.df
+        return np.inf if units is None else float(units.max())
 
     def require_enough(self, parameters: int) -> None:
         if parameters > self.df:

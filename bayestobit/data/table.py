@@ -3,10 +3,14 @@
 import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from bayestobit.arguments import unknown
+from bayestobit.formula.levels import with_one_spelling
+
+_SAS_ZERO = 2.0**-260  # what pandas.read_sas makes of a zero in an XPT file
 
 
 class Table:
@@ -35,13 +39,20 @@ class Table:
     def of(cls, data: Any) -> "Table":
         return data if isinstance(data, Table) else cls(data)
 
+    def predates(self, version: int) -> bool:
+        """Whether the rows must be read as they were before the release of that file format."""
+        return self.saved_format is not None and self.saved_format < version
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns or name in self.index.names
+
     def __len__(self) -> int:
         return len(self.index)
 
     def require(self, name: str) -> None:
         if not isinstance(name, str):
             raise ValueError(f"Expected the name of a column, not {type(name).__name__}.")
-        if name in self._columns or name in self.index.names:
+        if name in self:
             return
         if re.fullmatch(r"-?[\d.]+", name):
             raise ValueError(f"Unknown column {name!r}. Pass a number without quotes.")
@@ -49,6 +60,14 @@ class Table:
 
     def column(self, name: str) -> pd.Series:
         """The column or index level `name`, by position."""
+        values = self._as_given(name)
+        if self.saved_format:
+            return values
+        if types.is_float_dtype(values.dtype):
+            return _with_true_zeros(values)
+        return with_one_spelling(values)
+
+    def _as_given(self, name: str) -> pd.Series:
         self.require(name)
         if name not in self._columns:
             return pd.Series(self.index.get_level_values(name), name=name)
@@ -66,6 +85,13 @@ class Table:
                 f"Column {name!r} has the type {values.dtype}, which pandas cannot hold. Cast it "
                 "to Float64, or to String if it is an ID."
             ) from None
+
+
+def _with_true_zeros(values: pd.Series) -> pd.Series:
+    """The bounds allow for a copy that has passed through a text file."""
+    numbers = values.to_numpy(float, na_value=np.nan)
+    is_zero = (numbers > 0.99 * _SAS_ZERO) & (numbers < 1.01 * _SAS_ZERO)
+    return values.mask(is_zero, 0.0) if is_zero.any() else values
 
 
 def _as_pandas(data: Any) -> pd.DataFrame:

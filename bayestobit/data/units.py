@@ -1,13 +1,11 @@
 """Between the formula's left side, and the column that it transforms."""
 
-from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bayestobit.data.sample import Sample
-from bayestobit.formula.expressions import States
 from bayestobit.numerics.autodiff import Array
 
 
@@ -18,9 +16,7 @@ class LeftSide:
         side = sample.left_side("formula")
         (self._expression,), self.name = side.expressions.values(), side.variables[0]
         whole = pd.DataFrame({name: sample.numbers(name) for name in side.variables})
-        self._states: States = defaultdict(dict)
-        with np.errstate(all="ignore"):
-            self._expression.evaluate(whole, self._states)
+        self._states = sample.states_of_left_side("formula")
         self._frame = whole.iloc[rows]
         self.recorded = self._frame[self.name].to_numpy()
 
@@ -36,6 +32,14 @@ class LeftSide:
         step = 1e-6 * np.where(self.recorded, np.abs(self.recorded), 1e-3)
         here, up, down = (self(self.recorded + k * step) for k in (0, 1, -1))
         return np.where(np.isfinite(down), (up - down) / 2, up - here) / step
+
+    @np.errstate(all="ignore")
+    def is_monotone_between(self, low: float, high: float) -> bool:
+        """In each row, wherever it is defined. A positive `low` asks for steps on the log scale."""
+        grid = np.linspace(low, high, 40)
+        grid = np.union1d(grid, np.geomspace(low, high, 40)) if low > 0 else grid
+        rises = np.diff([self(np.full(len(self.recorded), value)) for value in grid], axis=0)
+        return not ((rises > 0).any(axis=0) & (rises < 0).any(axis=0)).any()
 
     def inverse(self, targets: Array) -> Array:
         """By bisection, outward from the recorded values. What no value gives, gets the nearest."""

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestobit.data.columns import as_numbers
 from bayestobit.formula.levels import as_labels, label
 from bayestobit.numerics.autodiff import Array
-
-_MOST_FREQUENT = 10  # a mean of whole numbers, beyond which they may well be a survey's
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Survey:
     """`weights=` for a sample with a design. Each argument names a column, and is optional.
 
     Args:
-        weights: Sampling weights, on any scale.
+        weights: Sampling weights, on any scale. Without them, `fpc` gives each stratum's.
         cluster: The primary sampling units, which are nested in the strata.
         strata: The strata.
         fpc: The number of clusters in the stratum's population, or the share of them sampled.
@@ -57,12 +56,11 @@ def kind_of(name: str, values: Array) -> Survey | Frequencies:
     """What a bare column of weights is taken for."""
     if (values % 1).any():
         return Survey(name)
-    if (mean := values[values > 0].sum() / max((values > 0).sum(), 1)) > _MOST_FREQUENT:
+    if (values != 1).any():
         raise ValueError(
-            f"The weights in {name!r} are whole numbers that average {mean:,.0f}. Say what they "
-            "are: "
-            f"weights=bt.Survey({name!r}) if each row stands for that many in a population, or "
-            f"weights=bt.Frequencies({name!r}) if it was observed that often."
+            f"The weights in {name!r} are whole numbers, which both kinds of weight can be. Say "
+            f"what they are: weights=bt.Survey({name!r}) if each row stands for that many in a "
+            f"population, or weights=bt.Frequencies({name!r}) if it was observed that often."
         )
     return Frequencies(name)
 
@@ -78,6 +76,19 @@ def cluster_codes(survey: Survey, frame: pd.DataFrame) -> tuple[Array, Array]:
                     f"The design's {name!r} is missing in {count:,} row(s). Fill it in."
                 )
     return codes[0], np.unique(codes[0] * len(frame) + codes[1], return_inverse=True)[1]
+
+
+def sampled_shares(survey: Survey, frame: pd.DataFrame, sizes: Array) -> Array:
+    """The share of each row's stratum that was sampled, from `fpc` and its count of clusters."""
+    given, strata = as_numbers(frame[survey.fpc]), cluster_codes(survey, frame)[0]
+    first = np.unique(strata, return_index=True)[1]
+    is_constant = (given == given[first][strata]).all()
+    if not (is_constant and given.min() > 0 and (given.max() <= 1 or (given >= sizes).all())):
+        raise ValueError(
+            f"fpc={survey.fpc!r} must be constant in each stratum: the number of clusters in its "
+            "population, which is at least that in the sample, or the share sampled."
+        )
+    return given if given.max() <= 1 else sizes / given
 
 
 def stratum_sizes(survey: Survey, frame: pd.DataFrame) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import windows
 from bayestobit.data.observed import Observed, stack
-from bayestobit.diagnostics.slopes import slope_checks
+from bayestobit.diagnostics.serial import SerialCheck, serial_checks
+from bayestobit.diagnostics.slopes import SlopeCheck, slope_checks
 from bayestobit.estimands.which import resolve
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
@@ -48,7 +49,7 @@ def _shape(values: Array, weights: Array) -> tuple[Array, ...]:
     return centred, mean, np.sqrt(variance), skew, tail / variance**2
 
 
-def _expected(family: Family, p: Predictors, which: Sequence[str]) -> Array:
+def expected_in_rows(family: Family, p: Predictors, which: Sequence[str]) -> Array:
     out = np.empty((len(which), len(family.sample), max(v.shape[1] for v in p.values())))
     for rows, window in windows(*family.row_limits):
         whole = len(rows) == len(family.sample)
@@ -118,9 +119,11 @@ def _statistics(
 class _Replicator:
     """Simulates the rows, and takes the statistics of that and of the data."""
 
-    def __init__(self, family: Family, residuals: bool):
+    def __init__(self, family: Family, residuals: bool, time: str | None):
         self._family, self._residuals = family, residuals
-        self.slopes = slope_checks(family) if residuals else []
+        self.within_groups: list[SlopeCheck | SerialCheck] = []
+        if residuals:
+            self.within_groups += [*slope_checks(family), *serial_checks(family, time)]
         weights, self._data = family.sample.weights, stack([family.observed])
         # A row of weight 3 stands for three rows, and is simulated three times.
         copies = np.clip(np.round(weights), 1, _MOST_REPEATS)
@@ -131,7 +134,7 @@ class _Replicator:
         self, data: Observed, inside: Observed, share: Array, means: Array | None
     ) -> dict[Any, Array]:
         found: dict[Any, Array] = {**_statistics(data, inside, share, means)}
-        for check in self.slopes:
+        for check in self.within_groups:
             assert means is not None
             found[check] = check.variation(inside.value - means[-1])
         return found
@@ -140,7 +143,7 @@ class _Replicator:
         if not self._residuals:
             return None
         p = self._family.layout.at_rows(theta, slice(None))
-        return _expected(self._family, p, self._family.means_inside)
+        return expected_in_rows(self._family, p, self._family.means_inside)
 
     def of_data(self, means: Array | None, imputed: Array | None) -> dict[Any, Array]:
         own = np.where(self._family.informing[:, None], self._data.value, np.nan)
@@ -166,13 +169,14 @@ def predictive_statistics(
     rng: np.random.Generator,
     residuals: bool = True,
     imputed: Array | None = None,
+    time: str | None = None,
 ) -> Statistics:
     """Statistics of the data, and of a replicate for each draw.
 
     Brackets cannot be replicated, so their rows count at the values `imputed` within them. If
     there are fewer of those than draws, they are used in turn.
     """
-    replicator, rows = _Replicator(family, residuals), len(family.sample)
+    replicator, rows = _Replicator(family, residuals, time), len(family.sample)
     if is_large := rows > MANY_ROWS:
         # Residuals from one line make as valid a check, and the data's need computing only once.
         line = replicator.means(theta.mean(axis=0)[None])
@@ -194,10 +198,10 @@ def predictive_statistics(
         for key, values in replicated.items():
             found[key].append(np.array(np.broadcast_arrays(observed[key], values)))
     both, hints = {key: np.concatenate(parts, axis=-1) for key, parts in found.items()}, {}
-    for check in replicator.slopes:
+    for check in replicator.within_groups:
         by_column = both.pop(check)
         worst = check.terms[by_column[0].sum(axis=1).argmax()]
-        name = f"slopes of {worst} by {check.name}"
+        name = check.label(worst)
         both[name], hints[name] = by_column.max(axis=1), check.advice(worst)
     values = np.array(list(both.values()))
     return Statistics(list(both), values[:, 0], values[:, 1], hints)

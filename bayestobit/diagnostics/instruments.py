@@ -5,6 +5,8 @@ import pandas as pd
 from scipy import linalg, special
 
 from bayestobit.data.sampling_design import SamplingDesign
+from bayestobit.diagnostics.outcome_of_test import f_test
+from bayestobit.diagnostics.wald import wald_test
 from bayestobit.estimation.mle import PointFit
 from bayestobit.families.family import Family
 from bayestobit.families.instrument_strength import WEAK, excluded_columns, strengths
@@ -39,46 +41,26 @@ def _overidentification(family: Family, design: SamplingDesign, point: Array) ->
 
 
 def first_stage_table(family: Family, design: SamplingDesign, fit: PointFit) -> pd.DataFrame:
-    layout, sample, delta = family.layout, family.sample, fit.uncertainty
-
-    def wald(positions: Array) -> float:
-        root, values = delta.root[positions], delta.estimate[positions]
-        return (
-            np.nan
-            if fit.no_error[positions].any()
-            else float(values @ np.linalg.solve(root @ root.T, values))
-        )
-
-    (found, df), rows = strengths(sample), {}
-    if design.cov != "observed" and len(sample.stages) == 1:
-        found = np.array(
-            [wald(layout.slices[sample.stages[0]].start + excluded_columns(sample)) / df]
-        )
+    layout, sample, degrees = family.layout, family.sample, design.degrees()
+    (found, df), rows = strengths(design), {}
     for key, value in zip(sample.stages, found, strict=True):
-        rows[f"strength[{sample.outcome_name(key)}]"] = (
-            value,
-            df,
-            special.chdtrc(df, value * df),
-            "weak" if value < WEAK else "strong",
-        )
-    rhos = np.array(
-        [layout.slices[f"rho[{sample.outcome_name(key)}]"].start for key in sample.stages]
-    )
-    tests = {
-        "exogeneity": (wald(rhos), len(rhos), "the regressors are endogenous"),
-        "overidentification": (
-            *_overidentification(family, design, layout.points(delta.estimate)[: layout.size]),
-            "some instrument is invalid",
-        ),
-    }
-    for name, (value, df, fault) in tests.items():
-        p = special.chdtrc(df, value)
-        rows[name] = (
-            value,
-            df,
-            p,
-            "cannot be tested" if np.isnan(p) else fault if p < 0.05 else "not rejected",
-        )
-    return pd.DataFrame.from_dict(
-        rows, "index", columns=["statistic", "df", "p", "reading"]
-    ).rename_axis("test")
+        p = special.fdtrc(df, min(degrees - df + 1, 1e15), value)
+        reading = "weak" if value < WEAK else "strong"
+        rows[f"strength[{sample.outcome_name(key)}]"] = (value, df, p, reading)
+
+    def row(value: float, df: int, p: float, fault: str) -> tuple[float, int, float, str]:
+        reading = "cannot be tested" if np.isnan(p) else fault if p < 0.05 else "not rejected"
+        return value, df, p, reading
+
+    rhos = [layout.slices[f"rho[{sample.outcome_name(key)}]"].start for key in sample.stages]
+    value = p = np.nan
+    if not fit.no_error[rhos].any():
+        test = wald_test(family, fit, design, "of exogeneity", lambda delta: delta.theta.T[rhos])
+        value, p = test.statistic, test.p_value
+    rows["exogeneity"] = row(value, len(rhos), p, "the regressors are endogenous")
+    point = layout.points(fit.uncertainty.estimate)[: layout.size]
+    value, df = _overidentification(family, design, point)
+    p = f_test("", value, df, degrees, is_design=True).p_value if df else np.nan
+    rows["overidentification"] = row(value, df, p, "some instrument is invalid")
+    columns = ["statistic", "df", "p", "reading"]
+    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("test")

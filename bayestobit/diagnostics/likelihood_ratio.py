@@ -1,86 +1,81 @@
-"""Tests of restrictions on the parameters: by likelihood ratio, or by Wald's statistic."""
+"""Likelihood-ratio tests, whose two maxima always rest on the same approximation, if on any."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
+from bayestobit.diagnostics.outcome_of_test import ChiSquare, chi_square
+from bayestobit.estimation.correction import concluded
 from bayestobit.estimation.mle import maximum
 from bayestobit.families.family import Family
 from bayestobit.families.nesting import boundary_count
 from bayestobit.numerics.autodiff import Array
 
 _ROUNDING = 1e-5  # of a maximised log-likelihood
-_QUADRATURE = 1e-2  # the same, at worst, with random intercepts
+_INTEGRATION = 1e-2  # the same, at worst, by quadrature
+_SIMULATION = 0.5  # and by importance sampling
 
 
-@dataclass(frozen=True, repr=False)
-class ChiSquare:
-    """The outcome of a test.
+class Maximised(NamedTuple):
+    """A family's highest log-likelihood, with the `fixed` parameters held at `start`."""
 
-    Attributes:
-        title: The kind of test, and its null hypothesis.
-        statistic: The chi-square statistic.
-        df: The number of restrictions.
-        p_value: The chance of a larger statistic under the null hypothesis.
-        note: Where the p-value comes from, if not from the plain chi-square law.
-    """
+    family: Family
+    loglik: float
+    is_approximate: bool = False
+    fixed: Array | None = None
+    start: Array | None = None
 
-    title: str
-    statistic: float
-    df: int
-    p_value: float
-    note: str = ""
-
-    def on_degrees(self, df: float) -> "ChiSquare":
-        """As the F test of a design with `df` degrees of freedom."""
-        if np.isinf(df):
-            return self
-        p = float(special.fdtrc(self.df, df, self.statistic / self.df))
-        return replace(self, p_value=p, note=f"p from F({self.df}, {df:g})")
-
-    def __repr__(self) -> str:
-        p = "< 0.001" if self.p_value < 0.001 else f"= {self.p_value:.3f}"
-        return f"{self.title}: chi2({self.df}) = {self.statistic:.3f}, p {p}" + (
-            f" ({self.note})" if self.note else ""
+    def by_laplace(self) -> float:
+        """The same by Laplace's method alone."""
+        family, layout = self.family, self.family.layout
+        if self.is_approximate or not (family.factors or layout.smooths):
+            return self.loglik
+        plain = family.changed(
+            likelihood=family.integrating(layout, family.factors, layout.smooths)
         )
+        return maximum(plain, self.fixed, self.start).modes[0].value
 
 
-def chi_square(title: str, statistic: float, df: int, boundaries: int = 0) -> ChiSquare:
-    """The test of `df` restrictions, of which some put a parameter at the edge of its range."""
-    p, note = special.chdtrc(df, statistic), ""
-    if boundaries:
-        fewer = special.chdtrc(df - 1, statistic) if df > 1 else 0.0
-        p = (p + fewer) / 2 if statistic > 0 else 1.0
-        note = f"null on a boundary: 50:50 mixture of chi2({df - 1}) and chi2({df})"
-        note += ", an upper bound for p" if boundaries > 1 else ""
-    return ChiSquare(title, float(statistic), int(df), float(p), note)
+def restricted(family: Family, fixed: Array, start: Array) -> Maximised:
+    landscape = maximum(family, fixed, start)
+    best = concluded(landscape.likelihood, landscape.modes[0], fixed)
+    return Maximised(family, best.optimum.value, best.is_approximate, fixed, start)
 
 
-def likelihood_ratio(null: str, gain: float, df: int, boundaries: int = 0) -> ChiSquare:
-    """The test of a larger model whose log-likelihood is higher by `gain`."""
-    if gain < -_QUADRATURE:
+def likelihood_ratio(
+    null: str, small: Maximised, large: Maximised, df: int, boundaries: int = 0
+) -> ChiSquare:
+    is_approximate = small.is_approximate or large.is_approximate
+    gain = (
+        large.by_laplace() - small.by_laplace() if is_approximate else large.loglik - small.loglik
+    )
+    if gain < -(_SIMULATION if large.family.likelihood.approximation else _INTEGRATION):
         raise ValueError(
             f"The larger model's log-likelihood is lower by {-gain:.3g}, so its fit is not at the "
             "maximum, or is held at a boundary. Compare the two by fit().loo() instead."
         )
     statistic = 2 * gain if gain > _ROUNDING * bool(boundaries) else 0.0
-    return chi_square(f"Likelihood-ratio test {null}", statistic, df, boundaries)
+    test = chi_square(f"Likelihood-ratio test {null}", statistic, df, boundaries)
+    if not is_approximate:
+        return test
+    notes = filter(None, (test.note, "both maxima by Laplace's method, uncorrected"))
+    return replace(test, note="; ".join(notes))
 
 
-def between(first: tuple[Family, float], second: tuple[Family, float]) -> ChiSquare:
-    """The test of two families, each with its maximum, of which one is nested in the other."""
-    (small, low), (large, high) = sorted([first, second], key=lambda fit: fit[0].layout.size)
-    if aspect := small.differs_from(large):
+def between(first: Maximised, second: Maximised) -> ChiSquare:
+    """The test of two families, of which one is nested in the other."""
+    small, large = sorted([first, second], key=lambda fit: fit.family.layout.size)
+    if aspect := small.family.differs_from(large.family):
         raise ValueError(
             f"The two fits have different {aspect}, so their likelihoods do not compare. Build "
             "both on the same rows, in the same order; drop rows with missing values first."
         )
-    boundaries = boundary_count(small, large)
-    df = large.layout.size - small.layout.size
+    boundaries = boundary_count(small.family, large.family)
+    df = large.family.layout.size - small.family.layout.size
     if not df:
         raise ValueError("The two models are the same. Pass one that has fewer terms.")
-    return likelihood_ratio("against the nested model", high - low, df, boundaries)
+    return likelihood_ratio("against the nested model", small, large, df, boundaries)
 
 
 def slopes(family: Family) -> Array:
@@ -94,43 +89,32 @@ def slopes(family: Family) -> Array:
     return mask
 
 
-def against_intercepts(family: Family, loglik: float) -> ChiSquare:
-    fixed, start = slopes(family), family.layout.start.copy()
-    for predictor, at in family.layout:
+def against_intercepts(fit: Maximised) -> ChiSquare:
+    """The null keeps the groups. It has no curves, whose SDs are then at their boundary."""
+    family, layout = fit.family, fit.family.layout
+    curves = [
+        p for s in layout.smooths if s.key not in family.kept_under_null for p in s.predictors
+    ]
+    flat, zero = layout.mask(lambda p: p in curves), slopes(family)
+    start = np.select([zero, flat], [0.0, layout.bounds[0]], layout.start)
+    for predictor, at in layout:
         if predictor.role == "dispersion":
             start[at] = predictor.centre  # the spread of the outcome, where no term explains it
     try:
-        restricted = maximum_at_zero(family, fixed, start)
+        null = restricted(family, zero | flat, start)
     except ValueError:
         raise ValueError(
             "The intercept-only model has no finite maximum on these data. Use wald_test(), or "
             "pass a nested result that keeps some terms."
         ) from None
-    return likelihood_ratio("against the intercept-only model", loglik - restricted, fixed.sum())
+    df = int((zero | flat).sum())
+    return likelihood_ratio("against the intercept-only model", null, fit, df, len(curves))
 
 
-def against_independence(family: Family, loglik: float) -> ChiSquare:
+def against_independence(fit: Maximised) -> ChiSquare:
     """The test that every correlation between equations is zero."""
-    layout = family.layout
+    layout = fit.family.layout
     fixed = layout.mask(lambda p: p.role == "rho")
-    null = f"of {' = '.join(np.array(layout.names)[fixed])} = 0"
-    return likelihood_ratio(
-        null, loglik - maximum_at_zero(family, fixed, layout.start), fixed.sum()
-    )
-
-
-def maximum_at_zero(family: Family, fixed: Array, start: Array) -> float:
-    """The highest log-likelihood among the points whose `fixed` coordinates are zero."""
-    return maximum(family, fixed, np.where(fixed, 0.0, start)).modes[0].value
-
-
-def wald(null: str, values: Array, root: Array) -> ChiSquare:
-    """The test that `values`, whose covariance is `root` times its transpose, are all zero."""
-    size = np.maximum(np.linalg.norm(root, axis=1), 1e-300)
-    whitened, _, rank, _ = np.linalg.lstsq(root / size[:, None], values / size, rcond=1e-7)
-    if rank < len(values):
-        raise ValueError(
-            f"The covariance of these {len(values)} parameters has rank {rank}, as with too few "
-            "clusters. Test fewer parameters at once."
-        )
-    return chi_square(f"Wald test {null}", float(whitened @ whitened), len(values))
+    null = restricted(fit.family, fixed, np.where(fixed, 0.0, layout.start))
+    words = f"of {' = '.join(np.array(layout.names)[fixed])} = 0"
+    return likelihood_ratio(words, null, fit, int(fixed.sum()))

@@ -20,10 +20,11 @@ def _in_data_units(family: Family) -> tuple[Observed, Array]:
     observed, sample, logarithm = family.observed, family.sample, family.logarithm
     side, ends = getattr(sample.formulas.get("formula"), "outcome", None), np.array(observed.ends)
     slopes, is_finite = np.ones(len(sample)), np.isfinite(ends)
+    is_plain = bool(side) and sample.is_plain_column("formula")
     if logarithm:
         undone = logarithm.undone(ends)
         slopes = 1 / (logarithm.rate * (undone[0] + logarithm.offset + ~observed.exact))
-    elif side and len(side.variables) == 1 and not observed.is_binary:
+    elif side and len(side.variables) == 1 and not (observed.is_binary or is_plain):
         left = LeftSide(sample, np.arange(len(sample)))
         slopes, undone = (
             left.slopes,
@@ -41,8 +42,13 @@ def _in_data_units(family: Family) -> tuple[Observed, Array]:
     )
 
 
-def _jacobians(families: Mapping[str, Family]) -> list[Array]:
-    """Zeros, if the fits share their left side."""
+def log_jacobians(family: Family) -> Array:
+    """What puts each row's log-likelihood on the scale of the outcome before its transform."""
+    return _in_data_units(family)[1]
+
+
+def on_one_scale(families: Mapping[str, Family]) -> list[Array]:
+    """Each one's log Jacobians, or zeros if they share their left side. They must share rows."""
     (first, one), *others = families.items()
     if not any(one.differs_from(other) for _, other in others):
         return [np.zeros(len(one.sample))] * len(families)
@@ -58,6 +64,23 @@ def _jacobians(families: Mapping[str, Family]) -> list[Array]:
                 f"{first!r} and {name!r} cannot be ranked by LOO: they have different {aspect}."
             )
     return [jacobian for _, jacobian in found]
+
+
+def criteria(results: Mapping[str, Any]) -> pd.DataFrame:
+    """The `loglik`, `aic` and `bic` of those results that maximise a likelihood, on one scale.
+
+    `attrs["is_rescaled"]` says whether that took the Jacobians of their left sides.
+    """
+    fits = {k: r for k, r in results.items() if hasattr(r, "fit") and not np.isnan(r.fit.loglik)}
+    rows = [(fit.loglik, fit.aic, fit.bic) for fit in fits.values()]
+    table = pd.DataFrame(rows, list(fits), ["loglik", "aic", "bic"], dtype=float)
+    families = [fit.family for fit in fits.values()]
+    shifts = np.zeros(len(fits))
+    if len({family.outcome_name for family in families}) > 1:
+        shifts = np.array([family.sample.weights @ log_jacobians(family) for family in families])
+    table += np.outer(shifts, [1, -2, -2])
+    table.attrs["is_rescaled"] = bool(shifts.any())
+    return table
 
 
 def _shared_unit(families: Sequence[Family], leave_out: str | None) -> tuple[str, Array | None]:
@@ -84,7 +107,7 @@ def rank(
     if len(fits) < 2:
         raise ValueError("Ranking by LOO needs at least two posteriors.")
     families = {name: family for name, (family, _) in fits.items()}
-    jacobians, results = _jacobians(families), {}
+    jacobians, results = on_one_scale(families), {}
     unit, codes = _shared_unit(list(families.values()), leave_out)
     for (name, (family, method)), jacobian in zip(fits.items(), jacobians, strict=True):
         result, weights = copy.copy(method(unit, codes)), family.sample.weights

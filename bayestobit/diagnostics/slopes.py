@@ -39,6 +39,9 @@ class SlopeCheck:
             ratios.append(own / (varies.sum() - 1))
         return np.array(ratios) / within * (len(residuals) - len(self._squares[0]))
 
+    def label(self, worst: str) -> str:
+        return f"slopes of {worst} by {self.name}"
+
     def advice(self, worst: str) -> str:
         kept = [
             t

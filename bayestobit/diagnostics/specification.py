@@ -10,8 +10,8 @@ from scipy import special
 
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.data.observed import Observed
-from bayestobit.diagnostics.likelihood_ratio import likelihood_ratio
 from bayestobit.diagnostics.moments import FittedEquation, Moment
+from bayestobit.diagnostics.outcome_of_test import chi_square
 from bayestobit.families.family import Family
 from bayestobit.families.responses import LatentResponse
 from bayestobit.formula.parsing import sides
@@ -149,7 +149,7 @@ def _cragg(family: Family, latent: LatentResponse, point: Array) -> Finding:
     if family.sample.weights[inside].sum() <= df + 1:
         return _omitted("the uncensored rows are too few for an equation of their own")
     gain = _two_part_gain(family, location, point, inside, limits[0][0])
-    test = likelihood_ratio("against Cragg's model", gain, df)
+    test = chi_square("Likelihood-ratio test against Cragg's model", 2 * max(gain, 0), df)
     return _judged(
         (test.statistic, test.df, test.p_value, "chi-square"),
         "one process for whether and how much",

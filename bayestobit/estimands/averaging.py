@@ -55,10 +55,13 @@ def average(change: Change, population: Rows, uncertainty: Uncertainty) -> Array
     values = over_rows(function, population, uncertainty)
     if not uncertainty.regressors:
         return values
-    (columns, factors, moves), centre = (
-        uncertainty.regressors,
-        population.family.layout.expanded(uncertainty.theta).mean(axis=0)[None],
-    )
+    columns, factors, moves = uncertainty.regressors
+    if not np.ptp(columns[population.rows]):
+        raise ValueError(
+            "With population=True, the rows of each average must span two clusters or more, or "
+            "their sampling variance is unknown. Take wider sets in by= or over=."
+        )
+    centre = population.expanded(uncertainty.theta).mean(axis=0)[None]
     weights = population.weights * factors[population.rows]
     mean, sums = (
         function(np.arange(len(weights)), population.weights, centre)[0],
@@ -74,7 +77,7 @@ def average(change: Change, population: Rows, uncertainty: Uncertainty) -> Array
 @np.errstate(all="ignore")  # a scale may be extreme in some rows or draws
 def over_rows(function: Sums, population: Rows, uncertainty: Uncertainty) -> Array:
     """A `function` of some rows, their weights and theta, on all the rows."""
-    theta, weights = population.family.layout.expanded(uncertainty.theta), population.weights
+    theta, weights = population.expanded(uncertainty.theta), population.weights
     everyone = partial(function, np.arange(len(weights)), weights)
     if isinstance(uncertainty, Delta):
         value, jacobian = everyone(theta[:1], jacobian=True)

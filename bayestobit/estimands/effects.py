@@ -19,6 +19,7 @@ from bayestobit.estimands.which import Names, resolve
 from bayestobit.estimation.uncertainty import Draws, Uncertainty, has_heavy_tails
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
+from bayestobit.formula.logarithm import Logarithm
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, value_of
 
@@ -96,10 +97,43 @@ class _Pooled(_Averaged):
 
     def steps(self, change: Contrasts, levels: list[Any], contrast: Contrast) -> Array:
         values = np.hstack([self.mean(change.population, change.name, [level]) for level in levels])
-        if contrast.measure == "ratio":
-            return values[:, 1:] / values[:, :1]
-        values = self._logged(values) if contrast.is_logarithmic else values
-        return values[:, 1:] - values[:, :1]
+        return _measured(self._logged(values) if contrast.is_logarithmic else values, contrast)
+
+
+class _Geometric(_Averaged):
+    """Averaged on the log scale, and then put into the original units."""
+
+    def __init__(self, plain: _Averaged, logarithm: Logarithm):
+        super().__init__(plain.names, plain.evaluator, plain.uncertainty)
+        self._logarithm = logarithm
+
+    def mean(self, population: Rows, name: str = "", level: Sequence[Any] = ()) -> Array:
+        return self._logarithm.undone(super().mean(population, name, level))
+
+    def slopes(self, population: Rows, change: Slopes, contrast: Contrast) -> Array:
+        mean, (_, rate, offset) = self.mean(population), self._logarithm
+        slopes = super().slopes(population, change, contrast) * rate * (mean + offset)
+        return slopes / mean if contrast.is_logarithmic else slopes
+
+    def steps(self, change: Contrasts, levels: list[Any], contrast: Contrast) -> Array:
+        base = super().mean(change.population, change.name, levels[:1])
+        others = base + super().steps(change, levels, Contrast())
+        values = self._logarithm.undone(np.hstack([base, others]))
+        return _measured(np.log(values) if contrast.is_logarithmic else values, contrast)
+
+
+def _measured(values: Array, contrast: Contrast) -> Array:
+    """Each level against the first (quantities x levels x vectors of theta)."""
+    combine = np.divide if contrast.measure == "ratio" else np.subtract
+    return combine(values[:, 1:], values[:, :1])
+
+
+def relative_to_a_logarithm(what: str) -> ValueError:
+    return ValueError(
+        f"{what} of a logarithm changes with the outcome's unit, and can even change direction. "
+        'For a logged left side, pass units="geometric" to compare geometric means, or '
+        'units="original" to compare means; otherwise choose another which=.'
+    )
 
 
 def _not_positive(quantity: Quantity) -> ValueError:
@@ -141,18 +175,19 @@ def _parts(
                 f"No row has all the regressors of {quantity.name!r}, the {quantity.words}. "
                 "Choose another which=."
             )
-        key = quantity if quantity.pooled_share else None if rows is None else rows.tobytes()
+        shared = (None if rows is None else rows.tobytes(), quantity.geometric)
+        key = quantity if quantity.pooled_share else shared
         groups.setdefault(key, (rows, []))[1].append(quantity)
-    evaluator = _logarithms if logged else plain_quantities
-    return [
-        (
-            rows,
-            _Pooled(alike[0], uncertainty)
-            if alike[0].pooled_share
-            else _Averaged([q.name for q in alike], evaluator(family, alike), uncertainty),
-        )
-        for rows, alike in groups.values()
-    ]
+
+    def part(alike: list[Quantity]) -> _Averaged:
+        first = alike[0]
+        if first.pooled_share:
+            return _Pooled(first, uncertainty)
+        evaluator = _logarithms if logged and not first.geometric else plain_quantities
+        averaged = _Averaged([q.name for q in alike], evaluator(family, alike), uncertainty)
+        return _Geometric(averaged, first.geometric) if first.geometric else averaged
+
+    return [(rows, part(alike)) for rows, alike in groups.values()]
 
 
 def _planned(family: Family, contrast: Contrast, asked: Population) -> tuple[list[str], Plan]:
@@ -162,7 +197,7 @@ def _planned(family: Family, contrast: Contrast, asked: Population) -> tuple[lis
         choose("variable", name, known)
     if not names:
         raise ValueError("There is no variable whose effect could be given.")
-    is_elasticity = choose("measure", measure, _MEASURES) == "elasticity"
+    is_elasticity = measure == "elasticity"
     plan = Plan(family, names, change, is_elasticity)
     plan.require_free(asked.at)
     if measure == "ratio" and plan.sloped:
@@ -263,9 +298,12 @@ def marginal_effects(
     asked: Population = EVERYONE,
 ) -> Averages:
     which = which or resolve(family, None)
+    is_relative = choose("measure", contrast.measure, _MEASURES) != "difference"
+    if is_relative and any(quantity.is_logarithm for quantity in which):
+        raise relative_to_a_logarithm(f'measure="{contrast.measure}"')
     parts = _parts(family, which, uncertainty, contrast.is_logarithmic)
     found = _effects(family, parts, {q.name: q.has_mean for q in which}, contrast, asked)
-    if contrast.measure == "difference":
+    if not is_relative:
         return found
     positive = {q.name: (q.range(*family.row_limits)[:, 0] >= 0).all() for q in which}
     is_positive = found.index.get_level_values(0).map(positive).to_numpy(bool)
@@ -286,8 +324,8 @@ def average_predictions(
         for setting, population in each:
             for name, values in zip(part.names, part.mean(population), strict=True):
                 ends = by_name[name].range(*population.limits)
-                pooled = by_name[name].pooled_share
-                bounds = (ends.min(), ends.max()) if pooled else population.weights @ ends
+                is_mean = not (by_name[name].pooled_share or by_name[name].geometric)
+                bounds = population.weights @ ends if is_mean else (ends.min(), ends.max())
                 found[name].append(((name, *setting), values[0], by_name[name].has_mean, bounds))
     keys, values, has_mean, bounds = zip(
         *(row for rows in found.values() for row in rows), strict=True

@@ -29,6 +29,7 @@ class Effect(NamedTuple):
     base: str = ""
     parameters: Array = np.zeros(0, dtype=int)  # the coefficients that carry it
     coefficient: int | None = None  # the one that is its effect on the location, if any
+    step: Any = None  # a pair of values, or a number to add
 
     @property
     def label(self) -> str:
@@ -139,7 +140,7 @@ class Plan:
         for name, (words, step) in self._steps.items():
             own = population.frame[name].to_numpy()
             yield (
-                [Effect(name, "step", words)],
+                [Effect(name, "step", words, step=step)],
                 step if isinstance(step, list) else [own, own + step],
             )
         for name, fixed in self._fixed.items():

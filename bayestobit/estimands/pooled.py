@@ -77,7 +77,7 @@ class PooledQuantile:
 
     def values(self, uncertainty: Uncertainty, slopes: Slopes | None = None) -> Array:
         """The quantile and then its `slopes` (rows), for each vector of theta."""
-        steps = 1e-3 * np.ptp(self.family.layout.expanded(uncertainty.theta), axis=0)
+        steps = 1e-3 * np.ptp(self.population.expanded(uncertainty.theta), axis=0)
 
         def solved(
             rows: Array, weights: Array, theta: Array, jacobian: bool = False
@@ -94,7 +94,7 @@ class PooledQuantile:
             return found[..., :1], (up - down) / np.where(steps, 2 * steps, 1)
 
         if isinstance(uncertainty, Delta):
-            theta = self.family.layout.expanded(uncertainty.theta)
+            theta = self.population.expanded(uncertainty.theta)
             with np.errstate(all="ignore"):
                 return solved(
                     np.arange(len(self.population.weights)), self.population.weights, theta

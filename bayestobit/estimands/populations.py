@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import choose, listed
+from bayestobit.data.conditions import satisfying
 from bayestobit.data.sample import Sample
 from bayestobit.families.family import Family
 from bayestobit.formula.design import Design
@@ -55,9 +56,15 @@ class Rows:
         weights = family.sample.weights[rows]
         self.weights = weights / weights.sum()
         self.rows, self._settings = rows, settings
+        by_factor = family.layout.level_effects.items()
+        self._effects = [effects[:, factor.codes[rows][0]].T for factor, effects in by_factor]
         for name, value in settings.items():
             value = value.array[rows] if isinstance(value, pd.Series) else value
             self.frame = _with(self.frame, name, value)
+
+    def expanded(self, theta: Array) -> Array:
+        """As the layout's, with the effects of the levels that these rows share, if any."""
+        return self.family.layout.expanded(np.hstack([theta, *self._effects]))
 
     @cached_property
     def limits(self) -> tuple[Array, Array]:
@@ -126,6 +133,7 @@ class AverageRow(Rows):
 
     def __init__(self, rows: Rows, levels: Mapping[str, list[Any]]):
         self.family, self.weights = rows.family, np.ones(1)
+        self._effects = rows._effects
         self.known = {name: (rows.weights @ matrix)[None] for name, matrix in rows.known.items()}
         self._shares = {
             name: pd.Series(rows.weights).groupby(rows.frame[name], observed=True).sum()
@@ -243,7 +251,8 @@ def populations(
     else:
         choose("at", at, ("overall", "mean"))
     if over is not None:
-        among = sample.satisfying(over) if among is None else among & sample.satisfying(over)
+        chosen = satisfying(sample, over)
+        among = chosen if among is None else among & chosen
         if not among.any():
             raise ValueError(f"over={over!r} leaves no row to average over.")
     by_names = [] if by is None else listed("by", by)

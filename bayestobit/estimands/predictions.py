@@ -69,7 +69,7 @@ class Predictions:
             rows = family.rows_for(replace(which, among=None))
             self._complete = np.ones(len(self.index), bool) if rows is None else rows
         else:
-            data = Table(data)
+            data = Table.of(data)
             self.index = data.index
             self._matrices, self._limits, self._complete = new_rows(family, data, which.equations)
         self._codes = {f: f.codes if data is None else f.codes_in(data) for f in effects}
@@ -99,7 +99,7 @@ class Predictions:
                 p = factor.in_levels(p, matrices, self._codes[factor][own], effects)
             p = family.layout.merged(p)
             out[present[part]] = family.expect(p, window.as_columns(), [self._which])[0]
-        return out
+        return self._which.geometric.undone(out) if self._which.geometric else out
 
     def __call__(self, rows: Array) -> Array:
         """Some of the rows (rows x vectors of theta)."""

@@ -109,7 +109,7 @@ class Shifts:
 def _interpolated(changes: Sequence[Contrasts], draws: Draws) -> Array | None:
     """With the fewest nodes that agree with the changes themselves, on some rows and draws."""
     population, cost = changes[0].population, sum(change.cost for change in changes)
-    theta, count = population.family.layout.expanded(draws.theta), len(population.weights)
+    theta, count = population.expanded(draws.theta), len(population.weights)
     if cost < 2 * _NODES[0] or count * len(theta) * cost < 5e6:
         return None
     shifts, rows = Shifts(changes, theta), np.arange(0, count, -(-count // _CHECKED_ROWS))

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from bayestobit.blocks.grouped import in_new_levels
+from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
 from bayestobit.estimands.predictions import new_rows
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.distributions import NORMAL
-from bayestobit.numerics.parallel import CELLS, each, spans
+from bayestobit.numerics.parallel import CELLS, spans
 
 
 @np.errstate(all="ignore")  # wide priors imply absurd outcomes
@@ -34,17 +35,24 @@ def replicate(
     return out
 
 
+def given_effects(family: Family, theta: Array, effects: list[Array]) -> Predictors:
+    """The predictors of the fitted rows, with each factor's `effects` (terms x levels x draws)."""
+    layout = family.layout
+    p = layout.apart(layout.expanded(theta), layout.matrices)
+    for factor, own in zip(family.factors, effects, strict=True):
+        p = factor.in_levels(p, layout.matrices, factor.codes, own)
+    return family.where_complete(layout.merged(p))
+
+
 @np.errstate(all="ignore")
 def impute(family: Family, theta: Array, effects: list[Array], rng: np.random.Generator) -> Array:
     """The latent outcomes (locations x draws x rows), given what was seen and the groups'
     `effects`.
     """
-    layout, out = family.layout, np.empty((len(family.locations), len(theta), len(family.sample)))
+    out = np.empty((len(family.locations), len(theta), len(family.sample)))
     for span in spans(len(theta), 4 * CELLS // len(family.sample)):
-        p = layout.apart(layout.expanded(theta[span]), layout.matrices)
-        for factor, own in zip(family.factors, effects, strict=True):
-            p = factor.in_levels(p, layout.matrices, factor.codes, own[..., span])
-        out[:, span] = family.draw_latent(family.where_complete(layout.merged(p)), rng).mT
+        p = given_effects(family, theta[span], [own[..., span] for own in effects])
+        out[:, span] = family.draw_latent(p, rng).mT
     return out
 
 
@@ -54,12 +62,12 @@ class NewOutcomes:
     def __init__(self, family: Family, data: Any):
         self._family = family
         if data is None:
-            self.index, self._matrices, self._limits = (
+            self.index, self.matrices, self.limits = (
                 family.sample.index,
                 family.layout.matrices,
                 family.row_limits,
             )
-            self._complete = family.sample.having(family.sample.variables)
+            self.complete = family.sample.having(family.sample.variables)
             self._codes = [factor.codes for factor in family.factors]
         else:
             table = Table(data)
@@ -67,32 +75,17 @@ class NewOutcomes:
                 table.index,
                 [factor.shared_in(table) for factor in family.factors],
             )
-            self._matrices, self._limits, self._complete = new_rows(family, table)
+            self.matrices, self.limits, self.complete = new_rows(family, table)
 
     @np.errstate(all="ignore")
-    def draw(self, theta: Array, rng: np.random.Generator, rows: slice = slice(None)) -> Array:
+    def draw(self, theta: Array, rng: np.random.Generator) -> Array:
         """Rows x draws. A row that lacks a variable is NaN."""
-        family, codes = self._family, [own[rows] for own in self._codes]
-        matrices, parts = {key: matrix[rows] for key, matrix in self._matrices.items()}, []
-        for span in spans(len(theta), 4 * CELLS // max(len(self.index[rows]), 1)):
-            p = in_new_levels(
-                family.factors, family.layout.predicted(theta[span], matrices), rng, codes
-            )
-            parts.append(family.draw(p, rng, (self._limits[0][rows], self._limits[1][rows])).value)
-        return np.where(self._complete[rows, None], np.hstack(parts), np.nan)
-
-    def intervals(self, theta: Array, rng: np.random.Generator, prob: float) -> Array:
-        """Each row's two quantiles, among the draws in which its outcome is seen."""
-
-        def work(job: tuple[slice, np.random.Generator]) -> Array:
-            ordered = np.sort(self.draw(theta, job[1], job[0]), axis=1)
-            counts = (~np.isnan(ordered)).sum(axis=1, keepdims=True)
-            ranks = np.rint((counts - 1) * np.array([1 - prob, 1 + prob]) / 2).astype(int)
-            return np.take_along_axis(ordered, ranks, axis=1)
-
-        blocks = spans(len(self.index), 4 * CELLS // len(theta))
-        jobs = list(zip(blocks, rng.spawn(len(blocks)), strict=True))
-        return np.vstack([np.empty((0, 2)), *each(work, jobs, 10 * len(self.index) * len(theta))])
+        family, parts = self._family, []
+        for span in spans(len(theta), 4 * CELLS // max(len(self.index), 1)):
+            p = family.layout.predicted(theta[span], self.matrices)
+            p = in_new_levels(family.factors, p, rng, self._codes)
+            parts.append(family.draw(p, rng, self.limits).value)
+        return np.where(self.complete[:, None], np.hstack(parts), np.nan)
 
 
 @np.errstate(all="ignore")

@@ -132,10 +132,29 @@ def _of_distribution(family: Family, which: Quantile | Above, original: bool) ->
     )
 
 
+def _on_log_scale(family: Family, quantity: Quantity, is_geometric: bool) -> Quantity:
+    """For a logged outcome, mark a mean or a quantile as a logarithm, or as one to undo."""
+    logarithm = family.logarithm
+    if not logarithm or quantity.is_probability or quantity.logarithm:
+        return quantity
+    if quantity.name in family.treatment_effects:
+        if is_geometric:
+            raise ValueError(
+                f"{quantity.name!r} is a difference, and has no geometric mean. Leave units= out: "
+                "the antilogarithm of that difference is the ratio of geometric means."
+            )
+        return quantity
+    if not is_geometric:
+        return replace(quantity, is_logarithm=True)
+    words = f"geometric mean of {logarithm.original}, from the {quantity.words}"
+    return replace(quantity, words=words, geometric=logarithm, has_mean=False)
+
+
 def resolve(family: Family, which: Which, units: str = "model") -> list[Quantity]:
-    original = choose("units", units, ("model", "original")) == "original"
-    if original and not family.logarithm:
-        raise ValueError('units="original" needs a logged outcome, as in "log(y) ~ x".')
+    original = choose("units", units, ("model", "original", "geometric")) == "original"
+    is_geometric = units == "geometric"
+    if units != "model" and not family.logarithm:
+        raise ValueError(f'units="{units}" needs a logged outcome, as in "log(y) ~ x".')
     offered = family.original_quantities if original else family.quantities
     wanted: Any = family.default_effects if which is None else which
     wanted = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
@@ -144,7 +163,9 @@ def resolve(family: Family, which: Which, units: str = "model") -> list[Quantity
     found = []
     for one in wanted:
         if isinstance(one, Quantile | Above):
-            found.append(_of_distribution(family, one, original))
+            is_averaged = isinstance(one, Quantile) and not one.marginal
+            unlogged = original or (is_geometric and not is_averaged)
+            found.append(_of_distribution(family, one, unlogged))
         elif (name := listed("which", [one])[0]) in offered:
             found.append(offered[name])
         elif name in family.refusals:
@@ -156,4 +177,4 @@ def resolve(family: Family, which: Which, units: str = "model") -> list[Quantity
             )
         else:
             raise ValueError(f"This model has no which={name!r}. It has: {', '.join(offered)}.")
-    return list({quantity.name: quantity for quantity in found}.values())
+    return list({q.name: _on_log_scale(family, q, is_geometric) for q in found}.values())

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.data.sampling_design import CovarianceKind, SamplingDesign
+from bayestobit.estimation.correction import concluded
 from bayestobit.estimation.search import Landscape, Search, distance
 from bayestobit.estimation.uncertainty import Delta
 from bayestobit.families.family import Family
-from bayestobit.notices import IdentificationWarning, SeparationWarning, notify
+from bayestobit.notices import ConvergenceWarning, IdentificationWarning, SeparationWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum, inverse_root
 
@@ -34,6 +35,8 @@ class PointFit:
     no_error: Array  # the parameters that have no standard error
     notes: list[str] = field(default_factory=list)
     cluster: str | None = None
+    is_approximate: bool = False  # whether Laplace's method could not be corrected
+    power: float = 1.0  # of a quasi-likelihood, which makes its dispersion Pearson's
 
 
 def maximum(family: Family, fixed: Array | None = None, start: Array | None = None) -> Landscape:
@@ -152,12 +155,13 @@ def _runaway(family: Family, best: Optimum, start: Array) -> str | None:
 def at_boundary(family: Family, best: Optimum, notes: list[str]) -> Array:
     """The constants that have run to the edge of their range, with a warning for each."""
     point, mask = best.point, np.zeros(len(best.point), dtype=bool)
+    of_smooths = [p for smooth in family.layout.smooths for p in smooth.predictors]
     for predictor, at in family.layout:
         value = predictor.link.natural(point[at])[0]
         reason = {
             "rho": abs(value) > RHO_BOUNDARY and "the equations' errors look perfectly correlated",
             "sigma_group": point[at][0] < predictor.start[0] - 6
-            and ("the groups do not differ" if family.factors else "the curve is a line"),
+            and ("the curve is a line" if predictor in of_smooths else "the groups do not differ"),
             "correlation": abs(value) > RHO_BOUNDARY and "the effects look perfectly correlated",
             "nu": (value > 500 and "the errors look normal")
             or (value < 1.01 and "the tails are too heavy for expected values to exist"),
@@ -220,36 +224,47 @@ def _climbed_from(family: Family, start: Any) -> Landscape:
     return landscape
 
 
+def covariance_root(family: Family, curvature: Array, boundary: Array) -> Array:
+    """Of the inverse curvature, in the directions that are neither separated nor at a boundary."""
+    size = family.layout.size
+    held = np.hstack([family.separation, np.eye(size)[:, boundary]])
+    free = np.linalg.svd(held)[0][:, held.shape[1] :] if held.size else np.eye(size)
+    return free @ inverse_root(free.T @ curvature @ free)
+
+
 def fit_by_likelihood(family: Family, cov: str, cluster: str | None, start: Any = None) -> PointFit:
     layout, notes = family.layout, list[str]()
     design = SamplingDesign(family.sample, cov, cluster, notes)
     landscape = maximum(family) if start is None else _climbed_from(family, start)
-    likelihood, best = landscape.likelihood, landscape.modes[0]
     _note_rivals(family, landscape, notes)
-    best, method = likelihood.concluded(best, notes)
+    likelihood, best, method, is_approximate = concluded(landscape.likelihood, landscape.modes[0])
+    if is_approximate:
+        message = (
+            "Laplace's method may be biased here, and the importance weights that would "
+            "correct it are too uneven to trust. Use fit(), which is exact."
+        )
+        notify(notes, ConvergenceWarning, message)
     boundary = at_boundary(family, best, notes)
-    held = np.hstack([family.separation, np.eye(layout.size)[:, boundary]])
-    free = np.linalg.svd(held)[0][:, held.shape[1] :] if held.size else np.eye(layout.size)
-    root = free @ inverse_root(free.T @ best.curvature @ free)
+    root = covariance_root(family, best.curvature, boundary)
     no_error = boundary | family.unbounded | _flat_scales(family, layout.to_theta @ root, notes)
-    errors = "observed information"
+    errors, df = "observed information", np.inf
     if design.cov != "observed":
         scores = likelihood.scores(best.point) @ root
         root = root @ design.sandwich_root(scores, likelihood.weights, likelihood.units)
-        errors = str(design)
+        errors, df = str(design), design.degrees(likelihood.units)
     if survey := family.sample.survey:
         design.require_enough(layout.size)
     elif family.is_least_squares:  # which has its own small-sample conventions
         rows, width = family.sample.weights.sum(), layout.size - 1
         root[:width] *= np.sqrt((rows - (design.cov == "cluster")) / (rows - width))
         errors = "classical" if design.cov == "observed" else errors
+        df = min(df, rows - width)
     # Steps along separated directions are as long as the largest standard error.
     unbounded = layout.to_theta @ family.separation * np.abs(root).max(initial=1.0)
     point, root = likelihood.with_smooths(best.point, root)
     unbounded = np.pad(unbounded, ((0, len(point) - layout.size), (0, 0)))
-    uncertainty = Delta(
-        layout.theta(point), layout.theta(root.T).T, unbounded, design.df if survey else np.inf
-    )
+    uncertainty = Delta(layout.theta(point), layout.theta(root.T).T, unbounded, df)
     if survey:  # which is no likelihood, and so has no ratio test or information criterion
         best, method = best._replace(value=np.nan), "pseudo-maximum likelihood"
-    return PointFit(uncertainty, best.value, "ml", design.cov, method, errors, no_error, notes)
+    facts = (design.cov, method, errors, no_error, notes, cluster, is_approximate)
+    return PointFit(uncertainty, best.value, "ml", *facts)

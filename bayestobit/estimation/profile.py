@@ -16,7 +16,7 @@ _STEPS = 60
 class Profile:
     """The extremes of a function over all points whose likelihood is not rejected."""
 
-    def __init__(self, family: Family, delta: Delta, prob: float):
+    def __init__(self, family: Family, delta: Delta, prob: float, is_approximate: bool):
         if family.layout.smooths:
             raise ValueError('A smooth is no parameter of the likelihood. Use interval="eti".')
         self._layout, self._olsen = family.layout, family.olsen
@@ -28,6 +28,8 @@ class Profile:
             [np.zeros(len(self._start)), self._root.T, -self._root.T]
         )
         self._likelihood = family.likelihood.tuned(nearby, 1e-6)
+        if not is_approximate:
+            self._likelihood = self._likelihood.corrected()
         self._reach = float(special.ndtri((1 + prob) / 2))
         self._floor = self._likelihood.derivatives(self._start)[0] - self._reach**2 / 2
 

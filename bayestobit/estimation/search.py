@@ -222,6 +222,8 @@ class Search:
     def scan_correlations(self) -> None:
         """Given rho there is one maximum, so a grid over it passes every mode."""
         indices = [at.start for p, at in self.layout if p.role == "rho" and not self.held[at.start]]
+        if self.family.stages and not self.family.stages.is_binary and self.best.converged:
+            return  # given linear first stages, the outcome's equation is a concave problem
         origins = [self.best]
         for origin in origins:
             known = len(self.modes)
@@ -233,7 +235,7 @@ class Search:
                 origins += sorted(self.modes[known:], key=lambda mode: -mode.value)[:3]
 
         near_edge = any(np.abs(mode.point[indices]).max(initial=0) > 3 for mode in self.modes)
-        if len(indices) > 1 and not self.grouped and near_edge:
+        if len(indices) == 2 and not self.grouped and near_edge:
             hold = np.isin(np.arange(len(self.start)), indices)
             for pair in itertools.product((-1.3, 0.0, 1.3), repeat=2):
                 start = self.start.copy()

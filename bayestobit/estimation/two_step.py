@@ -5,7 +5,7 @@ its terms and on the mean of the selection error given what the first step saw. 
 inverse Mills ratio, or the standardised residual where the selecting amount is observed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,9 @@ class _Outcome(NamedTuple):
     rows: Array
     estimate: Array
     sigma: float
-    influence: Array  # of each of the rows on the estimate, given the first step
+    columns: Array  # times `half`, which makes them orthonormal
+    half: Array
+    residuals: Array
     root: Array  # of the covariance given the first step, if the model is right
     follows: Array  # the derivative of the estimate in the first step's parameters
     sampled: Array  # a further part of it, which has mean zero
@@ -104,9 +106,9 @@ def _second_step(family: SelectionFamily, point: Array, regime: Regime) -> _Outc
     variance = np.maximum(max(sigma, abs(slope)) ** 2 - slope**2 * explained, 0)
     own = np.linalg.qr(columns * np.sqrt(weights * variance)[:, None], "r").T
     follows = -slope * weighted @ gradient
-    influence = columns * residual[:, None] @ bread
     sampled = np.outer(bread[-1], weights * residual @ gradient)
-    return _Outcome(rows, estimate, sigma, influence, bread @ own, bread @ follows, sampled)
+    linear = (columns @ half, half, residual)
+    return _Outcome(rows, estimate, sigma, *linear, bread @ own, bread @ follows, sampled)
 
 
 def _place(
@@ -137,33 +139,61 @@ def _place(
     return moves
 
 
+class TwoSteps:
+    """Both steps, as estimating equations.
+
+    Attributes:
+        root: Directions of the `point`, in which each step's own curvature is the identity.
+    """
+
+    def __init__(self, family: Any, notes: list[str]):
+        self._likelihood, self._first_point, self._first_root = _first_step(family)
+        self.point = self._first_point.copy()
+        self._steps = [_second_step(family, self.point, regime) for regime in family.regimes]
+        self._moves = [
+            _place(family, regime, step, self.point, notes)
+            for regime, step in zip(family.regimes, self._steps, strict=True)
+        ]
+        self.root = np.hstack([self._first_root, *(m @ step.half for step, m in self._pairs)])
+
+    @property
+    def _pairs(self) -> list[tuple[_Outcome, Array]]:
+        return list(zip(self._steps, self._moves, strict=True))
+
+    def covariance_root(self) -> Array:
+        """If the model is right (Heckman, 1979)."""
+        first = self._first_root
+        carried = first + sum(moves @ step.follows @ first for step, moves in self._pairs)
+        return np.hstack([carried, *(moves @ step.root for step, moves in self._pairs)])
+
+    def influences(self, shift: Array) -> Array:
+        """Each row's on the estimate, at a `shift` from it. Both are in terms of `root`."""
+        first, widths = self._first_root, [len(step.half) for step in self._steps]
+        own, *others = np.split(shift, np.cumsum([first.shape[1], *widths[:-1]]))
+        parts = [self._likelihood.scores(self._first_point + first @ own) @ first]
+        for step, moved in zip(self._steps, others, strict=True):
+            follows = np.linalg.solve(step.half, step.follows + step.sampled) @ first
+            parts.append(parts[0] @ follows.T)
+            parts[-1][step.rows] += step.columns * (step.residuals - step.columns @ moved)[:, None]
+        return np.hstack(parts)
+
+
 def fit_in_two_steps(family: SelectionFamily, cov: str, cluster: str | None) -> PointFit:
     family.require_identified("the two-step method")
     layout, notes = family.layout, list[str]()
     design = SamplingDesign(family.sample, cov, cluster, notes)
-    likelihood, point, first_root = _first_step(family)
-    steps = [_second_step(family, point, regime) for regime in family.regimes]
-    pairs = [
-        (step, _place(family, regime, step, point, notes))
-        for regime, step in zip(family.regimes, steps, strict=True)
-    ]
-    carried = first_root + sum(moves @ step.follows @ first_root for step, moves in pairs)
-    if design.cov == "observed":
-        root = np.hstack([carried, *(moves @ step.root for step, moves in pairs)])
-        errors = "corrected for the first step"
-    else:
-        carried += sum(moves @ step.sampled @ first_root for step, moves in pairs)
-        influence = likelihood.scores(point) @ first_root @ carried.T
-        for step, moves in pairs:
-            influence[step.rows] += step.influence @ moves.T
-        root = design.sandwich_root(influence, family.sample.weights)
+    steps = TwoSteps(family, notes)
+    root, errors = steps.covariance_root(), "corrected for the first step"
+    if design.cov != "observed":
+        influences = steps.influences(np.zeros(steps.root.shape[1])) @ steps.root.T
+        root = design.sandwich_root(influences, family.sample.weights)
         errors = f"{design}, over both steps"
     no_error = family.unbounded.copy()
     for regime in family.regimes:
         no_error[layout.slices[regime.names.scale_key]] = no_error[layout.slices[regime.rho]] = True
-    unbounded = layout.to_theta @ family.separation * np.abs(first_root).max(initial=1.0)
-    df = design.df if family.sample.survey else np.inf
-    uncertainty = Delta(layout.theta(point), layout.to_theta @ root, unbounded, df)
-    return PointFit(
-        uncertainty, np.nan, "two-step", design.cov, "two-step regression", errors, no_error, notes
+    unbounded = layout.to_theta @ family.separation * np.abs(steps.root).max(initial=1.0)
+    uncertainty = Delta(
+        layout.theta(steps.point), layout.to_theta @ root, unbounded, design.degrees()
     )
+    facts = (design.cov, "two-step regression", errors, no_error, notes, cluster)
+    return PointFit(uncertainty, np.nan, "two-step", *facts)

@@ -109,6 +109,11 @@ class Delta:
         rank = self.root.shape[1]
         return (values[:, 1 : 1 + rank] - values[:, 1 + rank : 1 + 2 * rank]) / (2 * _STEP)
 
+    @property
+    def statistic(self) -> str:
+        """What an estimate over its standard error is called."""
+        return "t" if np.isfinite(self.df) else "z"
+
     def degrees(self, values: Array) -> Array:
         return np.full(len(values), min(self.df, 1e15))
 

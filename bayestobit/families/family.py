@@ -4,18 +4,20 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from bayestobit.blocks.assembly import random_blocks
 from bayestobit.blocks.grouped import Factor, in_new_levels
+from bayestobit.blocks.identified import require_identified_variances
 from bayestobit.blocks.predictors import Predictor, Predictors
 from bayestobit.blocks.smooth import Smooth
 from bayestobit.data.limits import Limits, RowLimits, Window
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
+from bayestobit.families.first_stages import FirstStages
 from bayestobit.families.identification import (
     refuse_flat,
     require_enough_rows,
@@ -72,6 +74,8 @@ class Family(ABC):
     latent: LatentResponse | None = None  # the one behind the outcome, if there is only one
     is_generative = True  # a working likelihood can neither simulate data nor rank models
     is_least_squares = False
+    is_quasi_likelihood = False  # whether it is chosen for its mean alone, and not its variance
+    stages: FirstStages | None = None
     is_partial = False  # whether rows that show the outcome may lack its regressors
     locations: tuple[str, ...] = ("location",)  # the outcome's equations
 
@@ -95,6 +99,9 @@ class Family(ABC):
         for factor in () if sample.is_saved else self.factors:
             if set(factor.keys) & set(self.locations):
                 factor.require_outcome_varies(observed, outcome_name)
+        for key, response in () if sample.is_saved else self.responses.items():
+            scale = response.scale if response.olsen_power else None
+            require_identified_variances(self.factors, key, scale, response.observed.seen, sample)
         blocks = [f.predictors for f in self.factors] + [smooth.predictors for smooth in smooths]
         at = len(predictors) - (predictors[-1].role == "nu")
         predictors[at:at] = [p for own in blocks for p in own]
@@ -185,6 +192,10 @@ class Family(ABC):
         means = self.means(p, window)
         return [quantity.function(means) for quantity in which]
 
+    def seen_above(self, means: Any, c: Array) -> tuple[Value, Value]:
+        """The chance that the outcome is seen and exceeds `c`, and that it is seen at all."""
+        return means.above(c, False), 1.0
+
     def where_complete(self, p: Predictors, rows: Array | slice = slice(None)) -> Predictors:
         """The predictors of fitted rows, with NaN where a row lacks the regressors."""
         for key, design in self.layout.designs.items():
@@ -199,14 +210,27 @@ class Family(ABC):
         p = self.where_complete(p, rows)
         return in_new_levels(self.factors, p, rng, [factor.codes[rows] for factor in self.factors])
 
-    def with_row_terms(self, keys: Sequence[str]) -> "Family":
-        """With a term in each of these equations, whose value in each row follows in theta."""
+    def changed(self, **attributes: Any) -> Self:
+        """A copy with other attributes, whose likelihood follows them."""
         other = copy.copy(self)
         vars(other).pop("likelihood", None)
-        for key in keys:
-            identity = sparse.eye_array(len(self.sample), format="csr")
-            other.layout = other.layout.with_known(f"{key} by row", key, identity)
+        vars(other).update(attributes)
         return other
+
+    def tempered(self, power: float) -> "Family":
+        """With the outcome's quasi-likelihood raised to this power."""
+        return self
+
+    def pearson_dispersion(self, p: Predictors) -> float:
+        """Of a quasi-likelihood, relative to the model's own, given draws and their groups."""
+        raise NotImplementedError
+
+    def with_row_terms(self, keys: Sequence[str]) -> "Family":
+        """With a term in each of these equations, whose value in each row follows in theta."""
+        layout, identity = self.layout, sparse.eye_array(len(self.sample), format="csr")
+        for key in keys:
+            layout = layout.with_known(f"{key} by row", key, identity)
+        return self.changed(layout=layout)
 
     def rows_for(self, quantity: Quantity) -> Array | None:
         """The mask of the rows that a quantity concerns and can be computed in, if not all."""
@@ -255,6 +279,14 @@ class Family(ABC):
             return False
         absorbed = self.latent is not None and self.latent.absorbs_groups
         return self.factors[0].is_keyword or (self.factors[0].keys == ["location"] and absorbed)
+
+    @property
+    def top_factor(self) -> Factor | None:
+        """The one whose levels hold all others', and so are independent, if there is one."""
+        top = min(self.factors, key=lambda factor: len(factor.levels), default=None)
+        if top is None or self.layout.smooths:
+            return None
+        return top if all(factor.is_nested_in(top.codes) for factor in self.factors) else None
 
     @property
     def is_multilevel(self) -> bool:

@@ -31,7 +31,9 @@ _RULE, _REACH = list(zip(*special.roots_sh_legendre(40), strict=True)), 6.5
 
 
 class FirstStages:
-    def __init__(self, sample: Sample):
+    """`kind` is what `first_stage=` takes. By default a 0/1 regressor gets a probit."""
+
+    def __init__(self, sample: Sample, kind: str | None):
         self.names = [sample.outcome_name(key) for key in sample.stages]
         self.keys, self.responses, self.data = (
             sample.stages,
@@ -39,9 +41,16 @@ class FirstStages:
             dict[str, Design](),
         )
         values = [sample.outcome(key) for key in self.keys]
-        self.is_binary = any(np.isin(w, (0, 1)).all() for w in values)
+        self.has_dummy = any(np.isin(w, (0, 1)).all() for w in values)
+        self.is_binary = self.has_dummy and kind != "linear"
+        self.is_chosen = kind is not None
+        if kind == "probit" and not self.has_dummy:
+            raise ValueError(f'first_stage="probit" needs a 0/1 regressor, not {self.names[0]}.')
         if self.is_binary and len(values) > 1:
-            raise ValueError("A 0/1 endogenous regressor must be the only endogenous one.")
+            raise ValueError(
+                "A 0/1 endogenous regressor must be the only endogenous one, unless "
+                'first_stage="linear".'
+            )
         for key, name, w in zip(self.keys, self.names, values, strict=True):
             names = EquationNames(key, key, f"{key} scale", f"{key}:", f"{key}:sigma")
             self.responses.append(

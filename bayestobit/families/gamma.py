@@ -1,5 +1,7 @@
 """A hurdle's amount whose distance above the limit is gamma, with a log link for its mean."""
 
+import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,9 @@ from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
 
 
-def _log_density(p: Predictors, c: Columns) -> Value:
+def _log_density(power: float, p: Predictors, c: Columns) -> Value:
     shape, gap = ad.exp(p["shape"]), c["log_y"] - p["location"]
-    return shape * (p["shape"] + gap - ad.exp(gap)) - ad.log_gamma(shape) - c["log_y"]
+    return (shape * (p["shape"] + gap - ad.exp(gap)) - ad.log_gamma(shape) - c["log_y"]) * power
 
 
 def _tail(log_ratio: Array, log_shape: Array) -> Array:
@@ -49,16 +51,39 @@ class _GammaMeans:
 
 
 class Gamma(Response):
+    power = 1.0  # of its likelihood
+
     def __init__(self, sample: Sample, y: Array, name: str, limits: RowLimits):
         self.names, self.observed = MAIN._replace(scale_key="shape"), Observed(y - limits[0])
-        rows, logs = np.flatnonzero(self.observed.seen), np.log(self.observed.value)
+        logs = np.log(self.observed.value)
         design = sample.design("formula")
         location, sigma = location_and_scale(MAIN, design, (logs, logs), sample.weights, name)
         # The logarithm's variance is about 1 / shape.
         log_shape = -2 * sigma.start[0]
         shape = constant("shape", "dispersion", "shape", log_shape, centre=log_shape, spread=5.0)
         self.predictors = [location, shape]
-        self.terms = [Term(rows, ("location",), _log_density, {"log_y": logs[rows]})]
+        self.terms = self._terms()
+
+    def _terms(self) -> list[Term]:
+        rows = np.flatnonzero(self.observed.seen)
+        columns = {"log_y": np.log(self.observed.value[rows])}
+        return [Term(rows, ("location",), partial(_log_density, self.power), columns)]
+
+    def tempered(self, power: float) -> "Gamma":
+        other = copy.copy(self)
+        other.power = power
+        other.terms = other._terms()
+        return other
+
+    def pearson_dispersion(self, p: Predictors, weights: Array) -> float:
+        """The mean square of Pearson's residuals, over the variance that the shape implies.
+
+        The draws' own spread stands in for the degrees of freedom that the fit has used.
+        """
+        rows = self.observed.seen
+        residuals = self.observed.value[rows, None] * np.exp(-p["location"][rows]) - 1
+        squares = np.average(residuals**2, axis=0, weights=weights[rows])
+        return float(np.median(squares * np.exp(p["shape"])))
 
     def means(self, p: Predictors, window: Window) -> _GammaMeans:
         return _GammaMeans(p, window.lower)
@@ -73,4 +98,5 @@ class Gamma(Response):
         from bayestobit.families.pymc_outcome import with_density
 
         shape, mean = pm.math.exp(p["shape"]), pm.math.exp(p["location"][self.observed.seen])
-        return with_density(0.0, pm.Gamma.dist(shape, shape / mean), self.observed.value)
+        law = pm.Gamma.dist(shape, shape / mean)
+        return self.power * with_density(0.0, law, self.observed.value)

@@ -60,11 +60,12 @@ class _LogNormal(LatentResponse):
         return with_density(0.0, pm.LogNormal.dist(**keywords), np.exp(self.observed.value))
 
 
-# Each is built from the outcome, which is NaN where it does not inform the amount.
-AMOUNTS: dict[str, tuple[Callable[[Sample, Array, str, RowLimits], Response], str]] = {
-    "truncated": (Truncation, "truncated normal"),
-    "lognormal": (_LogNormal, "lognormal"),
-    "gamma": (Gamma, "gamma"),
+# Each is built from the outcome, which is NaN where it does not inform the amount. Its words name
+# the law, and what its coefficients concern.
+AMOUNTS: dict[str, tuple[Callable[[Sample, Array, str, RowLimits], Response], str, str]] = {
+    "truncated": (Truncation, "truncated normal", "the latent amount"),
+    "lognormal": (_LogNormal, "lognormal", "the amount's logarithm"),
+    "gamma": (Gamma, "gamma", "the logarithm of the mean amount"),
 }
 
 
@@ -96,7 +97,7 @@ class _TwoPartMeans:
 
 class HurdleFamily(Family):
     def __init__(self, sample: Sample, limits: Limits, amount: str):
-        build, words = AMOUNTS[choose("amount", amount, AMOUNTS)]
+        build, words, concern = AMOUNTS[choose("amount", amount, AMOUNTS)]
         name, row_limits = sample.outcome_name("formula"), limits.of(sample.frame)
         if not np.isfinite(row_limits[0]).all():
             raise ValueError("Hurdle needs a finite lower= in every row: the value at the hurdle.")
@@ -112,6 +113,7 @@ class HurdleFamily(Family):
         self.passing = Binary(sample, Observed.sign(observed.event), name, names)
         self.amount = build(sample, np.where(informing, observed.value, np.nan), name, row_limits)
         super().__init__(sample, limits, name, observed, [self.amount, self.passing])
+        self.is_quasi_likelihood = isinstance(self.amount, Gamma)
         self.is_partial = not sample.is_complete
         # The exponential of a lognormal or a gamma amount need have no mean.
         self.offer(self._described, sample.logarithm("formula"), self.amount.is_truncated)
@@ -123,10 +125,26 @@ class HurdleFamily(Family):
             f"{share(stopped, total)} at {place}, {total - stopped:,} above it",
             at_limits(limits, observed),
             "The model lets passing the limit (a probit) and the amount beyond it follow separate "
-            f"equations. Their coefficients concern two latent indices, not the observed {name}.",
+            f"equations. Their coefficients concern a probit's index and {concern}, not the "
+            f"observed {name}.",
+            coefficients=f"{concern} and a probit's index",
             if_untestable="Test its parts: a Probit on all rows, and the amount's model above the "
             "limit.",
         )
+
+    def tempered(self, power: float) -> Family:
+        if power == 1:
+            return self
+        assert isinstance(self.amount, Gamma)
+        amount = self.amount.tempered(power)
+        responses = self.responses | {amount.names.key: amount}
+        return self.changed(
+            amount=amount, responses=responses, terms=amount.terms + self.passing.terms
+        )
+
+    def pearson_dispersion(self, p: Predictors) -> float:
+        assert isinstance(self.amount, Gamma)
+        return self.amount.pearson_dispersion(p, self.sample.weights)
 
     def _described(self, name: str) -> dict[str, Quantity]:
         facts = {"within_limits": True, "has_mean": self.amount.has_mean}
@@ -141,7 +159,9 @@ class HurdleFamily(Family):
             "passing.probability": probability(
                 "probability", f"{name} is above the limit", ("participation",)
             ),
-            "amount.latent": mean("latent", "linear index of the amount"),
+            "amount.latent": mean(
+                "latent", "linear index of the amount", is_logarithm=not self.amount.is_truncated
+            ),
             "passing.prob_lower": probability(
                 "prob_lower", f"{name} is at the limit", ("participation",)
             ),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayestobit.blocks.grouped import Factor
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.families.family import Family
 from bayestobit.families.hurdle import HurdleFamily
@@ -32,14 +33,42 @@ def _require_within(small: Predictor, large: Predictor, count: int) -> None:
         raise _not_nested(f"the other model's {large.key} equation has no counterpart of {name}")
 
 
+def _fixed_part(family: Family) -> dict[str, Predictor]:
+    """All predictors but the SDs and correlations of groups and smooths."""
+    random = [p for factor in family.factors for p in factor.predictors]
+    random += [p for smooth in family.layout.smooths for p in smooth.predictors]
+    return {key: p for key, p in family.layout.predictors.items() if p not in random}
+
+
+def _correlated_terms(factor: Factor) -> list[set[str]]:
+    terms = iter(factor.terms)
+    return [{next(terms) for _ in covariance.sds} for covariance in factor.covariances]
+
+
+def _require_random_terms_within(small: Family, large: Family) -> None:
+    """Factors are matched by their groups, whatever their names and their order."""
+    for a in small.factors:
+        alike = [b for b in large.factors if a.is_nested_in(b.codes) and b.is_nested_in(a.codes)]
+        if not alike:
+            raise _not_nested(f"{a.name!r} and the other model's factors make different groups")
+        offered = [terms for b in alike for terms in _correlated_terms(b)]
+        for terms in _correlated_terms(a):
+            if not any(terms <= others for others in offered):
+                raise _not_nested(f"the other model lacks {', '.join(sorted(terms))} by {a.name!r}")
+    curves = {smooth.name: smooth.design.matrix for smooth in large.layout.smooths}
+    for smooth in small.layout.smooths:
+        if not np.array_equal(smooth.design.matrix, curves.get(smooth.name, ())):
+            raise _not_nested(f"the other model has no {smooth.name} with the same knots")
+
+
 def boundary_count(small: Family, large: Family) -> int:
     """How many restrictions that make `large` into `small` are at the edge of a range."""
-    inner, outer, count = small.layout.predictors, large.layout.predictors, len(small.sample)
+    inner, outer, count = _fixed_part(small), _fixed_part(large), len(small.sample)
     if not np.array_equal(small.row_limits, large.row_limits):
         raise _not_nested("they have different limits")
     if isinstance(small, TobitFamily) and isinstance(large, HurdleFamily):
         plain = small.latent.errors == "normal" and "scale" not in small.layout.designs
-        if not (plain and large.amount.is_truncated and not small.factors):
+        if not (plain and large.amount.is_truncated and len(inner) == len(small.layout.predictors)):
             raise _not_nested(
                 'a Hurdle holds a Tobit only with amount="truncated", normal errors and no scale='
             )
@@ -48,20 +77,21 @@ def boundary_count(small: Family, large: Family) -> int:
         limit = small.row_limits[0][:, None]
         if outside_span(limit, outer["participation"].orthonormal(np.arange(count))).any():
             raise _not_nested("the participation equation needs the limit among its terms")
-        return 0
+        return _bounded_count(large)
     kinds = [[type(response) for response in f.responses.values()] for f in (small, large)]
     errors = [f.latent.errors if f.latent else "normal" for f in (small, large)]
     same_errors = errors[0] == errors[1] or errors == ["normal", "t"]
     if kinds[0] != kinds[1] or not same_errors or not set(inner) <= set(outer):
         raise _not_nested(f"'{small.title}' is no special case of '{large.title}'")
-    for a, b in zip(small.factors, large.factors, strict=False):
-        shared = {p.key for p in a.predictors} & {p.key for p in b.predictors}
-        if shared and not (a.is_nested_in(b.codes) and b.is_nested_in(a.codes)):
-            raise _not_nested(f"{a.name!r} and {b.name!r} make different groups")
+    _require_random_terms_within(small, large)
     for key, design in small.layout.designs.items():
         gap = np.zeros(count) + design.shift - getattr(outer[key].design, "shift", 0.0)
         if gap.any() and outside_span(gap[:, None], outer[key].orthonormal(np.arange(count))).any():
             raise _not_nested("their offsets differ by more than the other model's terms")
     for key, predictor in inner.items():
         _require_within(predictor, outer[key], count)
-    return sum(outer[key].role in ("sigma_group", "nu") for key in set(outer) - set(inner))
+    return _bounded_count(large) - _bounded_count(small)
+
+
+def _bounded_count(family: Family) -> int:
+    return sum(p.role in ("sigma_group", "nu") for p, _ in family.layout)

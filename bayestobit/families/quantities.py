@@ -23,6 +23,8 @@ class Quantity:
     within_limits: bool = False  # each row's limits bound it
     is_latent: bool = False  # of a quantile: whether it ignores the limits
     is_probability: bool = False
+    is_logarithm: bool = False  # whether another unit of the outcome would shift it
+    geometric: Logarithm | None = None  # the one to undo after averaging
     is_conditional: bool = False  # on an event that only some of the averaged rows show
     is_main: bool = False  # a short report gives only such effects
     has_mean: bool = True  # whether its posterior has one
@@ -36,8 +38,8 @@ class Quantity:
         ends = np.column_stack([lower, upper])
         if not self.within_limits:
             ends = np.broadcast_to(self.bounds, ends.shape)
-        if self.logarithm and not self.is_probability:
-            return np.sort(self.logarithm.undone(ends), axis=1)
+        if (logarithm := self.logarithm or self.geometric) and not self.is_probability:
+            return np.sort(logarithm.undone(ends), axis=1)
         return ends
 
     def unlogged(self, logarithm: Logarithm) -> "Quantity":

@@ -22,7 +22,7 @@ from bayestobit.families.wording import Wording, observations, share
 from bayestobit.likelihood import terms
 from bayestobit.likelihood.terms import Term
 from bayestobit.notices import IdentificationWarning, notify
-from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.autodiff import Array, Value
 
 _BETWEEN = "correlation between the errors of selection and"
 _TEST_APART = "Use rho_test(), and test the selection equation as a Probit or Tobit."
@@ -213,6 +213,11 @@ class SelectionFamily(Family):
             drawn = p[regime.names.key] + np.exp(p[regime.names.scale_key]) * error
             outcome = np.where(own, drawn, outcome)
         return outcome
+
+    def seen_above(self, means: SelectedMeans, c: Array) -> tuple[Value, Value]:
+        if len(self.regimes) > 1:
+            return super().seen_above(means, c)
+        return means.share_beyond(self.regimes[0], c), means.probability
 
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
         latent = self.selector.draw_latent(p, rng)

@@ -1,5 +1,6 @@
 """Models of one latent equation."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import Limits, RowLimits, Window, bracket, censor, truncate
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
+from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.families.family import THREE_EFFECTS, Family
 from bayestobit.families.first_stages import FirstStages
 from bayestobit.families.instrument_strength import warn_if_weak
@@ -30,15 +32,34 @@ from bayestobit.families.responses import (
 )
 from bayestobit.families.wording import Wording, observations, of_censoring, share
 from bayestobit.formula.logarithm import Logarithm
-from bayestobit.notices import DataWarning, notify
+from bayestobit.notices import BayesTobitWarning, DataWarning, notify
 from bayestobit.numerics.autodiff import Array
+
+
+def _refuse_random_terms(sample: Sample) -> None:
+    """A control that the first stage lacks biases the estimates wherever it moves the regressor."""
+    if sample.factors:
+        name = sample.factors[0]
+        raise ValueError(
+            f"endogenous= does not go with groups: the first stage would lack the effects of "
+            f"{name!r}, which biases the estimates. Leave that term out, and pass "
+            f'cluster="{name}" to mle() or fit(); for a few large groups, write C({name}).'
+        )
+    for term, _ in sample.formulas["formula"].smooths:
+        raise ValueError(
+            f"endogenous= does not go with {term.label}: the first stage would lack that curve, "
+            f"which biases the estimates. Write b{term.label[:-1]}, df=5), which enters both."
+        )
 
 
 class SingleEquation(Family):
     latent: LatentResponse
 
     def __init__(self, sample: Sample, limits: Limits, name: str, response: LatentResponse):
-        self.latent, self.stages = response, FirstStages(sample) if sample.stages else None
+        self.latent, self.stages = (
+            response,
+            FirstStages(sample, sample.first_stage) if sample.stages else None,
+        )
         if not (stages := self.stages):
             super().__init__(sample, limits, name, response.observed, [response])
             return
@@ -47,7 +68,17 @@ class SingleEquation(Family):
                 "endogenous= needs jointly normal errors of one variance. Leave errors= and scale= "
                 "out."
             )
-        warn_if_weak(sample)
+        if not sample.is_saved:
+            _refuse_random_terms(sample)
+        with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
+            design = SamplingDesign(sample, "observed", None, [])  # the fit warns of its clusters
+        warn_if_weak(design, sample.notes)
+        is_linear = isinstance(response, Exact)
+        if stages.has_dummy and not (stages.is_binary or is_linear):
+            sample.notes.append(
+                "A linear first stage of a 0/1 regressor is an approximation. Its errors are not "
+                "normal, so outside Linear these estimates are not consistent."
+            )
         predictors = [*response.predictors, *stages.predictors]
         super().__init__(
             sample,
@@ -144,15 +175,28 @@ class SingleEquation(Family):
         return means.scores(*(end[rows, None] for end in self.observed.ends))
 
 
+def _warn_of_unmet_limits(sample: Sample, limits: Limits, observed: Observed, name: str) -> None:
+    """One limit of two may well go unmet, but not while rows pile up short of it."""
+    y, unmet, meaning = observed.value, None, "This is the uncensored fit."
+    if not any(observed.counts):
+        unmet = limits
+    sides = (Limits(lower=limits.lower), Limits(upper=limits.upper))
+    for side, count, end in zip(sides, observed.counts, (y.min(), y.max()), strict=True):
+        tied = int((y == end).sum())
+        if not unmet and side and not count and tied >= max(4, 0.01 * len(y)):
+            unmet, meaning = side, f"The {tied:,} rows at {end:g} count as uncensored."
+    if unmet:
+        message = (
+            f"No row of {name!r} is at a limit ({unmet}): it runs from {y.min():g} to "
+            f"{y.max():g}. {meaning}"
+        )
+        notify(sample.notes, DataWarning, message)
+
+
 class TobitFamily(SingleEquation):
     def __init__(self, sample: Sample, limits: Limits, errors: str):
         name, observed = sample.outcome_name("formula"), censor(sample, "formula", limits)
-        if not any(observed.counts):
-            message = (
-                f"No row of {name!r} is at a limit ({limits}): it runs from "
-                f"{observed.value.min():g} to {observed.value.max():g}. This is the uncensored fit."
-            )
-            notify(sample.notes, DataWarning, message)
+        _warn_of_unmet_limits(sample, limits, observed, name)
         response = Censored(sample, observed, name, MAIN, errors, limits.of(sample.frame))
         super().__init__(sample, limits, name, response)
         self._offer(*self.default_effects, "latent", "prob_lower", "prob_upper")
@@ -181,6 +225,7 @@ class NonDetectFamily(SingleEquation):
         super().__init__(sample, Limits(), name, Unreached(sample, observed, name, MAIN, errors))
         self._offer("latent")
         total, (below, above) = len(sample), observed.counts
+        measured = "measured" if observed.exact.any() else "within a dilution step"
         sides = [
             f"{share(n, total)} {side} a reported limit"
             for side, n in (("below", below), ("above", above))
@@ -190,7 +235,7 @@ class NonDetectFamily(SingleEquation):
             "Tobit",
             "a Tobit model",
             self._errors,
-            ", ".join([*sides, f"{total - below - above:,} measured"]),
+            ", ".join([*sides, f"{total - below - above:,} {measured}"]),
             f"{observations(below + above, total)} were known only to lie beyond a reported limit",
             f"Coefficients concern the real {name}, whether or not it could be measured.",
             if_untestable=(
@@ -277,6 +322,7 @@ class BinaryFamily(SingleEquation):
             _is_binary(y),
             "Coefficients concern a latent index, and are not changes in probability.",
             beyond="where the outcome is 0",
+            coefficients="a latent index" if errors == "normal" else "the log odds",
         )
 
 

@@ -17,6 +17,7 @@ class Wording(NamedTuple):
     if_misfit: str = "a term may be missing, or the errors may have another distribution"
     if_untestable: str = ""  # in place of the specification tests
     regimes: tuple[str, ...] = ()  # the names of rows without and with the event, if both are seen
+    coefficients: str = "the latent outcome"  # what they concern, in a few words
     is_direct: bool = False  # whether coefficients are effects on what is observed
     piles: tuple[str, str] = (
         "open below",

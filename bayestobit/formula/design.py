@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +14,7 @@ from formulaic.errors import DataMismatchWarning
 from formulaic.parser.types import Term
 
 from bayestobit.formula import derivatives
-from bayestobit.formula.expressions import States
+from bayestobit.formula.expressions import new_states
 from bayestobit.formula.parsing import Formula
 from bayestobit.formula.transforms import TRANSFORMS, refuse_size
 from bayestobit.numerics.autodiff import Array
@@ -31,19 +31,26 @@ class Design:
 
     is_held = False
 
-    def __init__(self, formula: Formula, frame: pd.DataFrame, complete: Array | None = None):
+    def __init__(
+        self,
+        formula: Formula,
+        frame: pd.DataFrame,
+        complete: Array | None = None,
+        frequencies: Array | None = None,
+    ):
         self.formula, self.complete = formula, complete
         self.has_intercept = formula.terms[0].degree == 0
-        self.states: States = defaultdict(dict)
         self.offset = None
         if formula.offset:
-            self.offset = Design(formula.offset, frame, complete)
+            self.offset = Design(formula.offset, frame, complete, frequencies)
             if len(self.offset.names) > len(formula.offset.terms) or any(
                 frame[v].dtype != float for v in formula.offset.variables
             ):
                 raise ValueError(f"In {formula.text!r}, offset() takes one column of numbers.")
         if complete is not None:
             frame = frame[complete].reset_index(drop=True)
+            frequencies = None if frequencies is None else frequencies[complete]
+        self.states = new_states(frequencies)
         _refuse_oversize(formula, frame)
         self._copied = _copied_terms(formula, frame)
         computed, self._spec = np.empty((len(frame), 0)), None

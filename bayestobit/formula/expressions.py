@@ -11,6 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -18,7 +19,9 @@ import pandas as pd
 
 from bayestobit.arguments import unknown
 from bayestobit.formula import mistakes
+from bayestobit.formula.frequencies import FREQUENCIES
 from bayestobit.formula.transforms import MISSING_TESTS, TRANSFORMS, is_arithmetic
+from bayestobit.numerics.autodiff import Array
 
 type States = defaultdict[str, dict[str, Any]]  # what each call has learnt, such as its knots
 
@@ -111,6 +114,11 @@ class Expression:
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
+
+
+def new_states(frequencies: Array | None = None) -> States:
+    """Transforms that learn from the rows count each one as often as its frequency says."""
+    return defaultdict(partial(dict, {} if frequencies is None else {FREQUENCIES: frequencies}))
 
 
 def of_column(name: str) -> Expression:

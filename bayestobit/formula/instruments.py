@@ -3,19 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
+from bayestobit.formula.multilevel import split_outside
 from bayestobit.formula.parsing import Formula, sides
 
 
-def stage_texts(endogenous: Any) -> list[str]:
+def stage_texts(endogenous: Any, as_format_2: bool) -> list[str]:
+    """A formula for each endogenous regressor. Format 2 read `a + b ~ z` as one, their sum."""
     texts = [endogenous] if isinstance(endogenous, str) else list(endogenous or ())
     if not all(isinstance(text, str) and "~" in text and sides(text)[0].strip() for text in texts):
         raise ValueError('endogenous= takes a formula such as "w ~ z1 + z2", or a list of them.')
-    return texts
+    if as_format_2:
+        return texts
+    return [f"{w} ~ {right}" for left, right in map(sides, texts) for w in split_outside(left, "+")]
 
 
-def full_stages(main: Formula, given: Sequence[Formula]) -> dict[str, str]:
-    """By key, each one's formula with the exogenous terms of `main`, and then all the
-    instruments.
+def full_stages(main: Formula, given: Sequence[Formula], as_format_2: bool) -> dict[str, str]:
+    """By key, each one's formula: the exogenous terms of `main`, and then all the instruments.
+
+    An offset is such a term, with a coefficient of its own. Format 2 left it out, and always had
+    an intercept.
     """
     lefts = [formula.outcome for formula in given if formula.outcome]
     inside = {name for left in lefts for name in left.variables}
@@ -25,16 +31,20 @@ def full_stages(main: Formula, given: Sequence[Formula]) -> dict[str, str]:
         )
     if any(f.bars or f.smooths or f.offset or inside & set(f.variables) for f in given):
         raise ValueError("Instruments are plain terms, and hold no endogenous variable.")
-    terms = [
-        f.shown(t)
-        for f in (main, *given)
-        for t in f.terms
-        if t.degree and not f.variables_of(t) & inside
-    ]
-    stages = {
-        f"first_stage[{left.text}]": f"{left.text} ~ {' + '.join(dict.fromkeys(terms)) or 1}"
-        for left in lefts
-    }
+
+    def exogenous(formula: Formula) -> list[str]:
+        own = (t for t in formula.terms if t.degree and not formula.variables_of(t) & inside)
+        return [formula.shown(term) for term in own]
+
+    terms = exogenous(main)
+    if main.offset and not as_format_2:
+        offsets = [text.removeprefix("offset") for text in exogenous(main.offset)]
+        terms += [text[1:-1] if text[1:-1].isidentifier() else f"I{text}" for text in offsets]
+    terms += [text for formula in given for text in exogenous(formula)]
+    if not as_format_2 and all(formula.terms[0].degree for formula in (main, *given)):
+        terms.insert(0, "0")
+    right = " + ".join(dict.fromkeys(terms)) or "1"
+    stages = {f"first_stage[{left.text}]": f"{left.text} ~ {right}" for left in lefts}
     if len(stages) < len(given):
         raise ValueError("endogenous= names a variable twice. Put its instruments in one formula.")
     return stages

@@ -1,5 +1,7 @@
 """The levels of a category, however the data spell them."""
 
+import re
+from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -9,12 +11,69 @@ import pandas as pd
 from pandas.api import types
 from pandas.io.stata import StataMissingValue
 
+from bayestobit.numerics.autodiff import Array
+
 
 def label(value: Any) -> Any:
     """A level as names show it: 2.0 and True are 2 and 1, and what is no number is text."""
     if isinstance(value, Real | Decimal | np.bool_):
         return int(value) if float(value).is_integer() else float(value)  # type: ignore[arg-type]
     return str(value).strip()
+
+
+def _identity(level: Any) -> Any:
+    """What 5 and "5" share, or a date and its midnight. "05" may be another ID than "5"."""
+    if not isinstance(level, str):
+        return level
+    if re.fullmatch(r"-?(0|[1-9]\d*)(\.0+)?", level):
+        return int(level.partition(".")[0])
+    if re.fullmatch(r"-?(0|[1-9]\d*)\.\d*[1-9]", level):
+        return float(level)
+    return re.sub(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00(:00(\.0+)?)?$", "", level)
+
+
+def matching(levels: Sequence[Any], known: pd.Index) -> Array:
+    """The position of each level among the `known` ones, however either is typed; or -1."""
+    positions = known.get_indexer(pd.Index(list(levels), dtype=object))
+    if (positions < 0).any():
+        # A file reader turns "007" into 7, which can then mean nothing else.
+        unpadded = {int(x): i for i, x in enumerate(known) if re.fullmatch(r"0\d+", str(x))}
+        by_identity = unpadded | {_identity(level): i for i, level in enumerate(known)}
+        for i in np.flatnonzero(positions < 0).tolist():
+            positions[i] = by_identity.get(_identity(levels[i]), -1)
+    return positions
+
+
+def spelt_as(values: pd.Series, known: pd.Index) -> pd.Series:
+    """As labels, with the spelling of the `known` levels wherever they are among those."""
+    labels = as_labels(values)
+    levels = list(labels.cat.categories)
+    respelt = [
+        x if i < 0 else known[i] for x, i in zip(levels, matching(levels, known), strict=True)
+    ]
+    by_row = np.array([*respelt, None], dtype=object)[labels.cat.codes.to_numpy()]
+    return labels if respelt == levels else as_labels(pd.Series(by_row, name=values.name))
+
+
+def with_one_spelling(values: pd.Series) -> pd.Series:
+    """A column that mixes types, with each ID in one of them, as when files were appended."""
+    kind = types.infer_dtype(values.cat.categories if is_category(values) else values)
+    if kind not in ("mixed", "mixed-integer", "date", "datetime"):
+        return values
+    if isinstance(next(iter(values.dropna()), ""), list | dict | set | np.ndarray):
+        return values
+    codes, levels = pd.factorize(_without_stata_codes(values))
+    first: dict[Any, Any] = {}
+    for level in sorted(levels, key=lambda level: (isinstance(level, str), str(level))):
+        first.setdefault(_identity(label(level)), level)
+    if len(first) == len(levels):
+        return values
+    respelt = [first[_identity(label(level))] for level in levels]
+    return pd.Series(np.array([*respelt, None], dtype=object)[codes], name=values.name)
+
+
+def in_words(levels: pd.Index) -> str:
+    return ", ".join(repr(label(x)) for x in levels[:12]) + (", ..." if len(levels) > 12 else "")
 
 
 def _without_stata_codes(values: pd.Series) -> pd.Series:

@@ -69,14 +69,18 @@ def _smooth_term(inside: str, piece: str) -> SmoothTerm:
     )
 
 
-def multilevel_terms(text: str) -> tuple[str, list[BarTerm], list[SmoothTerm]]:
+def multilevel_terms(
+    text: str, as_format_2: bool = False
+) -> tuple[str, list[BarTerm], list[SmoothTerm]]:
     """A right side without its bar terms, and with a line for each smooth; and those terms."""
     rest, bars, smooths = list[str](), list[BarTerm](), list[SmoothTerm]()
     for piece in split_outside(text, "+") if re.search(r"\||\bs\s*\(", text) else [text]:
         first, *removed = split_outside(piece, "-")
         if len(sides := split_outside(_inside(first, "") or "", "|")) > 1:
             bars += _bar_terms(sides, first)
-            rest += [" - ".join(["1", *removed])] if removed else []
+            if removed:
+                before = rest.pop() if rest and not as_format_2 else "1"
+                rest.append(" - ".join([before, *removed]))
         elif (inside := _inside(first, "s")) is not None:
             smooths.append(_smooth_term(inside, first))
             rest.append(" - ".join([smooths[-1].line, *removed]))

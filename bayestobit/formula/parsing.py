@@ -156,7 +156,7 @@ class _Reader:
         return expression
 
     def with_multilevel_terms(self, text: str, dot: Collection[str]) -> Formula:
-        rest, bars, smooths = multilevel_terms(text)
+        rest, bars, smooths = multilevel_terms(text, self.saved_format == 2)
         for name in (factors := [name for bar in bars for name in bar.columns]):
             if name not in self.columns:
                 raise unknown("column", name, self.columns)
@@ -171,9 +171,25 @@ class _Reader:
         return replace(
             side,
             text=text,
-            bars=[(bar, self.right_side(bar.terms, ())) for bar in bars],
+            bars=[(bar, self.varying_terms(bar)) for bar in bars],
             smooths=[(smooth, self.right_side(f"0 + {smooth.curve}", ())) for smooth in smooths],
         )
+
+    def varying_terms(self, bar: BarTerm) -> Formula:
+        terms = self.right_side(bar.terms, ())
+        if self.saved_format:
+            return terms
+        if terms.offset:
+            raise ValueError(
+                f"An offset has no coefficient that could vary by {bar.label}. Move offset() out "
+                f"of ({bar.terms} | {bar.label}), among the other terms."
+            )
+        if any(expression.is_smooth for expression in terms.expressions.values()):
+            raise ValueError(
+                f"s() cannot stand in ({bar.terms} | {bar.label}). For a curve in each level, "
+                f"write s(x, by={bar.columns[-1]}); for a line, (1 + x | {bar.label})."
+            )
+        return terms
 
     def right_side(self, text: str, dot: Collection[str]) -> Formula:
         tokens = list(tokenize(text))

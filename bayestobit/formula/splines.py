@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from formulaic import transforms
 
+from bayestobit.formula.frequencies import FREQUENCIES
 from bayestobit.numerics.autodiff import Array
 
 
@@ -25,7 +26,7 @@ def penalised(x: Any, k: int = 10, _state: Any = None) -> Array:
     square of 1.
     """
     x = np.asarray(x, dtype=float)
-    if not _state:
+    if "shapes" not in _state:
         values = np.unique(x[np.isfinite(x)])
         if len(values) < 4 or not 3 <= k <= 200:
             raise ValueError("s() needs four distinct values or more, and k between 3 and 200")
@@ -38,8 +39,9 @@ def penalised(x: Any, k: int = 10, _state: Any = None) -> Array:
         shapes = shapes[:, 2:] / np.sqrt(np.abs(roughness[2:])) * np.sign(shapes[0, 2:])
         fitted = (x[np.isfinite(x)] - _state["range"][0]) / _state["range"][1]
         columns, line = _cardinal(knots, fitted) @ shapes, np.vander(fitted, 2)
-        slopes = np.linalg.lstsq(line, columns)[0]
-        size = np.sqrt(((columns - line @ slopes) ** 2).sum() / len(fitted))
+        counts = _state.pop(FREQUENCIES, np.ones(len(x)))[np.isfinite(x), None]
+        slopes = np.linalg.lstsq(line * np.sqrt(counts), columns * np.sqrt(counts))[0]
+        size = np.sqrt((counts * (columns - line @ slopes) ** 2).sum() / counts.sum())
         _state["shapes"] = (shapes - np.vander(knots, 2) @ slopes) / size
     return (
         _cardinal(_state["knots"], (x - _state["range"][0]) / _state["range"][1]) @ _state["shapes"]

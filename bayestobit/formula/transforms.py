@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from formulaic import transforms
 
+from bayestobit.formula.frequencies import CORRECTIONS, FREQUENCIES
 from bayestobit.formula.levels import as_labels, label
 from bayestobit.formula.splines import penalised
 
@@ -46,17 +48,26 @@ def _category(values: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any
     return transforms.C(values, *args, **kwargs)
 
 
-def _basis(name: str, **defaults: Any) -> Callable[..., Any]:
-    """formulaic's transform of that name, which refuses a size beyond the limits."""
+def _learning(name: str, **defaults: Any) -> Callable[..., Any]:
+    """formulaic's transform of that name, within the limits of size, and with frequencies."""
+    transform = transforms.TRANSFORMS[name]
 
     @transforms.stateful_transform
-    def basis(x: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any:
-        sizes = (*args[:1], kwargs.get("df"), kwargs.get("degree"))
+    def learning(x: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any:
+        call = inspect.signature(transform).bind(x, *args, **defaults | kwargs)
+        call.apply_defaults()
+        sizes = (call.arguments.get("df"), call.arguments.get("degree"))
         width = max((size for size in sizes if isinstance(size, int | float)), default=0)
         refuse_size(f"{name}()", width, len(x))
-        return transforms.TRANSFORMS[name](x, *args, _state=_state, **defaults | kwargs)
+        evaluate = functools.partial(transform, x, *args, _state=_state, **defaults | kwargs)
+        if (counts := _state.pop(FREQUENCIES, None)) is not None:
+            evaluate()
+            values = np.asarray(x, dtype=float)
+            rows = ~np.isnan(values.reshape(len(values), -1)).any(axis=1)
+            CORRECTIONS[name](values[rows], counts[rows], _state, call.arguments)
+        return evaluate()
 
-    return basis
+    return learning
 
 
 def _log(x: Any, base: float | None = None) -> Any:
@@ -78,15 +89,14 @@ _ELEMENTWISE = {
     *("abs", "sign", "floor", "ceil", "round", "minimum", "maximum", "clip", "where"),
     *("sin", "cos", "tan", "tanh", "arcsin", "arctan", "arcsinh", "isnan", "isfinite"),
 }
-_FROM_FORMULAIC = {"I", "center", "scale", "standardize"}
 _CONTRASTS = {"Treatment", "Sum", "Helmert", "Diff", "Poly"}
 TRANSFORMS: dict[str, Any] = {
     **{name: getattr(np, name) for name in sorted(_ELEMENTWISE)},
-    **{name: transforms.TRANSFORMS[name] for name in (*_FROM_FORMULAIC, *_CONTRASTS, "contr")},
+    **{name: transforms.TRANSFORMS[name] for name in ("I", *_CONTRASTS, "contr")},
     "np": np,
     "C": _category,
-    **{name: _basis(name) for name in ("poly", "cr", "cs", "cc")},
-    "bs": _basis("bs", extrapolation="extend"),  # continued beyond its boundary knots, as in R
+    **{name: _learning(name) for name in CORRECTIONS},
+    "bs": _learning("bs", extrapolation="extend"),  # continued beyond its boundary knots, as in R
     "log": _log,
     "s": penalised,
     "offset": transforms.TRANSFORMS["I"],

@@ -20,17 +20,14 @@ from bayestobit.likelihood.latent import LatentPrior, LatentVector, TermRows
 from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.likelihood.terms import Term
-from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics import quadrature
 from bayestobit.numerics.autodiff import Array, value_of
 from bayestobit.numerics.differences import by_central_differences
-from bayestobit.numerics.newton import Derivatives, Optimum, inverse_root
+from bayestobit.numerics.newton import Derivatives
 from bayestobit.numerics.parallel import CELLS, spans
 
-_NEGLIGIBLE = 0.03  # a correction, in standard errors
 _DRAWS = 128  # of the importance sample
-_LEAST_SHARE = 0.15  # of those, that the weights must leave effective
 
 
 class _Modes(NamedTuple):
@@ -46,7 +43,8 @@ class LaplaceLikelihood(Likelihood):
     unit = "group"
     units: Array
     error = 1e-8
-    _draws = 0  # of the importance sample behind `total`
+    approximation = "Laplace's method"
+    _draws = 0  # of the importance sample behind every value and gradient
 
     def __init__(
         self,
@@ -257,65 +255,46 @@ class LaplaceLikelihood(Likelihood):
     def tuned(self, points: Array, tolerance: float) -> "LaplaceLikelihood":
         return copy.copy(self)  # which keeps its last modes to itself
 
-    def accurate_at(self, draws: Array) -> Likelihood:
+    def _with_draws(self, count: int) -> "LaplaceLikelihood":
+        if all(term.normal for term in self.terms) and "scale" not in self._latent.designs:
+            return self  # the integrand is normal, so the method is exact
         other = copy.copy(self)
-        other._draws = 8
+        other._draws = count
         return other
 
+    def accurate_at(self, draws: Array) -> Likelihood:
+        return self._with_draws(8)
+
+    def corrected(self) -> Likelihood:
+        return self._with_draws(_DRAWS)
+
+    def effective_share(self, point: Array) -> float:
+        return self._by_unit(point[None], self._draws)[1]
+
     def pointwise(self, points: Array) -> Iterator[tuple[Any, Array]]:
-        yield slice(None), self._in_blocks(points, 8)
+        yield slice(None), self._in_blocks(points, self._draws)
 
     def derivatives(self, point: Array) -> Derivatives:
-        return by_central_differences(self.total, point, np.diag(self._steps))
+        """The curvature is always that of Laplace's method, which the correction hardly bends."""
+        value, gradient, hessian = by_central_differences(
+            lambda points: self._in_blocks(points).sum(axis=0), point, np.diag(self._steps)
+        )
+        if self._draws:
+            value, gradient = self.total(point[None])[0], self._gradients(point).sum(axis=0)
+        return value, gradient, hessian
+
+    def _gradients(self, point: Array) -> Array:
+        steps = np.diag(self._steps)
+        up, down = np.hsplit(self._in_blocks(point + np.vstack([steps, -steps]), self._draws), 2)
+        return (up - down) / (2 * self._steps)
 
     def scores(self, point: Array) -> Array:
         if len(self.weights) < 10:
             raise ValueError(
-                "Crossed factors and smooths tie all rows together, so there are no independent "
-                'units for a sandwich. Use cov="observed".'
+                "A sandwich needs ten independent units or more, but here groups, crossed factors "
+                f'or smooths tie the rows into {len(self.weights)}. Use cov="observed".'
             )
-        up, down = (self._in_blocks(point + sign * np.diag(self._steps)) for sign in (1, -1))
-        return (up - down) / (2 * self._steps)
-
-    def concluded(self, best: Optimum, notes: list[str]) -> tuple[Optimum, str]:
-        words = "maximum likelihood, with Laplace's method"
-        if all(term.normal for term in self.terms) and "scale" not in self._latent.designs:
-            return best, f"{words}, which is exact here"
-        (low, high), start = self.layout.bounds, best
-        free = (
-            (best.point > low + 3)
-            & (best.point < high - 1)
-            & (np.abs(np.diag(best.curvature)) > 1e-2)
-        )
-        free |= np.isinf(low)
-        root = np.eye(len(free))[:, free] @ inverse_root(best.curvature[np.ix_(free, free)])
-        root /= np.maximum(1, np.abs(root[np.isfinite(low)]).max(axis=0, initial=0))
-        for _ in range(6):
-            moves = 0.1 * np.vstack([np.zeros(len(free)), root.T, -root.T])
-            values = self._in_blocks(best.point + moves, _DRAWS).sum(axis=0)
-            step = np.subtract(*np.split(values[1:], 2)) / 0.2
-            best = best._replace(value=float(values[0]))
-            if not np.linalg.norm(step) > _NEGLIGIBLE:
-                break
-            best = best._replace(
-                point=np.clip(best.point + root @ step, low, high),
-                value=best.value + step @ step / 2,
-            )
-        if (
-            not self._by_unit(best.point[None], _DRAWS)[1] > _LEAST_SHARE
-            or not np.linalg.norm(step) < 0.2
-        ):
-            message = (
-                "Laplace's method may be biased here, and the importance weights that would "
-                "correct it are too uneven to trust. Use fit(), which is exact."
-            )
-            notify(notes, ConvergenceWarning, message)
-            return start, words
-        if best.point is start.point:
-            return best, f"{words}, checked by importance sampling"
-        return best._replace(
-            curvature=-self.derivatives(best.point)[2]
-        ), f"{words}, corrected by importance sampling"
+        return self._gradients(point)
 
     def _around_modes(self, points: Array, rng: np.random.Generator) -> Array:
         modes = self._modes(points)

@@ -56,6 +56,7 @@ class Layout:
         }
         self.size = ends[-1]
         self.known: dict[str, Known] = {}
+        self.level_effects: Mapping[Factor, Array] = {}  # terms x levels x vectors of theta
         self.designs = {p.key: p.design for p in predictors if p.design}
         self.factors, self.smooths = factors, smooths
         self.covariances = [
@@ -142,9 +143,30 @@ class Layout:
         own = linalg.solve_triangular(self.to_theta, theta[..., : self.size].T, check_finite=False)
         return np.concatenate([own.T, theta[..., self.size :]], axis=-1)
 
+    @property
+    def _end(self) -> int:
+        """Of theta, with the coefficients of smooths and known terms."""
+        return max([self.width, *(term.at.stop for term in self.known.values())])
+
+    def within_levels(self, effects: Mapping[Factor, Array]) -> "Layout":
+        """For rows that share their level of these factors, whose effects then end theta."""
+        other, start = copy.copy(self), self._end
+        loadings = {name for factor in effects for name in factor.loadings}
+        other.factors = [factor for factor in self.factors if factor not in effects]
+        other.slices = {k: at for k, at in self.slices.items() if k not in loadings}
+        other.every_design = {k: d for k, d in self.every_design.items() if k not in loadings}
+        other.added = dict(self.added)
+        other.level_effects = effects
+        for number, part in enumerate(part for factor in effects for part in factor.parts):
+            name = f"effects of the level {number}"
+            other.slices[name] = slice(start, start := start + len(part.dimensions))
+            other.added[name] = part.key
+            other.every_design |= {name: part.design} if part.design else {}
+        return other
+
     def with_known(self, name: str, key: str, matrix: Any) -> "Layout":
         """With a term whose coefficients follow all others in theta."""
-        other, start = copy.copy(self), max([self.width, *(k.at.stop for k in self.known.values())])
+        other, start = copy.copy(self), self._end
         other.known = self.known | {name: Known(key, slice(start, start + matrix.shape[1]), matrix)}
         return other
 

@@ -41,12 +41,20 @@ class WeightedUnits(Likelihood):
                 "drop those terms and name the clusters in Survey()."
             )
         self.weights /= self.weights.mean()
+        self.approximation = inner.approximation
 
     def tuned(self, points: Array, tolerance: float) -> "WeightedUnits":
         return WeightedUnits(self.inner.tuned(points, tolerance), self.row_weights)
 
     def accurate_at(self, draws: Array) -> Likelihood:
         return WeightedUnits(self.inner.accurate_at(draws), self.row_weights)
+
+    def corrected(self) -> Likelihood:
+        inner = self.inner.corrected()
+        return self if inner is self.inner else WeightedUnits(inner, self.row_weights)
+
+    def effective_share(self, point: Array) -> float:
+        return self.inner.effective_share(point)
 
     def pointwise(self, points: Array) -> Iterator[tuple[Any, Array]]:
         return self.inner.pointwise(points)

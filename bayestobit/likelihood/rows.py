@@ -17,7 +17,7 @@ from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics import interpolation
 from bayestobit.numerics.autodiff import Array, Dual, Value
 from bayestobit.numerics.distributions import LOG_SQRT_2PI
-from bayestobit.numerics.newton import Derivatives, Optimum
+from bayestobit.numerics.newton import Derivatives
 from bayestobit.numerics.parallel import CELLS, each, spans, triangle
 
 _DRAWS = 256  # in one block
@@ -87,6 +87,7 @@ class Likelihood:
     unit = "row"  # what is independent
     units: Array | None = None  # each row's, unless it is its own
     error = 0.0  # of the worst unit's log-likelihood
+    approximation = ""  # its name, if it is one that `corrected` puts right
     nodes = 1.0  # evaluations of a typical row for each draw
 
     def __init__(
@@ -139,9 +140,13 @@ class Likelihood:
         """Each factor's effects given its rows (terms x levels x draws)."""
         return []
 
-    def concluded(self, best: Optimum, notes: list[str]) -> tuple[Optimum, str]:
-        """A maximum, put right if this likelihood is only approximate; and the method in words."""
-        return best, "maximum likelihood"
+    def corrected(self) -> Likelihood:
+        """The same without its approximation; itself, if that is exact."""
+        return self
+
+    def effective_share(self, point: Array) -> float:
+        """Of the importance sample behind a corrected likelihood, in the worst unit."""
+        return 1.0
 
     def with_smooths(self, point: Array, root: Array) -> tuple[Array, Array]:
         """A point and the root of its covariance, with the coefficients of smooths below them."""

@@ -35,7 +35,7 @@ def load(path: str | os.PathLike[str]) -> Posterior | MaximumLikelihood:
         >>> bt.load("sport.nc").nobs
         500
     """
-    data, (description, arrays, idata) = saving.read(path)
+    data, (description, arrays, idata, _) = saving.read(path)
     classes: dict[str, Any] = {kind.__name__: kind for kind in _classes(Model)}
     kind = classes[choose("model", description["model"], classes)]
     # The warnings were given when the model was fitted, and stay in `notes`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -13,13 +14,15 @@ import numpy as np
 from bayestobit.arguments import choose, refuse_oversize, require_count
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.data.table import Table
+from bayestobit.diagnostics.two_stage import contradiction
 from bayestobit.estimands.predictions import new_rows
 from bayestobit.estimation.mle import PointFit, fit_by_likelihood
 from bayestobit.estimation.posterior_modes import posterior_modes, require_proper
 from bayestobit.estimation.search import Landscape
 from bayestobit.families.family import Family
+from bayestobit.families.instrument_strength import warn_if_weak
 from bayestobit.lazy import xr
-from bayestobit.notices import ConvergenceWarning, notify
+from bayestobit.notices import BayesTobitWarning, ConvergenceWarning, IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum
 from bayestobit.numerics.parallel import one_blas_thread
@@ -30,6 +33,7 @@ from bayestobit.progress import shows_progress
 from bayestobit.pymc.idata import from_tree, smooth_coefficients
 from bayestobit.report.document import Document, Passage
 from bayestobit.results import trees
+from bayestobit.results.fit import UNADJUSTED
 from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
 from bayestobit.results.predictive import PriorPredictive
@@ -40,12 +44,18 @@ from bayestobit.sampling.facts import RunFacts
 from bayestobit.sampling.fast import misweighed_modes, sample_fast
 from bayestobit.sampling.independence.sampler import Run
 
+_GROUPS_FOR_A_SANDWICH = 4  # for each parameter; with fewer, Pearson's dispersion is the steadier
+
 
 class _Sampled(NamedTuple):
     natural: Array  # chains x draws x parameters
     kind: str  # of sampler, as a paper names it
     details: str
     source: Any  # as `Posterior` takes it
+
+    def facts(self, adjustment: str = "", **settings: Any) -> RunFacts:
+        words = f"sampler ({self.details}){adjustment}"
+        return RunFacts("fast", f"the fast {words}", f"{self.kind} {words}", **settings)
 
 
 class Model(Document):
@@ -95,7 +105,7 @@ class Model(Document):
         seed: Seed = None,
         engine: str = "auto",
         *,
-        cov: str = "observed",
+        cov: str | None = None,
         cluster: str | None = None,
         exact: bool = False,
     ) -> Posterior:
@@ -108,7 +118,7 @@ class Model(Document):
             engine: `"auto"` runs the fast sampler, and NUTS if that cannot make a good run.
                 `"nuts"` runs nutpie on `to_pymc()`.
             cov: `"robust"` or `"cluster"` give the posterior the sandwich's spread, as `Survey`
-                does.
+                does. The default is as in `mle()`.
             cluster: The column that names the clusters.
             exact: Use every row for every draw, here and in all that follows. By default, on large
                 data, few stand for the rest wherever that agrees with a check on all.
@@ -126,19 +136,90 @@ class Model(Document):
         )
         require_proper(self.family, self.prior)
         notes: list[str] = []
-        design, run = SamplingDesign(self.family.sample, cov, cluster, notes), None
-        if design.cov != "observed":
-            run = self._adjusted_run(design, engine, chains, draws, rng)
-        elif engine == "auto" and self._is_fast:
-            run = self._fast_run(chains, draws, rng, exact)
-        if run is None:
-            return self._by_nuts(chains, draws, rng, engine == "auto" and self._is_fast, exact)
-        words = f"sampler ({run.details})"
-        words += "" if design.cov == "observed" else f", with the spread of the sandwich: {design}"
-        facts = RunFacts(
-            "fast", f"the fast {words}", f"{run.kind} {words}", False, cov, cluster, exact
+        takes_sandwich = engine == "auto" and not self.prior.shrinkage
+        chosen = self._cov(cov, cluster, takes_sandwich)
+        design = SamplingDesign(self.family.sample, chosen, cluster, notes)
+        self._check_instruments(design, self._default_mode, notes)
+        if design.cov in ("robust", "cluster"):
+            if run := self._adjusted_run(design, engine, chains, draws, rng):
+                words = f", with the spread of the sandwich: {design}"
+                facts = run.facts(words, cov=chosen, cluster=cluster, is_exact=exact)
+                return Posterior(self, run.natural, facts, notes, run.source)
+            if cov is not None or design.cov == "cluster":
+                raise ValueError(
+                    "The sampler could not make a good run of the adjusted posterior, which PyMC "
+                    "does not have. Remove terms, give more informative priors, or use mle()."
+                )
+        plain = self._sample(engine, chains, draws, rng, exact, notes)
+        if design.cov == "observed":
+            return plain
+        power = 1 / plain.pearson_dispersion()
+        tempered = self._tempered(power)._sample(engine, chains, draws, rng, exact, notes)
+        words = ", with the amount's likelihood scaled by the Pearson dispersion"
+        facts = tempered.facts._replace(
+            method=tempered.facts.method + words,
+            algorithm=tempered.facts.algorithm + words,
+            cov="pearson",
+            power=power,
         )
-        return Posterior(self, run.natural, facts, notes, run.source)
+        return Posterior(self, tempered._natural, facts, tempered.own_notes, tempered._source)
+
+    def _cov(self, cov: str | None, cluster: str | None, takes_sandwich: bool = True) -> str:
+        """What `cov=` comes to. A quasi-likelihood's own variance is not to be trusted."""
+        family, top = self.family, self.family.top_factor
+        if cov == "pearson" and (family.sample.survey or not family.is_quasi_likelihood):
+            raise ValueError('cov="pearson" is for Hurdle(amount="gamma"), without a survey.')
+        if cov is not None:
+            return cov
+        if not family.is_quasi_likelihood or cluster is not None or family.sample.survey:
+            return "observed"
+        units = len(top.levels) if top else family.sample.weights.sum()
+        is_tied = bool(family.factors or family.layout.smooths) and not top
+        is_few = units < _GROUPS_FOR_A_SANDWICH * family.layout.size
+        return "robust" if takes_sandwich and not (is_tied or is_few) else "pearson"
+
+    def _tempered(self, power: float) -> Self:
+        other = self.with_priors(self.arguments["priors"])
+        other.family = self.family.tempered(power)
+        return other
+
+    def _default_mode(self) -> Array:
+        """Of the posterior under the default priors, as theta."""
+        model = self.with_priors(None) if self.arguments["priors"] else self
+        return self.family.layout.theta(model._mode.point)
+
+    def _check_instruments(
+        self, design: SamplingDesign, estimate: Callable[[], Array], notes: list[str]
+    ) -> None:
+        if not (stages := self.family.stages):
+            return
+        warn_if_weak(design, notes)
+        if not stages.is_binary or self.family.factors or self.family.layout.smooths:
+            return
+        if fault := contradiction(self.family, estimate(), design):
+            if not stages.is_chosen:
+                raise ValueError(
+                    f'{fault} Pass first_stage="linear", which rests on the instrument alone and '
+                    'is consistent in Linear; or first_stage="probit" to fit this model anyway.'
+                )
+            notes.append(fault)
+
+    def _sample(
+        self,
+        engine: str,
+        chains: int,
+        draws: int,
+        rng: np.random.Generator,
+        exact: bool,
+        notes: list[str],
+    ) -> Posterior:
+        """The posterior of the likelihood as it stands."""
+        tries_fast = engine == "auto" and self._is_fast
+        if run := tries_fast and self._fast_run(chains, draws, rng, exact):
+            return Posterior(self, run.natural, run.facts(is_exact=exact), notes, run.source)
+        fit = self._by_nuts(chains, draws, rng, tries_fast, exact)
+        fit.own_notes[:0] = notes
+        return fit
 
     @property
     def _is_fast(self) -> bool:
@@ -168,7 +249,7 @@ class Model(Document):
 
     def _adjusted_run(
         self, design: SamplingDesign, engine: str, chains: int, draws: int, rng: np.random.Generator
-    ) -> _Sampled:
+    ) -> _Sampled | None:
         family, prior = self.family, self.prior
         family.require_generative("cov= for its posterior, which is calibrated already")
         if engine == "nuts" or prior.shrinkage:
@@ -179,7 +260,8 @@ class Model(Document):
         adjusted = adjusted_likelihood(
             family, JointPrior(family.layout, None, prior.defaults), design
         )
-        return self._of_points(sample_adjusted(family, prior, adjusted, chains, draws, rng))
+        run = sample_adjusted(family, prior, adjusted, chains, draws, rng)
+        return run and self._of_points(run)
 
     def _fast_run(
         self, chains: int, draws: int, rng: np.random.Generator, exact: bool = False
@@ -213,7 +295,7 @@ class Model(Document):
         if self._has_landscape:
             points = family.layout.points(fit.uncertainty.theta)
             if fault := misweighed_modes(family, prior, self._landscape, points, rng):
-                notify(fit.notes, ConvergenceWarning, fault)
+                notify(fit.own_notes, ConvergenceWarning, fault)
         return fit
 
     def prior_predictive(self, draws: int = 1000, seed: Seed = None) -> PriorPredictive:
@@ -242,6 +324,8 @@ class Model(Document):
 
         family, other = self.family, None
         self._refuse_survey("to_pymc()")
+        if family.is_quasi_likelihood:
+            notify([], IdentificationWarning, UNADJUSTED.format("to_pymc()"))
         if adjust is not None or data is not None:
             family.require_generative("adjust= or data=")
         if data is not None:
@@ -284,7 +368,10 @@ class Model(Document):
                 raise external.refusal(name)
             extended = True
         words = "an extended PyMC model" if extended else "the PyMC model"
-        return self._from_chains(idata, RunFacts("external", words, words, extended))
+        fit = self._from_chains(idata, RunFacts("external", words, words, extended))
+        if not extended:
+            self._check_instruments(fit.design, self._default_mode, fit.own_notes)
+        return fit
 
     def _refuse_survey(self, feature: str) -> None:
         if self.family.sample.survey:
@@ -303,7 +390,7 @@ class Model(Document):
     @one_blas_thread
     def mle(
         self,
-        cov: str = "observed",
+        cov: str | None = None,
         cluster: str | None = None,
         method: str = "ml",
         *,
@@ -312,7 +399,9 @@ class Model(Document):
         """Estimate by maximum likelihood, which takes no account of the priors.
 
         Args:
-            cov: `"observed"` information, the `"robust"` sandwich, or `"cluster"`.
+            cov: `"observed"` information, the `"robust"` sandwich, or `"cluster"`. The default is
+                the first. For a gamma amount it is the sandwich; or, where smooths, crossed factors
+                or few groups leave none, `"pearson"`, which scales by the Pearson dispersion.
             cluster: The column that names the clusters.
             method: `"ml"`, or for `Heckman` and `Switching` also `"two-step"`.
             start: Values of some parameters, by name. It then climbs from these to the maximum
@@ -323,12 +412,26 @@ class Model(Document):
         """
         if start is not None:
             choose("method with start=", method, ("ml",))
-        fit = (
-            self._estimate(cov, cluster, method)
-            if start is None
-            else fit_by_likelihood(self.family, cov, cluster, start)
-        )
-        return self.point_result(self, replace(fit, cluster=cluster))
+        cov = self._cov(cov, cluster)
+        if cov == "pearson":
+            fit = self._with_pearson_dispersion(cluster, method, start)
+        elif start is None:
+            fit = self._estimate(cov, cluster, method)
+        else:
+            fit = fit_by_likelihood(self.family, cov, cluster, start)
+        result, estimate = self.point_result(self, fit), fit.uncertainty.estimate
+        if self.family.stages:
+            self._check_instruments(result.design, lambda: estimate, result.own_notes)
+        return result
+
+    def _with_pearson_dispersion(self, cluster: str | None, method: str, start: Any) -> PointFit:
+        """Quasi-likelihood (Wedderburn, 1974): a second fit, at the dispersion of the first."""
+        design = SamplingDesign(self.family.sample, "pearson", cluster, [])
+        with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
+            plain = self.mle("observed", None, method, start=start)
+        power = 1 / plain.pearson_dispersion()
+        fit = fit_by_likelihood(self.family.tempered(power), "observed", None, start)
+        return replace(fit, loglik=plain.loglik, cov="pearson", errors=str(design), power=power)
 
     def _estimate(self, cov: str, cluster: str | None, method: str) -> PointFit:
         choose(f"method for {type(self).__name__}", method, ("ml",))
@@ -344,7 +447,11 @@ class Model(Document):
             f" (frequency weights sum to {sample.weights.sum():,.10g})" if sample.weighting else ""
         )
         if sample.survey:
-            weighted = " (sampling weights)" if sample.survey.weights else " (a survey)"
+            weighted = (
+                " (sampling weights)"
+                if np.ptp(sample.weights) or sample.survey.weights
+                else " (a survey)"
+            )
         rows = f"{len(sample):,} rows{weighted}: {self.family.describe_rows()}"
         return "\n".join([self.family.title, *formulas, rows])
 

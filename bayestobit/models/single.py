@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bayestobit.data.limits import Limit, Limits, nondetects
+from bayestobit.data.nondetects import Reporting
 from bayestobit.data.sample import Sample
 from bayestobit.data.weights import Weights
 from bayestobit.families.hurdle import HurdleFamily
@@ -30,12 +31,20 @@ class Tobit(Model):
         upper: The upper limit. In a column, a missing or infinite value means no limit.
             A column that is filled only in the rows at their limit marks non-detects.
         censored: In place of limits, a column that flags non-detects, whose outcome holds their
-            limit: true or false, or `"<"`, `">"` and blanks. Text such as `"<0.5"` needs none.
-        endogenous: A regressor and its instruments, as in `"w ~ z"`, or a list of such formulas.
+            limit: true or false; `"<"`, `">"` and blanks; or qualifiers such as `"U"` and `"J"`.
+            Text such as `"<0.5"` needs none.
+        limit: A number or a column, in the data's units: the detection limit of each row that is
+            flagged, or whose value is a word such as `"ND"`. What such a row holds is not read.
+        dilution: For steps of a geometric series. With `"mic"` the real value lies between the
+            step below and the value, and with `"titre"` between the value and the step above.
+            `False` takes the values as exact.
+        endogenous: Regressors and their instruments, as in `"w ~ z"`, or a list of such formulas.
+        first_stage: For a 0/1 endogenous regressor, `"probit"` or `"linear"`. By default a probit,
+            which is refused if two-stage least squares contradicts the fit.
         scale: A formula such as `"~ z"` for log sigma.
         errors: `"normal"`, `"logistic"` or `"t"`.
         group: A column whose levels each get a normal random intercept.
-        weights: `Survey(...)`, `Frequencies(...)`, or a column whose values say which it is.
+        weights: `Survey(...)`, `Frequencies(...)`, or a column of fractional sampling weights.
         priors: None for the defaults, `"flat"`, or a dict of `Prior` by parameter.
 
     Examples:
@@ -52,9 +61,12 @@ class Tobit(Model):
         upper: Limit = None,
         *,
         censored: str | None = None,
+        limit: Limit = None,
+        dilution: str | bool | None = None,
         scale: str | None = None,
         errors: str = "normal",
         endogenous: str | Sequence[str] | None = None,
+        first_stage: str | None = None,
         group: str | None = None,
         weights: Weights = None,
         priors: Priors = None,
@@ -66,9 +78,9 @@ class Tobit(Model):
             weights,
             group,
             limits.columns,
-            nondetects=True,
-            censored=censored,
+            reporting=Reporting(censored, limit, dilution),
             endogenous=endogenous,
+            first_stage=first_stage,
         )
         self.arguments["censored"], reported = sample.censored, nondetects(sample, limits)
         super().__init__(
@@ -127,6 +139,7 @@ class Interval(Model):
         scale: str | None = None,
         errors: str = "normal",
         endogenous: str | Sequence[str] | None = None,
+        first_stage: str | None = None,
         group: str | None = None,
         weights: Weights = None,
         priors: Priors = None,
@@ -138,6 +151,7 @@ class Interval(Model):
             group,
             brackets=(low, high),
             endogenous=endogenous,
+            first_stage=first_stage,
         )
         super().__init__(IntervalFamily(sample, low, high, errors))
 
@@ -191,15 +205,14 @@ class Probit(Model):
         data: Any,
         *,
         endogenous: str | Sequence[str] | None = None,
+        first_stage: str | None = None,
         group: str | None = None,
         weights: Weights = None,
         priors: Priors = None,
     ):
-        super().__init__(
-            BinaryFamily(
-                Sample(data, {"formula": formula}, weights, group, endogenous=endogenous), "normal"
-            )
-        )
+        texts = {"formula": formula}
+        sample = Sample(data, texts, weights, group, endogenous=endogenous, first_stage=first_stage)
+        super().__init__(BinaryFamily(sample, "normal"))
 
 
 class Logit(Model):
@@ -238,10 +251,11 @@ class Linear(Model):
         data: Any,
         *,
         endogenous: str | Sequence[str] | None = None,
+        first_stage: str | None = None,
         group: str | None = None,
         weights: Weights = None,
         priors: Priors = None,
     ):
-        super().__init__(
-            LinearFamily(Sample(data, {"formula": formula}, weights, group, endogenous=endogenous))
-        )
+        texts = {"formula": formula}
+        sample = Sample(data, texts, weights, group, endogenous=endogenous, first_stage=first_stage)
+        super().__init__(LinearFamily(sample))

@@ -123,7 +123,7 @@ def prior_study(
         dict(zip(map(str, priors), part, strict=True)) for part in zip(*fits, strict=True)
     )
     for name, fit in results.items():
-        for note in fit.notes[len(model.family.sample.notes) :]:
+        for note in fit.own_notes:
             notify([], ConvergenceWarning, f"Under the priors {name!r}: {note}")
     notes = []
     try:

@@ -1,8 +1,14 @@
-"""Numba, with a cache on disk where there can be one. Importing this loads it."""
+"""Numba, with a cache on disk where there can be one. Importing this loads it.
+
+No other module imports Numba. Threads that enter it by different submodules can leave it broken,
+whereas here they wait for each other.
+"""
 
 from typing import Any
 
-import numba
+import numba.extending
+
+callable_when_compiled = numba.extending.register_jitable
 
 
 def compiled(function: Any) -> Any:

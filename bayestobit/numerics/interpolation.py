@@ -32,11 +32,9 @@ def _quartic_loop(x: Array, c0: Array, c1: Array, c2: Array, c3: Array, c4: Arra
 
 @cache
 def _compiled() -> Callable[..., Array]:
-    import numba.extending
+    from bayestobit.numerics.compiling import callable_when_compiled, compiled
 
-    from bayestobit.numerics.compiling import compiled
-
-    numba.extending.register_jitable(_quartic)
+    callable_when_compiled(_quartic)
     return compiled(_quartic_loop)
 
 

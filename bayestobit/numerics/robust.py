@@ -34,9 +34,13 @@ def _distances(matrix: Array, centre: float | None = None) -> tuple[Array, Array
     return distances, np.sort(distances, axis=0)[halfway, np.arange(matrix.shape[1])]
 
 
-def may_have_outliers(matrix: Array, sd: Array, centre: float | None = None) -> Array:
+def may_have_outliers(
+    matrix: Array, weights: Array, sd: Array, centre: float | None = None
+) -> Array:
     """A quick look, on a few rows, for the columns that `without_outliers` could change."""
-    return sd > 0.7 * _USUAL * _distances(matrix[:: max(len(matrix) // 200, 1)], centre)[1]
+    totals = np.cumsum(weights)
+    rows = totals.searchsorted((np.arange(400) + 0.5) / 400 * totals[-1])
+    return sd > 0.7 * _USUAL * _distances(matrix[rows], centre)[1]
 
 
 def without_outliers(

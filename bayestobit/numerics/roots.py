@@ -8,10 +8,13 @@ from bayestobit.numerics.autodiff import Array
 
 
 @np.errstate(all="ignore")
-def rising_root(function: Callable[[Array], Array], guess: Array, step: Array) -> Array:
+def rising_root(
+    function: Callable[[Array], Array], guess: Array, step: Array, tolerance: float = 1e-13
+) -> Array:
     """The least value at which `function` is not negative. It may jump, and may be flat.
 
-    `step` is about as far as the `guess` may be off. The method is Anderson and Björck's.
+    `step` is about as far as the `guess` may be off, and a value within `tolerance` counts as zero.
+    The method is Anderson and Björck's.
     """
     a, fa = guess, function(guess)
     a, step = np.broadcast_to(a, fa.shape), np.where(fa < 0, step, -step)
@@ -27,7 +30,9 @@ def rising_root(function: Callable[[Array], Array], guess: Array, step: Array) -
         )
         fb = function(b)
     for count in range(80):
-        done = (np.abs(b - a) < 1e-12 * np.abs(step) + 1e-15 * np.abs(b)) | ~(np.abs(fb) > 1e-13)
+        done = (np.abs(b - a) < 1e-12 * np.abs(step) + 1e-15 * np.abs(b)) | ~(
+            np.abs(fb) > tolerance
+        )
         if done.all():
             break
         halve = count > 7 and count % 4  # a jump defeats the secant

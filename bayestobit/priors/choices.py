@@ -68,6 +68,7 @@ class Defaults(NamedTuple):
 
     priors: dict[str, Prior]
     origins: dict[str, list[float]]  # for each equation, the row at which its intercept has a prior
+    horseshoe_follows_sigma: bool = False  # files of format 2 scaled it by the outcome's spread
 
 
 def _is_intercept(predictor: Predictor, position: int) -> bool:
@@ -86,7 +87,7 @@ def default_priors(layout: Layout, robust: bool = True) -> Defaults:
         for p, _ in layout
         if p.basis
     }
-    return Defaults(priors, origins)
+    return Defaults(priors, origins, horseshoe_follows_sigma=True)
 
 
 def _default(predictor: Predictor, position: int, robust: bool) -> Prior:

@@ -20,8 +20,9 @@ from bayestobit.priors.choices import (
     default_priors,
 )
 from bayestobit.priors.densities import DENSITIES
-from bayestobit.priors.horseshoe import Horseshoe, shrinkage_of
+from bayestobit.priors.horseshoe import Horseshoe
 from bayestobit.priors.prior import Prior
+from bayestobit.priors.shrinkage import shrinkage_of
 
 
 class AlikePriors(NamedTuple):
@@ -39,8 +40,7 @@ class JointPrior:
         self.choices = choose_priors(layout, priors, self.defaults)
         self.is_fast = all(c.prior is None or c.prior.is_fast for c in self.choices)
         self.flat = np.array([c.prior is None or c.prior.is_flat for c in self.choices])
-        rows = len(next(iter(layout.designs.values())).matrix)
-        self.shrinkage = shrinkage_of([choice.prior for choice in self.choices], rows)
+        self.shrinkage = shrinkage_of(layout, self.choices, self.defaults.horseshoe_follows_sigma)
         # Priors are independent in `subjects @ theta`, which is theta with intercepts centred.
         self.subjects = np.eye(layout.size)
         members = defaultdict(list)
@@ -214,7 +214,9 @@ class JointPrior:
 
         layout, subjects = self.layout, drawn(range(self.layout.size), count)
         if self.shrinkage:
-            subjects[self.shrinkage.positions] = self.shrinkage.draw(rng, count)
+            subjects[self.shrinkage.positions] = self.shrinkage.draw(
+                rng, np.linalg.solve(self.subjects, subjects)
+            )
         for covariance, at in layout.covariances:
             found, own = np.zeros((0, len(at))), not self.choices[at[0]].of_centred_columns
             for attempt in range(200):  # not all sets of correlations are possible

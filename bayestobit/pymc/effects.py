@@ -1,5 +1,6 @@
 """Effects of groups, coefficients of smooths, and the horseshoe's scales, as variables of PyMC."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from bayestobit.blocks.smooth import Smooth
 from bayestobit.families.family import Family
 from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics.autodiff import Array
-from bayestobit.priors.horseshoe import SLAB_DF, SLAB_SCALE, Shrinkage
+from bayestobit.priors.horseshoe import SLAB_DF, SLAB_SCALE
 from bayestobit.priors.joint import JointPrior
+from bayestobit.priors.shrinkage import Shrinkage
 from bayestobit.pymc.idata import HORSESHOE, effect_variables, smooth_variable, variable_of
 
 
@@ -124,12 +126,24 @@ def add_smooth(smooth: Smooth, variables: dict[str, Any]) -> Any:
     return pm.Normal(name, 0, sds[smooth.owners], dims=dimension, default_transform=_NonCentred())
 
 
-def add_horseshoe(shrinkage: Shrinkage, layout: Layout) -> Any:
-    """The SD of each parameter that it covers, and 1 for the others."""
+def add_horseshoe(shrinkage: Shrinkage, layout: Layout) -> Callable[[dict[str, Any]], Any]:
+    """From the scales' variables so far, the SD of each parameter that it covers, and 1 for others.
+
+    The slopes of a log scale do not depend on any scale, so their variable can come first.
+    """
     pm.modelcontext(None).add_coord("shrunk", [layout.names[i] for i in shrinkage.positions])
     local = pm.HalfCauchy(HORSESHOE["local"], 1, dims="shrunk")
     shared = pm.HalfCauchy(HORSESHOE["global"], shrinkage.global_scale)
     slab = pm.InverseGamma(HORSESHOE["slab"], SLAB_DF / 2, SLAB_DF * SLAB_SCALE**2 / 2)
-    return pt.ones(layout.size)[shrinkage.positions].set(
-        shrinkage.units * shrinkage.sd(local * shared, slab)
-    )
+
+    def sds(variables: dict[str, Any]) -> Any:
+        noises = [noise for noise in shrinkage.noises if noise.key in variables]
+        log_scales = {
+            key: variables[key] if key in layout.designs else pt.log(variables[key])[None]
+            for key in (noise.key for noise in noises)
+        }
+        noise = pt.exp(shrinkage._replace(noises=noises).log_noise(log_scales))
+        own = shrinkage.units * shrinkage.sd(local * shared * noise, slab)
+        return pt.ones(layout.size)[shrinkage.positions].set(own)
+
+    return sds

@@ -59,10 +59,12 @@ def build(
     rows = np.arange(len(matrices[family.locations[0]]))
     with pm.Model(coords={"row": rows}, model=None) as model:
         pm.Data(FINGERPRINT, fingerprint(family, adjust is not None, other is not None))
-        variables, sds = {}, add_horseshoe(prior.shrinkage, layout) if prior.shrinkage else None
-        for predictor, _ in layout:
+        variables: dict[str, Any] = {}
+        sds = add_horseshoe(prior.shrinkage, layout) if prior.shrinkage else None
+        first = [noise.key for noise in prior.shrinkage.noises] if prior.shrinkage else []
+        for predictor in sorted(layout.predictors.values(), key=lambda p: p.key not in first):
             dimension, key = variable_of(predictor)[1], predictor.key
-            variable, start = add_parameter(prior, predictor, mode, sds)
+            variable, start = add_parameter(prior, predictor, mode, sds and sds(variables))
             variables[key], starts[variable.name] = variable, start
             if not dimension:
                 p[key] = _TO_LINK[predictor.role](variable)

@@ -90,14 +90,16 @@ class Notation:
         if not ends:
             return prose("*b* = {}, with no standard error", value)
         parts = [prose("*b* = {}", value), prose("{} = {}", self.error, error)]
-        if math.isfinite(row.get("z", math.nan)):
-            parts += [prose("*z* = {}", number(row["z"], 2)), p_clause(row["p"])]
+        for symbol in ("z", "t"):
+            if math.isfinite(row.get(symbol, math.nan)):
+                parts += [prose(f"*{symbol}* = {{}}", number(row[symbol], 2)), p_clause(row["p"])]
         return joined([*parts, f"{self.interval} {ends}"], ", ")
 
     def table(self, table: pd.DataFrame, labels: Sequence[str]) -> Grid:
         """`labels` head the index levels. Tests or diagnostics follow if the table has them."""
         more: dict[str, tuple[Cell, Any]] = {
             "z": (prose("*z*"), lambda z: number(z, 2)),
+            "t": (prose("*t*"), lambda t: number(t, 2)),
             "p": (prose("*p*"), p_value),
             "ess_bulk": ("ESS", lambda size: f"{size:,.0f}" if math.isfinite(size) else ""),
             "r_hat": ("R-hat", lambda r_hat: number(r_hat, 3)),

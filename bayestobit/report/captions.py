@@ -18,6 +18,7 @@ class Captions(NamedTuple):
     has_margins: bool = False  # whether they are a decomposition
     noun: str = "Effect"
     is_ratio: bool = False
+    has_logarithms: bool = False  # whether another unit of the outcome would shift some estimates
 
     def axis(self, which: str, variable: str = "") -> str:
         if which in self.targets:

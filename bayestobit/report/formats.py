@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bayestobit.report import markup
+from bayestobit.report import latex, markup
 from bayestobit.report.markup import Prose
 from bayestobit.report.tables import Grid
 
@@ -21,6 +21,7 @@ class Format:
     italic: str = "{}"
     heading: str = "{}"
     padding: tuple[str, str] = ("", "")  # blanks as wide as a digit and as a decimal point
+    paged: Callable[[Grid, Callable[[Grid], str]], str] = lambda grid, written: written(grid)
 
     def inline(self, text: str | Prose) -> str:
         return "".join(
@@ -32,8 +33,10 @@ class Format:
         return self.lines(self.inline(text).splitlines())
 
     def grid(self, grid: Grid) -> str:
-        padded = grid.aligned(*self.padding)
-        return self.table(padded.map(lambda cell: self.inline(cell).replace("\n", " ")))
+        def written(part: Grid) -> str:
+            return self.table(part.map(lambda cell: self.inline(cell).replace("\n", " ")))
+
+        return self.paged(grid.aligned(*self.padding), written)
 
 
 def _wrapped(lines: list[str]) -> str:
@@ -86,7 +89,7 @@ def _latex_table(grid: Grid) -> str:
         lines = table.splitlines()
         lines.insert(lines.index(r"\midrule") + 1 + grid.foot_from, r"\midrule")
         table = "\n".join(lines)
-    return f"\\nopagebreak\\smallskip\\noindent\n{table}"
+    return table
 
 
 _FIGURE_SPACES = ("\u2007", "\u2008")
@@ -107,10 +110,11 @@ HTML = Format(
     padding=_FIGURE_SPACES,
 )
 LATEX = Format(
-    markup.escape_latex,
+    latex.escape_latex,
     lambda lines: "\\smallskip\\noindent " + " \\\\\n".join(filter(None, lines)),
     _latex_table,
     italic="\\textit{{{}}}",
     heading="\\subsubsection*{{{}}}",
     padding=_FIGURE_SPACES,
+    paged=latex.fitted,
 )

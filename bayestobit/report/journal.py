@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import choose, first_few, listed, unknown
+from bayestobit.diagnostics.ranking import criteria
 from bayestobit.estimands.which import Names
 from bayestobit.estimation.uncertainty import Draws
 from bayestobit.priors.choices import wider_keys
@@ -20,6 +21,7 @@ from bayestobit.report.markup import capital, joined, prose
 from bayestobit.report.tables import Grid
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"))
+ON_ONE_SCALE = "Log-likelihoods, AIC and BIC are on the scale of the outcome before its transform."
 
 
 class _Row(NamedTuple):
@@ -81,7 +83,7 @@ class JournalTable(Document):
                     else _Row(key[0], ", ".join(map(str, key[1:])))
                 )
                 self._cells.setdefault(place, {})[name], keys[place] = self._cell(name, row), own
-        self._keys = keys
+        self._keys, self._criteria = keys, criteria(results)
         self._labels = self._by_row("labels=", dict(labels or {}))
         self._dropped = self._by_row("drop=", {name: name for name in listed("drop", drop or [])})
 
@@ -133,14 +135,9 @@ class JournalTable(Document):
                 lines["Censored"][name] = f"{result.n_lower + result.n_upper:,}"
             for factor in result.family.factors:
                 lines[f"Groups ({factor.name})"][name] = f"{len(factor.levels):,}"
-        for name, result in self._results.items():
-            if not self._posterior[name] and not np.isnan(result.fit.loglik):
-                for line, value in (
-                    ("Log-likelihood", result.loglik),
-                    ("AIC", result.aic),
-                    ("BIC", result.bic),
-                ):
-                    lines[line][name] = f"{value:,.2f}"
+        for name, values in self._criteria.iterrows():
+            for line, value in zip(("Log-likelihood", "AIC", "BIC"), values, strict=True):
+                lines[line][name] = f"{value:,.2f}"
         for name, result in self._results.items():
             lines["Standard errors"][name] = (
                 "posterior" if self._posterior[name] else result.fit.errors
@@ -163,6 +160,8 @@ class JournalTable(Document):
         notes = dict.fromkeys(map(self._explained, self._results))
         if self._stars:
             notes["* p < 0.05, ** p < 0.01, *** p < 0.001."] = None
+        if self._criteria.attrs["is_rescaled"]:
+            notes[ON_ONE_SCALE] = None
         if self._dropped:
             notes[
                 "Not shown: "

@@ -4,7 +4,6 @@ import html
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from string import Formatter
 
 
@@ -67,18 +66,3 @@ def guard_markdown_line(line: str) -> str:
 
 def _entity(character: str) -> str:
     return "&lt;" if character == "<" else f"&#{ord(character)};"
-
-
-@cache
-def _latex_rules() -> dict[int, str]:
-    from tabulate import LATEX_ESCAPE_RULES
-
-    # After a line break, a bare [ or * would be read as its argument.
-    more = {"|": r"\textbar{}", "`": r"\textasciigrave{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    symbols = {"χ": r"\ensuremath{\chi}", "²": r"\textsuperscript{2}", "\u2007": r"\phantom{0}"}
-    return str.maketrans(LATEX_ESCAPE_RULES | more | symbols | {"\u2008": r"\phantom{.}"})
-
-
-def escape_latex(text: str) -> str:
-    text = re.sub(r"-(?=-)", "-{}", text.translate(_latex_rules()))
-    return re.sub(r"(?:(?<![\w}-])|(?<=\{\[\}))-(?=\.?\d)", r"\\ensuremath{-}", text)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import first_few
-from bayestobit.diagnostics.likelihood_ratio import ChiSquare
+from bayestobit.diagnostics.outcome_of_test import ChiSquare
 from bayestobit.diagnostics.sensitivity import ROBUST
 from bayestobit.estimands.plan import Effect
 from bayestobit.estimands.which import Names
@@ -166,28 +166,35 @@ class _Frequentist(_Writer):
             errors = "were the classical ones of least squares"
         if fit.cov == "robust" and fit.estimator == "ml":
             errors = "were robust (sandwich) ones"
+        df = self.result.uncertainty.df
+        t = f" on t with {df:,.10g} degrees of freedom" if df < np.inf else ""
         return (
             f"We estimated the model by {fit.method}. Standard errors {errors}. The "
-            f"{self.notation.level} confidence intervals (CI) are Wald intervals, with the delta "
-            "method for derived quantities."
+            f"{self.notation.level} confidence intervals (CI) are Wald intervals{t}, with the "
+            "delta method for derived quantities."
         )
 
     def opening(self) -> str | Prose:
-        """The likelihood-ratio test, or where that does not apply, Wald's."""
+        """The likelihood-ratio test; or Wald's, where that does not apply or Wald's is exact."""
         null = "the model without slopes"
-        null += " outside the selection equation" if self.family.kept_under_null else ""
+        if self.family.kept_under_null:
+            null += f" outside the {'first stages' if self.family.stages else 'selection equation'}"
         tests: dict[str, Callable[[], ChiSquare]] = {
             "likelihood-ratio": self.result.lr_test,
             "Wald": self.result.wald_test,
         }
+        if self.family.is_least_squares:
+            del tests["likelihood-ratio"]
         for name, run in tests.items():
             try:
                 test = run()
             except ValueError:
                 continue
-            statistic = f"χ²({test.df}) = {apa.number(test.statistic, 2)}"
-            p = apa.p_clause(test.p_value)
-            return prose("The {} test against {} gave {}, {}.", name, null, statistic, p)
+            symbol, degrees, value = test.shown
+            symbol = "χ²" if symbol == "chi2" else f"*{symbol}*"
+            statistic = prose(symbol + "({}) = {}", degrees, apa.number(value, 2))
+            p, note = apa.p_clause(test.p_value), f" ({test.note})" if test.note else ""
+            return prose("The {} test against {} gave {}, {}{}.", name, null, statistic, p, note)
         return ""
 
     def table_note(self) -> str:
@@ -251,12 +258,15 @@ class _Bayesian(_Writer):
     def _fit(self) -> str:
         try:
             flagged = self.result.check().flagged
-        except ValueError:  # a working likelihood cannot simulate
+        except ValueError:  # a working likelihood cannot simulate, nor a design be simulated
             return ""
+        subject = "A posterior predictive check"
+        if self.result.design.cov != "observed":
+            subject += " of the unadjusted gamma model"
         if not flagged:
-            return "A posterior predictive check found no misfit."
+            return f"{subject} found no misfit."
         return (
-            "A posterior predictive check showed that the model misfits: it did not reproduce the "
+            f"{subject} showed that the model misfits: it did not reproduce the "
             f"data's {apa.in_series(flagged)}. The estimates may therefore be biased."
         )
 

@@ -56,6 +56,7 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
         "ess_tail": "{:.0f}",
         "r_hat": "{:.3f}",
         "z": "{:.2f}",
+        "t": "{:.2f}",
     }.items():
         if name in numeric:
             text[name] = [pattern.format(v) if np.isfinite(v) else "-" for v in table[name]]

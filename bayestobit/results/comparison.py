@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestobit.diagnostics.ranking import criteria, on_one_scale, rank
 from bayestobit.estimands.effects import ordered_index
 from bayestobit.estimands.which import Names
 from bayestobit.estimation.uncertainty import COLUMNS
 from bayestobit.report.document import Document, Passage
+from bayestobit.report.journal import ON_ONE_SCALE, JournalTable
 from bayestobit.report.markup import Heading
 from bayestobit.report.tables import formatted
 from bayestobit.results.estimates import Estimates
@@ -80,14 +82,13 @@ class Comparison(Document):
         return _stacked({n: r.summary(prob)[COLUMNS] for n, r in self.results.items()})
 
     def statistics(self) -> pd.DataFrame:
-        """Each result's `rows`, `loglik`, `aic` and `bic`; NaN unless it maximises a likelihood."""
-        rows = [
-            [r.nobs, *(getattr(r, key) if _has_loglik(r) else np.nan for key in _STATISTICS)]
-            for r in self.results.values()
-        ]
-        return pd.DataFrame(
-            rows, pd.Index(list(self.results), name="model"), ["rows", *_STATISTICS]
-        )
+        """Each result's `rows`, `loglik`, `aic` and `bic`; NaN unless it maximises a likelihood.
+
+        Where left sides differ, as `log(y)` and `y` do, all are on the scale of `y`.
+        """
+        table = criteria(self.results).reindex(pd.Index(list(self.results), name="model"))
+        table.insert(0, "rows", [result.nobs for result in self.results.values()])
+        return table
 
     def table(
         self,
@@ -114,8 +115,6 @@ class Comparison(Document):
         Examples:
             >>> table = bt.compare({"MLE": mle}).table("effects", labels={"free_time": "Leisure"})
         """
-        from bayestobit.report.journal import JournalTable
-
         return JournalTable(self.results, show, labels, drop, stars, below, prob, self._effects_of)
 
     def loo(self, leave_out: str | None = None) -> pd.DataFrame:
@@ -176,8 +175,6 @@ class Comparison(Document):
         return {name: r for name, r in self.results.items() if isinstance(r, Posterior)}
 
     def _ranking(self, leave_out: str | None = None) -> pd.DataFrame:
-        from bayestobit.diagnostics.ranking import rank
-
         return rank({name: (r.family, r.loo_by) for name, r in self._posteriors.items()}, leave_out)
 
     def _passages(self) -> list[Passage]:
@@ -231,8 +228,13 @@ class Comparison(Document):
             if table[key].notna().any():
                 shown[label] = table[key].map("{:,.2f}".format, na_action="ignore").fillna("")
         passages: list[Passage] = [Heading("Fit"), pd.DataFrame(shown).T]
-        families = [r.family for r in self.results.values() if _has_loglik(r)]
-        if any(family.differs_from(families[0]) for family in families):
+        if table.attrs["is_rescaled"]:
+            passages.append(ON_ONE_SCALE)
+        families = {name: self.results[name].family for name in table.dropna().index}
+        try:
+            if families:
+                on_one_scale(families)
+        except ValueError:
             passages.append(
                 "Log-likelihood, AIC and BIC cannot rank models that differ, as some of these do, "
                 "in their rows, their outcome, or the rows that they treat as censored."
@@ -249,7 +251,7 @@ class Comparison(Document):
         except ValueError as reason:
             return [f"Not ranked by PSIS-LOO. {reason}"]
         numbers = table.select_dtypes(float).map("{:z.2f}".format, na_action="ignore")
-        shown = table.assign(**numbers).fillna("")
+        shown = table.assign(**numbers).astype(object).fillna("")
         return [Heading("Posteriors ranked by PSIS-LOO"), shown.loc[:, (shown != "").any()]]
 
     def _warning_passages(self) -> list[Passage]:
@@ -259,10 +261,6 @@ class Comparison(Document):
                 owners[note].append(name)
         lines = [f"Warning ({', '.join(names)}): {note}" for note, names in owners.items()]
         return ["\n".join(lines)] if lines else []
-
-
-def _has_loglik(result: Result) -> bool:
-    return isinstance(result, MaximumLikelihood) and not np.isnan(result.fit.loglik)
 
 
 def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import choose, refuse_oversize, require_probability
+from bayestobit.estimands.effects import relative_to_a_logarithm
 from bayestobit.estimands.hypotheses import Hypothesis, differences, names_of
 from bayestobit.estimands.many_rows import table_from_few_draws
 from bayestobit.estimands.predictions import Predictions
@@ -197,10 +198,12 @@ class Estimates(Document):
             >>> gap = fit.marginal_effects(at={"free_time": [1, 5]}).contrast("free_time")
         """
         is_ratio = choose("measure", measure, ("difference", "ratio")) == "ratio"
+        if is_ratio and self.captions.has_logarithms:
+            raise relative_to_a_logarithm('measure="ratio"')
         index, later, earlier = differences(self.index, level, how, "/" if is_ratio else "-")
         title = f"{self.title}: {measure}s by {level}"
         captions = self.captions._replace(
-            title=title, axes={"": title}, targets={}, has_margins=False
+            title=title, axes={"": title}, targets={}, has_margins=False, has_logarithms=False
         )
         positive = is_ratio and (self._bounds[:, 0] >= 0).all()
         combine = np.divide if is_ratio else np.subtract
@@ -268,8 +271,8 @@ class Estimates(Document):
         """`summary()` with a test of each estimate against `null`.
 
         A posterior gets `p_direction`, its larger share on one side of `null`, and with a `rope`
-        (a region of practical equivalence) `p_rope`, its share inside. `mle()` gets `z` and
-        `p_value`.
+        (a region of practical equivalence) `p_rope`, its share inside. `mle()` gets `z`, or
+        `t` where it has degrees of freedom, and `p_value`.
 
         Examples:
             >>> table = fit.marginal_effects("unconditional").test(rope=(-0.1, 0.1))
@@ -286,9 +289,8 @@ class Estimates(Document):
                 )
             z = (table["estimate"] - null) / table["std_error"]
             assert isinstance(self._uncertainty, Delta)
-            return table.assign(
-                z=z, p_value=self._uncertainty.p_values(self._compute(self._all), z)
-            )
+            table[self._uncertainty.statistic] = z
+            return table.assign(p_value=self._uncertainty.p_values(self._compute(self._all), z))
 
         def shares(rows: Array) -> Array:
             values, (low, high) = self._compute(rows), (0, 0) if rope is None else rope

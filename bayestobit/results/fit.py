@@ -14,6 +14,7 @@ from bayestobit.blocks.grouped import Factor
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.diagnostics.instruments import first_stage_table
+from bayestobit.estimands.simulation import given_effects
 from bayestobit.estimation.mle import fit_by_likelihood
 from bayestobit.estimation.uncertainty import Delta, Draws, Uncertainty
 from bayestobit.families.family import Derived, Family
@@ -24,6 +25,11 @@ from bayestobit.priors.joint import JointPrior
 from bayestobit.report.captions import Captions
 from bayestobit.report.document import Document
 from bayestobit.results.estimates import Estimates, Origin
+
+UNADJUSTED = (
+    '{} concerns the unadjusted gamma model, as fit(cov="observed") gives it. Its intervals rest '
+    "on the gamma's variance, and are too narrow where the amounts have heavier tails."
+)
 
 
 class Fitted(Protocol):
@@ -41,11 +47,33 @@ class Fitted(Protocol):
 
 
 class Fit(Document):
-    def __init__(self, model: Fitted, uncertainty: Uncertainty, notes: list[str]):
-        self.model, self.family, self.uncertainty = model, model.family, uncertainty
-        family = self.family
-        self.notes = [*family.sample.notes, *notes]
-        self.nobs, (self.n_lower, self.n_upper) = len(family.sample), family.observed.counts
+    """`own_notes` are the fit's warnings, without the model's. `power` is a quasi-likelihood's."""
+
+    def __init__(self, model: Fitted, uncertainty: Uncertainty, notes: list[str], power: float):
+        self.model, self.uncertainty, self.own_notes = model, uncertainty, list(notes)
+        self.family = model.family.tempered(power)
+        self.nobs = len(self.family.sample)
+        self.n_lower, self.n_upper = self.family.observed.counts
+
+    @property
+    def notes(self) -> list[str]:
+        """Every warning that the model and the fit gave, and whether its errors look too small."""
+        return [*self.family.sample.notes, *self.own_notes, *filter(None, [self._doubt])]
+
+    @cached_property
+    def _doubt(self) -> str | None:
+        """It costs a pass over the rows, and so waits until someone reads the notes."""
+        return self._if_too_sure()
+
+    @abstractmethod
+    def _if_too_sure(self) -> str | None:
+        """A note, if a method that assumes less gives far larger standard errors."""
+
+    def pearson_dispersion(self) -> float:
+        """Of a gamma amount, relative to what its shape implies."""
+        draws = self._draws(rng := np.random.default_rng(0))
+        _, theta, effects = self._with_effects(min(len(draws.theta) // draws.chains, 50), rng)
+        return self.family.pearson_dispersion(given_effects(self.family, theta, effects))
 
     @abstractmethod
     def summary(
@@ -175,9 +203,9 @@ class Fit(Document):
     def _effects(self) -> tuple[Draws, dict[Factor, Array]]:
         """Draws of theta, and of every factor's effects given each."""
         kept, theta, effects = self._with_effects(None, np.random.default_rng(0))
-        return Draws(theta, len(theta) // len(kept)), dict(
-            zip(self.family.factors, effects, strict=True)
-        )
+        is_exact = isinstance(self.uncertainty, Draws) and self.uncertainty.is_exact
+        draws = Draws(theta, len(theta) // len(kept), is_exact=is_exact)
+        return draws, dict(zip(self.family.factors, effects, strict=True))
 
     def _factors_named(self, names: Sequence[str]) -> list[Factor]:
         known = {factor.name: factor for factor in self.family.factors}

@@ -10,6 +10,7 @@ import pandas as pd
 from bayestobit.arguments import choose, refuse_oversize, require_count, require_probability
 from bayestobit.data.units import LeftSide
 from bayestobit.estimands import simulation
+from bayestobit.estimands.predictive_intervals import predictive_quantiles
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.seeds import Seed, generator
@@ -119,15 +120,22 @@ class Outcomes(Fit):
     ) -> pd.DataFrame:
         """The `low` and `high` end between which a row's new outcome falls with probability `prob`.
 
-        They are quantiles of `simulate`; in a selection model, given that the outcome is seen.
+        They are quantiles of the distribution that `simulate` draws from; in a selection model,
+        given that the outcome is seen. `seed` concerns the parameters' draws after `mle()`.
 
         Examples:
             >>> ends = fit.predictive_interval({"free_time": [1, 5]}, prob=0.8)
         """
         self.family.require_generative("predictive_interval()")
         require_probability(prob)
-        rows, rng = simulation.NewOutcomes(self.family, data), generator(seed)
-        ends = self._in_units(rows.intervals(self._draws(rng).theta, rng, prob), units)
+        rows, draws = simulation.NewOutcomes(self.family, data), self._draws(generator(seed))
+        ends = np.column_stack(
+            [
+                predictive_quantiles(self.family, rows, draws.theta, share, draws.is_exact)
+                for share in ((1 - prob) / 2, (1 + prob) / 2)
+            ]
+        )
+        ends = self._in_units(ends, units)
         return pd.DataFrame(np.sort(ends, axis=1), rows.index, ["low", "high"])
 
     def residuals(self, seed: Seed = None) -> pd.Series:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayestobit.arguments import choose, listed
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.diagnostics import likelihood_ratio, specification
-from bayestobit.diagnostics.likelihood_ratio import ChiSquare
+from bayestobit.diagnostics.likelihood_ratio import Maximised
+from bayestobit.diagnostics.outcome_of_test import ChiSquare
+from bayestobit.diagnostics.sandwich_gap import jackknife_gap, sandwich_gap
+from bayestobit.diagnostics.wald import wald_test
 from bayestobit.estimands.hypotheses import Hypothesis, names_of
 from bayestobit.estimation.mle import PointFit
 from bayestobit.estimation.profile import Profile
-from bayestobit.estimation.uncertainty import Delta
+from bayestobit.estimation.uncertainty import Delta, Draws
 from bayestobit.families.family import Derived
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
@@ -34,15 +39,38 @@ class MaximumLikelihood(Result):
     uncertainty: Delta
 
     def __init__(self, model: Fitted, fit: PointFit):
-        super().__init__(model, fit.uncertainty, fit.notes)
+        super().__init__(model, fit.uncertainty, fit.notes, fit.power)
         self.fit = fit
 
     @property
     def sampling(self) -> dict[str, Any]:
-        return {
-            "cov": "robust" if self.fit.cov == "robust" else "observed",
-            "cluster": self.fit.cluster,
-        }
+        cov = self.fit.cov if self.fit.cov in ("robust", "pearson") else "observed"
+        return {"cov": cov, "cluster": self.fit.cluster}
+
+    def _if_too_sure(self) -> str | None:
+        family, fit = self.family, self.fit
+        if self.trusts_likelihood:
+            return sandwich_gap(family, self.uncertainty.estimate[: family.layout.size])
+        if fit.estimator == "ml" and fit.cov == "cluster" and not family.sample.source.predates(3):
+            return jackknife_gap(family, fit, self.design)
+        return None
+
+    @property
+    def _maximised(self) -> Maximised:
+        return Maximised(self.family, self.loglik, self.fit.is_approximate)
+
+    def _draws(self, rng: np.random.Generator) -> Draws:
+        """Those of least squares have its exact t and chi-square laws, as in R's lm."""
+        draws, delta = super()._draws(rng), self.uncertainty
+        if not (self.family.is_least_squares and self.trusts_likelihood and delta.df < np.inf):
+            return draws
+        half = len(draws.theta) // 2  # the halves are opposite pairs
+        squares = np.tile(special.chdtri(delta.df, (rng.permutation(half) + 0.5) / half), 2)
+        theta = (
+            delta.estimate + (draws.theta - delta.estimate) * np.sqrt(delta.df / squares)[:, None]
+        )
+        theta[:, -1] = delta.estimate[-1] + np.log(self.family.sample.weights.sum() / squares) / 2
+        return Draws(theta, 1)
 
     @property
     def loglik(self) -> float:
@@ -78,6 +106,7 @@ class MaximumLikelihood(Result):
     ) -> pd.DataFrame:
         """Each parameter's estimate, standard error and Wald interval, with z and p.
 
+        With clusters, a survey or least squares, `t` stands in place of `z`.
         Intervals of sigma, rho and nu are made on the log or logit scale, so that they stay
         in range. Zero is no hypothesis for a sigma or nu, so these have no z.
         `interval="profile"` gives profile-likelihood intervals.
@@ -86,8 +115,9 @@ class MaximumLikelihood(Result):
             >>> table = mle.summary(interval="profile")
         """
         table, positive = self.parameters().summary(prob, interval, point), self._domains[:, 0] >= 0
-        table["z"] = (table["estimate"] / table["std_error"]).mask(positive)
-        table["p"] = self.uncertainty.p_values(self.parameter_values()[1], table["z"])
+        ratios = (table["estimate"] / table["std_error"]).mask(positive)
+        table[self.uncertainty.statistic] = ratios
+        table["p"] = self.uncertainty.p_values(self.parameter_values()[1], ratios)
         return table
 
     @property
@@ -115,9 +145,10 @@ class MaximumLikelihood(Result):
         if not self.trusts_likelihood:
             raise ValueError(
                 f"A profile needs a likelihood that can be trusted, but this fit is by "
-                f'{self.fit.method}, with standard errors: {self.fit.errors}. Use interval="eti".'
+                f'{self.fit.method}, with standard errors: {self.fit.errors}. Use interval="eti", '
+                'or refit with cov="observed".'
             )
-        return Profile(self.family, self.uncertainty, prob)
+        return Profile(self.family, self.uncertainty, prob, self.fit.is_approximate)
 
     @shows_progress("Testing")
     @one_blas_thread
@@ -129,27 +160,30 @@ class MaximumLikelihood(Result):
 
         Args:
             restricted: The `mle()` of a model on the same rows that is nested in this one, or that
-                this one is nested in. By default the model without slopes, in which a selection
-                equation keeps its terms.
+                this one is nested in. By default the model without slopes or smooths, in which a
+                selection equation keeps its terms.
 
         Examples:
             >>> p = mle.lr_test(bt.Tobit("hours ~ 1", sport, lower=0).mle()).p_value
         """
         self._require_likelihood()
         if restricted is None:
-            return likelihood_ratio.against_intercepts(self.family, self.loglik)
+            return likelihood_ratio.against_intercepts(self._maximised)
         if not isinstance(restricted, MaximumLikelihood):
             raise ValueError(
                 f"lr_test() takes the result of another model's mle(), not a "
                 f"{type(restricted).__name__}."
             )
         restricted._require_likelihood()
-        return likelihood_ratio.between(
-            (self.family, self.loglik), (restricted.family, restricted.loglik)
-        )
+        return likelihood_ratio.between(self._maximised, restricted._maximised)
 
+    @shows_progress("Testing")
+    @one_blas_thread
     def wald_test(self, parameters: str | Sequence[str] | None = None) -> ChiSquare:
         """The Wald test that some coefficients are all zero, under this fit's own covariance.
+
+        A sandwich from few clusters or rows is too noisy for a joint test. Its p-value then comes
+        from a score bootstrap.
 
         Args:
             parameters: Coefficients, named as in `summary()`, or texts as for `hypothesis`, such
@@ -172,8 +206,8 @@ class MaximumLikelihood(Result):
                 else f"of {' = '.join(texts)} = 0"
             )
         coefficients = [name for p, at in layout if p.design for name in layout.names[at]]
-        names, values = names_of(every.index), self.parameter_values()[1]
-        tested, lacking = [], self._without_error()
+        names, lacking = names_of(every.index), self._without_error()
+        functions: list[Callable[[Array], Array]] = []
         for text in texts:
             one = None if text in names else Hypothesis(text, names)
             used = one.used if one else [names[text]]
@@ -185,11 +219,13 @@ class MaximumLikelihood(Result):
                     "Wald "
                     "test. Leave it out of parameters=, or use lr_test()."
                 )
-            tested.append(one(values) if one else values[used[0]])
-        root = self.uncertainty.deviations(np.array(tested))
-        return likelihood_ratio.wald(null, np.array(tested)[:, 0], root).on_degrees(
-            self.uncertainty.df
-        )
+            functions.append(one or itemgetter(used[0]))
+
+        def tested(delta: Delta) -> Array:
+            values = self._parameters_under(delta)
+            return np.array([function(values) for function in functions])
+
+        return wald_test(self.family, self.fit, self.design, null, tested)
 
     @shows_progress("Testing")
     @one_blas_thread
@@ -202,11 +238,11 @@ class MaximumLikelihood(Result):
         Examples:
             >>> test = bt.Heckman("lwage ~ educ", mroz, "inlf ~ educ + kidslt6").mle().rho_test()
         """
-        family, delta = self.family, self.uncertainty
+        family = self.family
         if not family.observed.selector:
             raise ValueError("Only Heckman and Switching have a rho to test. See lr_test().")
         if self.trusts_likelihood:
-            return likelihood_ratio.against_independence(self.family, self.loglik)
+            return likelihood_ratio.against_independence(self._maximised)
         layout = self.family.layout
         links = {p.names[0]: at.start for p, at in layout if p.role == "rho"}
         if self.fit.estimator == "ml" and self.fit.no_error[list(links.values())].any():
@@ -214,16 +250,13 @@ class MaximumLikelihood(Result):
                 "A correlation is at its boundary, so it has no Wald test. Refit with "
                 'cov="observed", or with method="two-step".'
             )
-        constants = layout.evaluate(delta.estimate[None], {}, order=1)
-        tested = [row.values for row in family.mills_coefficients(constants)]
-        tested += [constants["rho_group"]] if "rho_group" in constants else []
-        values = np.hstack([dual.value[0] for dual in tested])
-        root = np.vstack(
-            [sum(g * delta.root[layout.slices[k]] for k, g in dual.grad.items()) for dual in tested]
-        )
-        return likelihood_ratio.wald(f"of {' = '.join(links)} = 0", values, root).on_degrees(
-            delta.df
-        )
+
+        def tested(delta: Delta) -> Array:
+            constants = layout.evaluate(delta.theta, {})
+            rows = [row.values for row in family.mills_coefficients(constants)]
+            return np.vstack(rows + [constants[key] for key in {"rho_group"} & set(constants)])
+
+        return wald_test(family, self.fit, self.design, f"of {' = '.join(links)} = 0", tested)
 
     @shows_progress("Testing")
     @one_blas_thread
@@ -259,16 +292,23 @@ class MaximumLikelihood(Result):
 
     def _state(self) -> saving.State:
         fit = self.fit
-        facts = {
-            key: getattr(fit, key)
-            for key in ("loglik", "estimator", "cov", "method", "errors", "cluster")
-        }
+        kept = (
+            "loglik",
+            "estimator",
+            "cov",
+            "method",
+            "errors",
+            "cluster",
+            "is_approximate",
+            "power",
+        )
+        facts = {key: getattr(fit, key) for key in kept}
         arrays = {
             key: np.asarray(getattr(fit.uncertainty, key))
             for key in ("estimate", "root", "unbounded", "df")
         }
         arrays["no_error"] = fit.no_error
-        return saving.State({"facts": facts}, arrays, xr.DataTree())
+        return saving.State({"facts": facts}, arrays, xr.DataTree(), self._cluster_column())
 
     def _passages(self) -> list[Passage]:
         passages = super()._passages()

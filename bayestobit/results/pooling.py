@@ -1,6 +1,6 @@
 """Fits of one model to multiply imputed data, joined."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Concatenate
@@ -21,6 +21,10 @@ class _Rubin(Delta):
     """The last `imputations` columns of the root hold the variance between them."""
 
     imputations: int = 2
+
+    @property
+    def statistic(self) -> str:
+        return "t"
 
     @np.errstate(all="ignore")
     def degrees(self, values: Array) -> Array:
@@ -63,7 +67,7 @@ def _joined(parts: Sequence[Estimates]) -> Estimates:
             np.zeros(0),
             np.zeros((0, deviations.shape[1])),
             np.zeros((0, 0)),
-            kinds[0].df,
+            min(kind.df for kind in kinds),
             None,
             count,
         )
@@ -128,6 +132,34 @@ class Pooled(Document):
         ]
 
 
+def _specification(fit: Result) -> dict[str, Any]:
+    """By its name in words, all that fits must share. Their columns' values may differ."""
+    family, arguments = fit.family, fit.model.arguments
+    layout, is_posterior = family.layout, isinstance(fit.uncertainty, Draws)
+    offsets = {
+        key: sorted(design.offset.names) for key, design in layout.designs.items() if design.offset
+    }
+    options = ("lower", "upper", "selection_lower", "limit", "dilution", "quantile", "first_stage")
+    priors = arguments["priors"] if is_posterior else None
+    if isinstance(priors, Mapping):
+        priors = {key.replace(" ", ""): (repr(p), p.standardised) for key, p in priors.items()}
+    return {
+        "model": (type(fit.model), family.title, family.outcome_name),
+        "method": (type(fit), getattr(getattr(fit, "fit", None), "estimator", None), fit.sampling),
+        "terms": (layout.names, [len(smooth) for smooth in layout.smooths]),
+        "offsets": offsets,
+        **{f"{name}=": arguments.get(name) for name in options},
+        "kind of weights": family.sample.weighting,
+        "chosen priors": priors or None,
+        "number of rows": fit.nobs,
+        "number of chains and draws": is_posterior and _shape_of_draws(fit),
+    }
+
+
+def _shape_of_draws(fit: Any) -> tuple[int, int]:
+    return fit.uncertainty.chains, len(fit.uncertainty.theta)
+
+
 def pool(fits: Iterable[Result]) -> Pooled:
     """Join fits of one model to multiply imputed data: all from `fit()`, or all from `mle()`.
 
@@ -139,29 +171,11 @@ def pool(fits: Iterable[Result]) -> Pooled:
     fits = list(fits)
     if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
         raise ValueError("pool() takes a list of two or more results of fit() or of mle().")
-    kinds = {
-        (
-            type(fit),
-            fit.family.title,
-            fit.family.outcome_name,
-            *fit.family.layout.names,
-            *fit.sampling.values(),
-        )
-        for fit in fits
-    }
-    if len(kinds) > 1:
-        raise ValueError("pool() needs the same model, terms and method in every fit.")
-    if (
-        len(
-            {
-                (fit.uncertainty.chains, len(fit.uncertainty.theta))
-                for fit in fits
-                if isinstance(fit.uncertainty, Draws)
-            }
-        )
-        > 1
-    ):
-        raise ValueError(
-            "pool() needs as many chains and draws in every fit, so that they count alike."
-        )
+    first, *others = map(_specification, fits)
+    for number, other in enumerate(others, 2):
+        if differing := [name for name in first if first[name] != other[name]]:
+            raise ValueError(
+                "pool() needs the same model, terms and method in every fit, on as many rows. "
+                f"Fits 1 and {number} differ in their {', '.join(differing)}."
+            )
     return Pooled(fits)

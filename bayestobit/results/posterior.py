@@ -10,20 +10,23 @@ import pandas as pd
 
 from bayestobit.diagnostics import evidence, loo, sensitivity
 from bayestobit.diagnostics.checks import MANY_ROWS, predictive_statistics
+from bayestobit.diagnostics.sandwich_gap import sandwich_gap
+from bayestobit.diagnostics.serial import time_columns
 from bayestobit.estimands.simulation import impute
 from bayestobit.estimation.uncertainty import Draws
 from bayestobit.lazy import xr
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.likelihood.subsampled import total_at_draws
-from bayestobit.notices import ConvergenceWarning, notify
+from bayestobit.notices import ConvergenceWarning, IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
+from bayestobit.priors.choices import Priors
 from bayestobit.priors.joint import JointPrior
 from bayestobit.progress import shows_progress
 from bayestobit.pymc.idata import HORSESHOE, draws_of, smooth_coefficients, to_dataset
 from bayestobit.results import saving, trees
-from bayestobit.results.fit import Fitted
+from bayestobit.results.fit import UNADJUSTED, Fitted
 from bayestobit.results.predictive import Check
 from bayestobit.results.result import Result
 from bayestobit.results.tipping import TippingPoint
@@ -57,7 +60,9 @@ class Posterior(Result):
         theta = np.hstack([theta, *smooth_coefficients(model.family.layout, source)])
         added = row_terms(model.family, source, theta) if facts.is_extended else {}
         theta = np.hstack([theta, *added.values()])
-        super().__init__(model, Draws(theta, len(natural), None, facts.is_exact), notes)
+        super().__init__(
+            model, Draws(theta, len(natural), None, facts.is_exact), notes, facts.power
+        )
         self.family = self.family.with_row_terms(list(added)) if added else self.family
         self.facts, self._natural, self._source = facts, natural, source
         self.engine, self.method, self._loos = facts.engine, facts.method, dict[str, Any]()
@@ -106,13 +111,37 @@ class Posterior(Result):
     def sampling(self) -> dict[str, Any]:
         return {"cov": self.facts.cov, "cluster": self.facts.cluster}
 
+    def _if_too_sure(self) -> str | None:
+        facts, family = self.facts, self.family
+        if facts.cov != "observed" or facts.cluster or family.sample.survey or facts.is_extended:
+            return None
+        return sandwich_gap(family, np.median(self.uncertainty.theta[:, : family.layout.size], 0))
+
+    def refitted(self, priors: Priors, draws: int = 1000) -> Posterior:
+        """The posterior under other priors, with this one's `cov`, `cluster` and `exact`."""
+        model = self.model.with_priors(priors)
+        return model.fit(draws, seed=0, exact=self.facts.is_exact, **self.sampling)
+
+    @property
+    def _is_quasi(self) -> bool:
+        """Whether it is adjusted only because its likelihood was chosen for the mean alone."""
+        return self.family.is_quasi_likelihood and self.design.cov in ("robust", "pearson")
+
+    @cached_property
+    def _unadjusted(self) -> Posterior:
+        """For what concerns the whole distribution, and not the uncertainty of its mean."""
+        chains, draws, _ = self._natural.shape
+        model: Any = self.model
+        return model.fit(draws, chains, 0, cov="observed", exact=self.facts.is_exact)
+
     def _require_independent(self, feature: str) -> None:
         self.family.require_generative(feature)
         if self.design.cov != "observed":
+            way_out = 'with cov="observed"' if self._is_quasi else "without the design"
             raise ValueError(
                 f"{feature} takes the model for the whole truth, with independent rows, but this "
                 "fit's errors are "
-                f'{self.design}. Use plot("qq") and hypothesis(), or fit without the design.'
+                f'{self.design}. Use plot("qq") and hypothesis(), or fit {way_out}.'
             )
 
     def _require_own_priors(self, feature: str) -> None:
@@ -152,22 +181,29 @@ class Posterior(Result):
         return self.family.layout.points(self.uncertainty.theta)
 
     @shows_progress("Simulating")
-    def check(self, seed: Seed = 0) -> Check:
+    def check(self, seed: Seed = 0, *, time: str | None = None) -> Check:
         """Whether data simulated from the posterior look like the data, with a plain reading.
+
+        Args:
+            seed: The same seed gives the same simulated data.
+            time: A column of numbers or dates, along which to look for serial correlation within
+                groups. By default any that orders each group's rows.
 
         Examples:
             >>> fit.check().passed
             True
         """
+        if self._is_quasi:
+            return self._unadjusted.check(seed, time=time).noting(UNADJUSTED.format("This check"))
         self._require_independent("check()")
-        return self._default_check if seed == 0 else self._check(seed)
+        return self._default_check if seed == 0 and time is None else self._check(seed, time)
 
     @cached_property
     def _default_check(self) -> Check:
         """The report needs it too."""
-        return self._check(0)
+        return self._check(0, None)
 
-    def _check(self, seed: Seed) -> Check:
+    def _check(self, seed: Seed, time: str | None) -> Check:
         chains, length, _ = self._natural.shape
         is_large = self.nobs > MANY_ROWS
         wanted = 400 if is_large else 1000
@@ -178,7 +214,8 @@ class Posterior(Result):
             _, theta, effects = self._with_effects(draws, rng)
             some = slice(None, None, 10 if is_large else 1)
             imputed = impute(self.family, theta[some], [e[..., some] for e in effects], rng)[0]
-        return Check(self.family, predictive_statistics(self.family, theta, rng, imputed=imputed))
+        statistics = predictive_statistics(self.family, theta, rng, imputed=imputed, time=time)
+        return Check(self.family, statistics)
 
     def _leaving_out(self, unit: str) -> tuple[Likelihood, Array]:
         """The likelihood of rows or of a factor's levels, given all else, and the points
@@ -196,7 +233,8 @@ class Posterior(Result):
         if known:
             draws, effects = self._effects
             theta = np.hstack([draws.theta, *(own.T for f in known for own in effects[f])])
-        return family.integrating(family.given_effects(known), inner), family.layout.points(theta)
+        points = family.layout.points(theta)
+        return family.integrating(family.given_effects(known), inner).accurate_at(points), points
 
     def loo(self, leave_out: str | None = None) -> Any:
         """ArviZ's PSIS-LOO result.
@@ -217,6 +255,9 @@ class Posterior(Result):
     @one_blas_thread
     def loo_by(self, unit: str, codes: Array | None) -> Any:
         """`codes` tell which rows share a `unit`. The model's own factors need none."""
+        if self._is_quasi:
+            notify([], IdentificationWarning, UNADJUSTED.format("loo()"))
+            return self._unadjusted.loo_by(unit, codes)
         self._require_independent("loo()")
         if unit in self._loos:
             return self._loos[unit]
@@ -239,7 +280,7 @@ class Posterior(Result):
                 f"LOO is unreliable for {count:,} influential "
                 f"{result.elpd_i.dims[0]}(s), whose Pareto k exceeds {result.good_k:.2f}."
             )
-            notify(self.notes, ConvergenceWarning, message)
+            notify(self.own_notes, ConvergenceWarning, message)
         return result
 
     @shows_progress("Reweighting")
@@ -268,7 +309,7 @@ class Posterior(Result):
                 draws_of(self._tree["posterior"], HORSESHOE[kind]) for kind in ("global", "slab")
             )
             log_priors[:, prior.shrinkage.positions[0]] = prior.shrinkage.log_hyperprior(*scales)
-        if self.design.cov == "observed":
+        if self.design.cov in ("observed", "pearson"):
             likelihood, points = self._leaving_out(
                 "row" if self.family.is_multilevel else loo.usual_unit(self.family)
             )
@@ -289,7 +330,7 @@ class Posterior(Result):
         table = sensitivity.power_scaling(labels, values, log_priors, log_likelihood, in_conflict)
         if (table["diagnosis"] == sensitivity.UNRELIABLE).any():
             message = "The prior's sensitivity cannot be found by reweighting. Use prior_study()."
-            notify(self.notes, ConvergenceWarning, message)
+            notify(self.own_notes, ConvergenceWarning, message)
         return table
 
     @shows_progress("Refitting")
@@ -333,10 +374,7 @@ class Posterior(Result):
         tested = evidence.tested_parameters(self.model.prior, parameter)
         theta, names = self.uncertainty.theta, self.family.layout.names
         pinned = {names[i]: evidence.as_good_as_zero(theta[:, i]) for i in tested}
-        null, rng = (
-            self.model.with_priors(self.model.prior.replacing(pinned)).fit(seed=0),
-            generator(0),
-        )
+        null, rng = self.refitted(self.model.prior.replacing(pinned)), generator(0)
         logs = [
             evidence.log_evidence(fit.family, fit.model.prior, fit._points[:, : len(names)], rng)
             for fit in (self, null)
@@ -349,11 +387,15 @@ class Posterior(Result):
         """`idata` with the pointwise log-likelihood, and draws of the outcome and of the prior.
 
         `az.loo`, `az.compare`, `az.psense_summary`, `az.bayes_factor` and ArviZ's plots work on
-        it directly. It is large.
+        it directly. It is large. The log-likelihood is that of the outcome before any transform,
+        so that `az.compare` can rank `log(y)` against `y`.
 
         Examples:
             >>> tree = fit.to_arviz(seed=1)
         """
+        if self._is_quasi:
+            notify([], IdentificationWarning, UNADJUSTED.format("to_arviz()"))
+            return self._unadjusted.to_arviz(seed)
         self._require_independent("pointwise likelihood")
         tree, rng, prior = self.idata.copy(), generator(seed), self.model.prior
         likelihood, points = self._leaving_out(loo.usual_unit(self.family))
@@ -361,7 +403,7 @@ class Posterior(Result):
             raise ValueError(
                 "The groups' effects are too many to keep in every draw. Use loo() and check()."
             )
-        trees.add_pointwise(tree, likelihood, points)
+        trees.add_pointwise(tree, self.family, likelihood, points)
         trees.add_predictive(tree, self.family, self.uncertainty.theta, rng)
         if not (prior.flat.any() or self.facts.is_extended):
             layout = self.family.layout
@@ -369,4 +411,5 @@ class Posterior(Result):
         return tree
 
     def _state(self) -> saving.State:
-        return saving.State({"facts": self.facts._asdict()}, {}, self._tree)
+        columns = time_columns(self.family) | self._cluster_column()
+        return saving.State({"facts": self.facts._asdict()}, {}, self._tree, columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -42,8 +43,11 @@ def _plot(statistics: Statistics, flagged: list[str], ax: Any) -> Any:
 class Check(Document):
     """Statistics of the data beside those of data simulated from the posterior."""
 
-    def __init__(self, family: Family, statistics: Statistics):
-        self._family, self._statistics = family, statistics
+    def __init__(self, family: Family, statistics: Statistics, notes: Sequence[str] = ()):
+        self._family, self._statistics, self._notes = family, statistics, notes
+
+    def noting(self, note: str) -> Check:
+        return Check(self._family, self._statistics, [*self._notes, note])
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Each statistic in the data and in the replicates, a two-sided p, and a reading."""
@@ -89,6 +93,7 @@ class Check(Document):
             self.summary(),
             verdict,
             _GLOSSARY,
+            *self._notes,
         ]
 
 

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayestobit.arguments import choose
+from bayestobit.arguments import choose, listed
 from bayestobit.data.sampling_design import SamplingDesign
-from bayestobit.estimands import effects
+from bayestobit.data.table import Table
+from bayestobit.estimands import effects, extrapolation
 from bayestobit.estimands.effects import Averages, Contrast
 from bayestobit.estimands.plan import Step
 from bayestobit.estimands.populations import At, Population
@@ -69,8 +70,12 @@ class Questions(Fit):
         captions: Captions,
         reach: float = np.inf,
     ) -> Estimates:
+        if known := [factor.name for factor in self.family.layout.level_effects]:
+            own = f"with each level's own effects of {' and '.join(known)}"
+            captions = captions._replace(title=f"{captions.title}, {own}")
         if self.family.factors and averages.effects:
-            captions = captions._replace(title=f"{captions.title}, over the population of groups")
+            groups = "the other groups" if known else "groups"
+            captions = captions._replace(title=f"{captions.title}, over the population of {groups}")
         no_error = []
         if isinstance(self.uncertainty, Delta) and self.family.separation.size and averages.effects:
             labels, unbounded = averages.index.get_level_values("variable"), self.family.unbounded
@@ -110,17 +115,42 @@ class Questions(Fit):
                 )
         return quantities
 
+    def _within_levels(self, by: Names) -> Self:
+        """Given the effects of every factor whose level the grouping columns in `by` settle."""
+        family, sample = self.family, self.family.sample
+        names = [name for name in listed("by", by) if name in sample.factors] if by else []
+        if not names:
+            return self
+        cells = pd.DataFrame({name: sample.labels(name).cat.codes for name in names})
+        count = len(cells.drop_duplicates())
+        known = [
+            factor
+            for factor in family.factors
+            if len(cells.assign(**{"": factor.codes}).drop_duplicates()) == count
+        ]
+        if not known:
+            return self
+        other, (draws, by_factor) = copy.copy(self), self._effects
+        layout = family.layout.within_levels({factor: by_factor[factor] for factor in known})
+        other.family = family.changed(layout=layout, factors=layout.factors)
+        other.uncertainty = draws
+        return other
+
     def _in_population(self, quantities: list[Quantity], asked: Population) -> Self:
         if asked.is_at_means or any(quantity.pooled_share for quantity in quantities):
             raise ValueError(
                 'population=True is for averages over rows, not for at="mean" or a marginal '
                 "quantile."
             )
+        if self._within_levels(asked.by) is not self:
+            raise ValueError(
+                "by= a grouping factor gives each level's own effects, on its own rows, which are "
+                "no sample of a population. Leave out population=True."
+            )
         other, design = copy.copy(self), self.design
         if design.codes is None and self.family.factors:
             top = min(self.family.factors, key=lambda factor: len(factor.levels))
             design = SamplingDesign(self.family.sample, "cluster", top.columns[0], [])
-        vars(other).pop("average_effects", None)
         other.uncertainty = with_sampled_regressors(self.uncertainty, design)
         return other
 
@@ -151,8 +181,10 @@ class Questions(Fit):
                 categories to their shares. `{"age": [30, 50]}` fixes some and averages the rest;
                 a function of the column gives each row its own value.
             variables: The variables whose effects to give; by default all.
-            by: A column, or several, within whose levels to average.
-            units: `"original"` gives the effects on y for a formula such as `log(y) ~ x`.
+            by: A column, or several, within whose levels to average. A grouping factor's levels
+                each have their own random effects.
+            units: For a formula such as `log(y) ~ x`, `"original"` gives the effects on the mean
+                of y, and `"geometric"` those on its geometric mean.
             change: In place of the derivative, for all numeric variables or by name: a number to
                 add, `"sd"`, or a pair of values to go from and to.
             measure: `"difference"`, `"ratio"`, `"elasticity"` or `"semi-elasticity"`.
@@ -166,20 +198,22 @@ class Questions(Fit):
         """
         quantities, contrast = self._resolved(which, units), Contrast(variables, change, measure)
         asked = Population(at, by, over)
-        if population:
-            return self._in_population(quantities, asked).marginal_effects(
-                which, at, variables, by, units, change=change, measure=measure, over=over
-            )
+        source = self._in_population(quantities, asked) if population else self._within_levels(by)
         compute = partial(
-            effects.marginal_effects, self.family, which=quantities, contrast=contrast, asked=asked
+            effects.marginal_effects,
+            source.family,
+            which=quantities,
+            contrast=contrast,
+            asked=asked,
         )
         unset = all(option is None for option in (which, variables, by, change, over))
         default = (
             unset
+            and not population
             and isinstance(at, str)
             and (at, units, measure) == ("overall", "model", "difference")
         )
-        averages = self.average_effects if default else compute(self.uncertainty)
+        averages = self.average_effects if default else compute(source.uncertainty)
         name, relation, noun = _MEASURED[measure]
         legend = {
             q.name: f"the {relation} the {q.words}{self.averaged_over(q, asked)}"
@@ -199,8 +233,9 @@ class Questions(Fit):
                 for v in self.family.sample.variables
                 if v not in shown
             }
+        legend |= extrapolation.of_averages(self.family, asked, averages.effects.values())
         targets = {q.name: q.words for q in quantities}
-        return self._estimates(
+        return source._estimates(
             compute,
             averages,
             Captions(
@@ -226,15 +261,16 @@ class Questions(Fit):
         Examples:
             >>> margins = fit.decompose().summary().loc[["intensive", "extensive"]]
         """
-        asked = Population(at, by, over)
+        asked, source = Population(at, by, over), self._within_levels(by)
         compute = partial(
-            effects.decompose, self.family, contrast=Contrast(variables, change), asked=asked
+            effects.decompose, source.family, contrast=Contrast(variables, change), asked=asked
         )
-        averages, whole = compute(self.uncertainty), self.family.quantities["unconditional"]
+        averages, whole = compute(source.uncertainty), self.family.quantities["unconditional"]
         legend = _MARGINS | {"total": _MARGINS["total"] + self.averaged_over(whole, asked)}
+        legend |= extrapolation.of_averages(self.family, asked, averages.effects.values())
         axes = {key: capital(key.replace("_", " ")) for key in averages.index.unique(0)}
         captions = Captions(_title("Margins", asked), legend, axes, {"total": whole.words}, True)
-        return self._estimates(compute, averages, captions)
+        return source._estimates(compute, averages, captions)
 
     def treatment_effects(self) -> Estimates:
         """For `Switching`: the gain from regime 1 on all (`ate`), the treated and the untreated.
@@ -264,7 +300,7 @@ class Questions(Fit):
             data: New rows; by default the fitted ones. A missing value gives a missing prediction.
             which: As in `marginal_effects`, but only one. By default `"unconditional"`, or for a
                 model without it, its main quantity.
-            units: `"original"` predicts y for a formula such as `log(y) ~ x`.
+            units: `"original"` or `"geometric"` predict y for a formula such as `log(y) ~ x`.
             groups: `"average"` averages over the population of groups. `"known"` uses the effects
                 of each row's own levels, and a list of factors uses theirs alone. A level that
                 the fit has not seen is averaged over.
@@ -290,8 +326,14 @@ class Questions(Fit):
                 [] if groups == "known" else [groups] if isinstance(groups, str) else groups
             )
             uncertainty, known = self._effects[0], {f: self._effects[1][f] for f in factors}
+        data = None if data is None else Table(data)
         rows = Predictions(family, uncertainty.theta, data, quantity, known)
-        captions = Captions(f"The {quantity.words}", axes={"": capital(quantity.words)})
+        captions = Captions(
+            f"The {quantity.words}",
+            {} if data is None else extrapolation.of_new_rows(family, data),
+            {"": capital(quantity.words)},
+            has_logarithms=quantity.is_logarithm,
+        )
         facts = (rows.bounds, quantity.has_mean, self._reach([quantity]), Origin(self, rows.under))
         return Estimates(rows.index, rows, uncertainty, captions, (), *facts)
 
@@ -314,20 +356,19 @@ class Questions(Fit):
             >>> curve = fit.average_predictions("unconditional", at={"free_time": [1, 3, 5]})
         """
         quantities, asked = self._resolved(which, units), Population(at, by, over)
-        if population:
-            return self._in_population(quantities, asked).average_predictions(
-                which, at, by, units, over=over
-            )
-        compute = partial(effects.average_predictions, self.family, which=quantities, asked=asked)
+        source = self._in_population(quantities, asked) if population else self._within_levels(by)
+        compute = partial(effects.average_predictions, source.family, which=quantities, asked=asked)
+        legend = {q.name: q.words + self.averaged_over(q, asked) for q in quantities}
         captions = Captions(
             _title(
                 "Predictions", Population("mean" if asked.is_at_means else "overall", None, over)
             ),
-            {q.name: q.words + self.averaged_over(q, asked) for q in quantities},
+            legend | extrapolation.of_averages(self.family, asked, ()),
             {q.name: capital(q.words) for q in quantities},
+            has_logarithms=any(q.is_logarithm for q in quantities),
         )
-        return self._estimates(
-            compute, compute(self.uncertainty), captions, self._reach(quantities)
+        return source._estimates(
+            compute, compute(source.uncertainty), captions, self._reach(quantities)
         )
 
     def group_effects(self, factor: str | None = None) -> Estimates:

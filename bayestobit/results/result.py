@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
+import pandas as pd
+
 from bayestobit.estimands.which import Names
 from bayestobit.progress import shows_progress
 from bayestobit.report.document import Document, Passage
@@ -132,6 +134,11 @@ class Result(Questions, Outcomes):
 
         return Report(self, variables, prob)
 
+    def _cluster_column(self) -> dict[str, pd.Series]:
+        """For saving. A result from an old file may lack it."""
+        name, sample = self.sampling["cluster"], self.family.sample
+        return {name: sample.labels(name)} if name and name in sample.source else {}
+
     @abstractmethod
     def _state(self) -> saving.State: ...
 
@@ -141,8 +148,7 @@ class Result(Questions, Outcomes):
         Examples:
             >>> fit.save("sport.nc")
         """
-        own_notes = self.notes[len(self.family.sample.notes) :]
-        saving.write(path, self.model, self._state(), own_notes)
+        saving.write(path, self.model, self._state(), self.own_notes)
 
     def _passages(self) -> list[Passage]:
         lines = [f"Warning: {note}" for note in self.notes]
@@ -155,8 +161,8 @@ class Result(Questions, Outcomes):
         elif "latent" in self.family.quantities and not self.family.wording.is_direct:
             lines.insert(
                 0,
-                "Coefficients concern the latent outcome; "
-                "see marginal_effects() for the observed one.",
+                f"Coefficients concern {self.family.wording.coefficients}; "
+                "see marginal_effects() for the observed outcome.",
             )
         heading = f"{self.model.heading()}\n{self.describe_fit()}"
         return [heading, self.summary(), *(["\n".join(lines)] if lines else [])]

@@ -27,8 +27,9 @@ from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
 from bayestobit.priors.horseshoe import Horseshoe
 from bayestobit.priors.prior import Prior
+from bayestobit.results.old_formats import migrated
 
-FORMAT = 2
+FORMAT = 3
 _GROUP = "bayestobit"
 
 
@@ -38,6 +39,7 @@ class State(NamedTuple):
     description: dict[str, Any]
     arrays: dict[str, Array]
     idata: xr.DataTree
+    columns: Mapping[str, pd.Series] = {}  # of the data, which its calls read and the model not
 
 
 def _plain(value: Any) -> Any:
@@ -103,7 +105,8 @@ def _require_readable(formula: Formula, columns: list[str], read_as: int) -> Non
 
 def write(path: str | os.PathLike[str], model: Any, state: State, notes: list[str]) -> None:
     """Write beside `path` and then rename, so that a failure leaves an old file whole."""
-    sample, path, (description, arrays, idata) = model.family.sample, Path(path), state
+    sample, path = model.family.sample, Path(path)
+    description, arrays, idata, further = state
     if code := [
         text
         for formula in (*sample.formulas.values(), *sample.ends)
@@ -118,7 +121,7 @@ def write(path: str | os.PathLike[str], model: Any, state: State, notes: list[st
     for formula in sample.formulas.values():
         _require_readable(formula, list(sample.frame), sample.source.saved_format or FORMAT)
     columns = {}
-    for i, (name, values) in enumerate(sample.frame.items()):
+    for i, (name, values) in enumerate(({**further} | dict(sample.frame.items())).items()):
         columns[name] = list(values.cat.categories) if is_category(values) else None
         arrays = arrays | {
             f"column_{i}": (values.cat.codes if is_category(values) else values).to_numpy()
@@ -163,25 +166,6 @@ def _replace(path: Path, content: Any) -> None:
         draft.replace(path)
 
 
-def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
-    """That format kept only sentences of how a fit was made, and no default priors."""
-    method, errors = description["method"], description.get("errors", "")
-    if "engine" in description:
-        algorithm = method.replace("the fast", "an independence Metropolis-Hastings")
-        facts = {"engine": description["engine"], "algorithm": algorithm}
-    else:
-        covs = {"clustered": "cluster", "robust": "robust", "bootstrap": "bootstrap"}
-        facts = {
-            "estimator": {"maximum likelihood": "ml", "two-step regression": "two-step"}.get(
-                method, "other"
-            ),
-            "cov": covs.get(errors.split()[0].rstrip(","), "observed"),
-            "loglik": description["loglik"],
-            "errors": errors,
-        }
-    return description | {"facts": facts | {"method": method}, "read_as": 1, "default_priors": None}
-
-
 def read(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, State]:
     name, content = str(path), Path(path).read_bytes()
     try:
@@ -199,7 +183,7 @@ def read(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, State]:
         raise ValueError(f"{name!r} is damaged, or was changed after saving: its checksum differs.")
     arrays = {str(key): variable.values for key, variable in tree[_GROUP].data_vars.items()}
     description = json.loads(arrays["description"].tobytes().decode("utf-8"), object_hook=_revived)
-    description = _from_format_1(description) if version == 1 else description
+    description = migrated(description, int(version))
     columns = {}
     for i, (column, levels) in enumerate(description["columns"]):
         values = arrays[f"column_{i}"]

@@ -33,7 +33,7 @@ class TippingPoint(Document):
     def __init__(self, fit: Any, parameter: str, effect: str | None, prob: float, null: float):
         require_probability(prob)
         layout, self._model, self.prob, self.null = fit.family.layout, fit.model, prob, float(null)
-        self._design = fit.sampling
+        self._fit = fit
         slopes = {
             name.replace(" ", ""): name
             for p, at in layout
@@ -77,7 +77,7 @@ class TippingPoint(Document):
     def _refit(self, width: float, draws: int = _DRAWS) -> tuple[Array, Array]:
         """Draws of the slope and of the effect."""
         priors = self._model.prior.replacing({self.parameter: Prior("Normal", mu=0, sigma=width)})
-        fit = self._model.with_priors(priors).fit(draws, seed=0, **self._design)
+        fit = self._fit.refitted(priors, draws)
         averages = marginal_effects(
             fit.family,
             fit.uncertainty,

@@ -10,6 +10,7 @@ import numpy as np
 from bayestobit.arguments import refuse_oversize
 from bayestobit.blocks.grouped import Factor
 from bayestobit.diagnostics import loo
+from bayestobit.diagnostics.ranking import log_jacobians
 from bayestobit.estimands.simulation import replicate
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
@@ -126,12 +127,17 @@ def add_centred(tree: xr.DataTree, prior: JointPrior, theta: Array) -> None:
             )
 
 
-def add_pointwise(tree: xr.DataTree, likelihood: Likelihood, points: Array) -> None:
+def add_pointwise(tree: xr.DataTree, family: Family, likelihood: Likelihood, points: Array) -> None:
+    """On the scale of the outcome before its transform."""
     dimension, units = loo.units(likelihood)
     refuse_oversize(2 * len(units), len(points), "Use loo(), check() and simulate(draws=).")
     pointwise = np.empty((len(likelihood.weights), len(points)))
     for block, values in likelihood.pointwise(points):
         pointwise[block] = values
+    jacobians = log_jacobians(family)
+    if likelihood.units is not None:
+        jacobians = np.bincount(likelihood.units, family.sample.weights * jacobians)
+    pointwise += jacobians[:, None]
     tree["log_likelihood"] = _like_posterior(
         tree, pointwise[units].T, "y", dimension, np.arange(len(units))
     )

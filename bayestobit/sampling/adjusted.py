@@ -27,15 +27,15 @@ def adjusted_likelihood(family: Family, defaults: JointPrior, design: SamplingDe
     landscape = posterior_modes(family, defaults)
     point, root = landscape.modes[0].point, inverse_root(landscape.modes[0].curvature)
     likelihood = landscape.likelihood
-    if family.factors:
-        likelihood = likelihood.accurate_at(
-            point + np.random.default_rng(0).standard_normal((400, len(point))) @ root.T
-        )
     spread = jackknife_spread(design, likelihood, point, root)
     # Where only the prior bounds a parameter, there is nothing to adjust.
     values, vectors = np.linalg.eigh(
         np.eye(len(point)) + root.T @ likelihood.derivatives(point)[2] @ root
     )
+    if family.factors:
+        likelihood = likelihood.accurate_at(
+            point + np.random.default_rng(0).standard_normal((400, len(point))) @ root.T
+        )
     return Adjusted(
         likelihood, point, root, spread + vectors * np.clip(values, 0, 1) @ vectors.T, design.df
     )
@@ -48,7 +48,7 @@ def sample_adjusted(
     chains: int,
     draws: int,
     rng: np.random.Generator,
-) -> Run:
+) -> Run | None:
     def derivatives(point: Array) -> Derivatives:
         return add_up(iter([adjusted.near_centre(point), prior.derivatives(point)]))
 
@@ -69,10 +69,4 @@ def sample_adjusted(
     sampler = Sampler(
         log_density, peaks, Olsen(), turn, family.layout.to_theta, rng, None, 48 * (len(root) <= 30)
     )
-    if not (run := sampler.run(chains, draws, False)):
-        raise ValueError(
-            "The sampler could not make a good run of the adjusted posterior, which PyMC does not "
-            "have. "
-            "Remove terms, give more informative priors, or use mle()."
-        )
-    return run
+    return sampler.run(chains, draws, False)

@@ -11,3 +11,4 @@ class RunFacts(NamedTuple):
     cov: str = "observed"  # and the cluster, as fit() took them
     cluster: str | None = None
     is_exact: bool = False  # whether shortcuts on large data are off
+    power: float = 1.0  # of a quasi-likelihood, which makes its dispersion Pearson's

@@ -91,7 +91,10 @@ def is_supported(family: Family, prior: JointPrior) -> bool:
 
 
 class ShrinkageSampler:
-    """Slopes are those of columns of unit length; scales are those of standardised slopes."""
+    """Slopes are those of columns of unit length; scales are those of standardised slopes.
+
+    Here `shared` and `scales` include the noise, so that sigma meets them only in one prior.
+    """
 
     def __init__(self, family: Family, prior: JointPrior, rng: np.random.Generator):
         assert prior.shrinkage
@@ -121,14 +124,22 @@ class ShrinkageSampler:
     def _accepts(self, rise: Array) -> Array:
         return rise > -self.rng.exponential(size=_WIDTH)
 
+    def _noise(self, log_sigma: Array) -> Array:
+        return np.exp(self.shrinkage.log_noise({"scale": log_sigma[:, None]})[..., 0])
+
+    def _log_hyperprior(self, shared: Array, log_sigma: Array) -> Array:
+        noise = self._noise(log_sigma)
+        return self.shrinkage.log_hyperprior(shared / noise, self.slab) - np.log(noise)
+
     def _draw_sigma(self, residuals: Array) -> None:
         chosen = self.prior.choices[self.family.layout.slices["scale"].start].prior
         tried = (
             np.log((residuals**2).sum(axis=1) / self.rng.chisquare(residuals.shape[1], _WIDTH)) / 2
         )
-        rise = np.zeros(_WIDTH)
+        rise = self._log_hyperprior(self.shared, tried)
+        rise -= self._log_hyperprior(self.shared, self.log_sigma)
         if chosen:
-            rise = (
+            rise += (
                 chosen.log_pdf(np.exp(tried))
                 + tried
                 - chosen.log_pdf(np.exp(self.log_sigma))
@@ -161,9 +172,8 @@ class ShrinkageSampler:
             / (1 + (new / shared[:, None]) ** 2)
         )
         rise = np.log(local).sum(axis=1) - (len(shrunk) - 1) * step
-        rise += self.shrinkage.log_hyperprior(shared, slab) - self.shrinkage.log_hyperprior(
-            self.shared, slab
-        )
+        rise += self._log_hyperprior(shared, self.log_sigma)
+        rise -= self._log_hyperprior(self.shared, self.log_sigma)
         moves = self._accepts(
             rise + (residuals**2 - moved**2).sum(axis=1) * np.exp(-2 * self.log_sigma) / 2
         )
@@ -201,8 +211,9 @@ class ShrinkageSampler:
         beta = self.beta / self.lengths
         beta[:, 0] -= beta @ self.shift
         local = self.scales[:, self.shrinkage.positions] / self.shared[:, None]
+        shared = self.shared / self._noise(self.log_sigma)
         return np.column_stack(
-            [beta, *([self.log_sigma] if self.has_scale else []), local, self.shared, self.slab]
+            [beta, *([self.log_sigma] if self.has_scale else []), local, shared, self.slab]
         )
 
     @np.errstate(all="ignore")

@@ -81,10 +81,11 @@ def _count_series(family: Family, at: dict[str, Any], by: Names) -> int:
     return len(figures.styles(count))
 
 
-def _thinned(result: Result) -> Result:
-    theta, thinned = result.uncertainty.theta, copy.copy(result)
-    if isinstance(result.uncertainty, Draws):
-        thinned.uncertainty = Draws(theta[:: max(len(theta) // _CURVE_DRAWS, 1)], 1)
+def _thinned(result: Result, by: Names = None) -> Result:
+    """Groups' effects, which `by` may call for, belong to all the draws."""
+    draws, thinned = result.uncertainty, copy.copy(result)
+    if isinstance(draws, Draws) and not (draws.is_exact or (by and result.family.factors)):
+        thinned.uncertainty = Draws(draws.theta[:: max(len(draws.theta) // _CURVE_DRAWS, 1)], 1)
     return thinned
 
 
@@ -119,7 +120,7 @@ def _means(
             "least_squares=True goes with one value for each at=, and without by= or units=."
         )
     lines = curves.least_squares_lines(family, at) if least_squares else {}
-    estimates = _thinned(result).average_predictions(which, at, by, units, over=over)
+    estimates = _thinned(result, by).average_predictions(which, at, by, units, over=over)
     quantities, logarithm = (
         resolve(family, which, units),
         family.logarithm if units != "model" else None,
@@ -205,7 +206,7 @@ def _effect(
     _count_series(family, at, by)
     which = family.default_effects[0] if which is None else which
     return (
-        _thinned(result)
+        _thinned(result, by)
         .marginal_effects(which, at, variable, by, **options)
         .plot("curve", ax=ax, prob=prob)
     )

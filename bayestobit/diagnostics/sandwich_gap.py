@@ -1,0 +1,74 @@
+"""Whether standard errors are far below those of a method that assumes less."""
+
+import numpy as np
+from scipy import special
+
+from bayestobit.arguments import first_few
+from bayestobit.data.sampling_design import SamplingDesign
+from bayestobit.estimation.jackknife import jackknife_spread
+from bayestobit.estimation.mle import PointFit, covariance_root
+from bayestobit.families.family import Family
+from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.newton import inverse_root, maximise
+
+_MUCH_WIDER = 1.3  # a ratio of standard errors
+_FALSE_ALARMS = 0.01  # a bound for all coefficients together, which simulations stay far below
+_FEWEST_GROUPS = 10
+_FEW_CLUSTERS = 10  # for each parameter, beyond which no cluster has much leverage
+
+
+@np.errstate(all="ignore")
+def sandwich_gap(family: Family, theta: Array) -> str | None:
+    """The model's own against the sandwich's (King and Roberts, 2015), near `theta`."""
+    layout, top = family.layout, family.top_factor
+    has_units = len(top.levels) >= _FEWEST_GROUPS if top else not (family.factors or layout.smooths)
+    is_wide = any(p.basis and p.basis.underdetermined for p, _ in layout)
+    if not (has_units and family.is_generative) or layout.known or is_wide:
+        return None
+    point = layout.points(theta)
+    likelihood = family.likelihood.tuned(point[None], 1e-4)
+    best = maximise(likelihood.derivatives, point, family.olsen, layout.bounds, None, 0.5, 8)
+    if not best.converged:
+        return None
+    is_flat = layout.mask(lambda p: not p.design) & (np.diag(best.curvature) < 0.1)
+    root = covariance_root(family, best.curvature, is_flat)
+    loads = layout.to_theta @ root
+    loads /= np.linalg.norm(loads, axis=1, keepdims=True)
+    # Each unit's share of each ratio of variances. A few large shares are weak evidence.
+    shares = (likelihood.scores(best.point) @ (root @ loads.T)) ** 2
+    ratios = likelihood.weights @ shares
+    evidence = np.log(ratios) * ratios / np.sqrt(likelihood.weights @ shares**2)
+    tested = layout.mask(lambda p: p.design is not None) & ~family.unbounded
+    threshold = -special.ndtri(_FALSE_ALARMS / max(int(tested.sum()), 1))
+    flagged = np.flatnonzero(tested & (ratios > _MUCH_WIDER**2) & (evidence > threshold))
+    if not len(flagged):
+        return None
+    cure = 'Use cov="robust".'
+    if not (family.is_least_squares or family.is_quasi_likelihood):
+        cure += " The misfit may bias the estimates too: see check(), or specification_tests()."
+    return (
+        f"The sandwich's standard errors are up to {np.sqrt(ratios[flagged].max()):.1f} times the "
+        f"model's own, for {first_few([layout.names[i] for i in flagged])}. The data do not vary "
+        f"as the model says, so these intervals are too narrow. {cure}"
+    )
+
+
+def jackknife_gap(family: Family, fit: PointFit, design: SamplingDesign) -> str | None:
+    """The usual clustered ones against the jackknife's (MacKinnon, Nielsen and Webb, 2023)."""
+    layout, delta = family.layout, fit.uncertainty
+    if not layout.size <= design.df < _FEW_CLUSTERS * layout.size or fit.no_error.any():
+        return None
+    point = layout.points(delta.estimate)
+    likelihood = family.likelihood.tuned(point[None], 1e-4)
+    root = inverse_root(-likelihood.derivatives(point)[2])
+    loads = layout.to_theta @ root
+    variances = np.diag(loads @ jackknife_spread(design, likelihood, point, root) @ loads.T)
+    ratios = np.sqrt(variances) / np.linalg.norm(delta.root, axis=1)
+    ratio = np.median(ratios[layout.mask(lambda p: p.design is not None)])
+    if not ratio > _MUCH_WIDER:
+        return None
+    return (
+        f"These clustered standard errors are too small for {layout.size} parameters on "
+        f"{design.count} clusters: leaving out each cluster gives about {ratio:.1f} times as much. "
+        "Take intervals from fit(), which does that. Joint tests keep their level."
+    )

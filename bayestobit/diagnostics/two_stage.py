@@ -1,0 +1,78 @@
+"""Whether the instrument, and not the outcome's shape, has identified a 0/1 regressor's effect.
+
+A probit first stage with jointly normal errors is identified without any instrument, so an outcome
+that is not normal can outvote one. Two-stage least squares rests on the instrument alone. Here it
+is compared with what the fit implies for that same statistic, which need not be the fit's effect.
+"""
+
+import numpy as np
+from scipy import special
+
+from bayestobit.data.sampling_design import SamplingDesign
+from bayestobit.diagnostics.checks import expected_in_rows
+from bayestobit.estimands.populations import Rows
+from bayestobit.families.family import Family
+from bayestobit.families.instrument_strength import WEAK, excluded_columns, strengths
+from bayestobit.numerics.autodiff import Array
+
+_TOO_FAR = 4.0  # standard errors
+
+
+def _implied_means(family: Family, theta: Array) -> tuple[Array, Array]:
+    """Of the outcome and of the regressor, given the instruments and the controls."""
+    sample, (key,) = family.sample, family.sample.stages
+    which = "unconditional" if "unconditional" in family.quantities else "latent"
+    chance = special.ndtr(family.layout.at_rows(theta[None], slice(None))[key][:, 0])
+    mean = np.zeros(len(sample))
+    for value, share in ((0.0, 1 - chance), (1.0, chance)):
+        example = sample.frame.iloc[np.argmax(sample.outcome(key) == value)]
+        settings = {name: example[name] for name in sample.left_side(key).variables}
+        p = family.layout.predicted(theta[None], Rows(family, slice(None), settings).matrices)
+        p[f"{key} value"] = np.full((len(sample), 1), value)
+        mean += share * np.nan_to_num(expected_in_rows(family, p, [which])[0, :, 0])
+    return mean, chance
+
+
+def _observed_outcome(family: Family, theta: Array) -> Array:
+    """A row that shows only a bracket counts at values that the fit draws within it."""
+    if not family.observed.brackets:
+        return family.observed.value
+    p = family.layout.at_rows(np.tile(theta, (4, 1)), slice(None))
+    return family.draw_latent(p, np.random.default_rng(0))[0].mean(axis=1)
+
+
+def _optimal_instrument(family: Family, regressor: Array) -> tuple[Array, Array]:
+    """What the instruments add to the regressor's fitted line; and the controls' columns."""
+    sample = family.sample
+    matrix, root = sample.design(sample.stages[0]).matrix, np.sqrt(sample.weights)[:, None]
+    excluded = excluded_columns(sample)
+    ordered = np.hstack([np.delete(matrix, excluded, axis=1), matrix[:, excluded]])
+    controls, added = np.hsplit(np.linalg.qr(ordered * root)[0] / root, [-len(excluded)])
+    return added @ (sample.weights * regressor @ added), controls
+
+
+@np.errstate(all="ignore")
+def contradiction(family: Family, theta: Array, design: SamplingDesign) -> str | None:
+    """In words, if two-stage least squares contradicts the fit whose estimate is `theta`."""
+    sample, weights = family.sample, family.sample.weights
+    y, regressor = _observed_outcome(family, theta), sample.outcome(sample.stages[0])
+    instrument, controls = _optimal_instrument(family, regressor)
+    strength = weights @ (instrument * regressor)
+    slope = weights @ (instrument * y) / strength
+    residuals = y - slope * regressor
+    residuals -= controls @ (weights * residuals @ controls)
+    error = design.sandwich_root((instrument * residuals)[:, None], weights).item() / strength
+    mean, chance = _implied_means(family, theta)
+    implied_strength = weights @ (instrument * chance)
+    implied = weights @ (instrument * mean) / implied_strength
+    distance = abs((slope - implied) / error)
+    if strengths(design)[0][0] < WEAK:  # the implied ratio's denominator may then be 0 by chance
+        distance *= min(abs(implied_strength / strength), 1)
+    if not distance > special.stdtrit(design.df, special.ndtr(_TOO_FAR)):
+        return None
+    name = sample.outcome_name(sample.stages[0])
+    return (
+        f"Two-stage least squares of the observed outcome on {name} gives {slope:.3g} "
+        f"(SE {abs(error):.2g}), but this model implies {implied:.3g} for that statistic. So the "
+        "shape of the outcome identifies its fit, and not the instrument."
+    )

@@ -1,0 +1,93 @@
+"""Wald tests, with a p-value that suits how the covariance was estimated."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from bayestobit.data.sampling_design import SamplingDesign
+from bayestobit.diagnostics.outcome_of_test import ChiSquare, f_test
+from bayestobit.diagnostics.score_bootstrap import bootstrap_p_value
+from bayestobit.estimation.mle import PointFit, covariance_root
+from bayestobit.estimation.two_step import TwoSteps
+from bayestobit.estimation.uncertainty import Delta
+from bayestobit.families.family import Family
+from bayestobit.notices import BayesTobitWarning
+from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.newton import Derivatives, maximise
+
+type Restrictions = Callable[[Delta], Array]  # their values, at each of its vectors of theta
+
+_MANY = 100  # independent units for each restriction, from which a sandwich's F keeps its level
+
+
+def wald_test(
+    family: Family, fit: PointFit, design: SamplingDesign, null: str, tested: Restrictions
+) -> ChiSquare:
+    """The test that the `tested` values are all zero."""
+    delta, values = fit.uncertainty, tested(fit.uncertainty)
+    title, count = f"Wald test {null}", len(values)
+    statistic = _statistic(values[:, 0], delta.deviations(values))
+    is_clustered = design.codes is not None or (design.cov == "robust" and bool(family.factors))
+    # Files of formats 1 and 2 hold no degrees of freedom for clusters.
+    degrees = design.df if design.codes is not None and np.isinf(delta.df) else delta.df
+    units = degrees if is_clustered else design.df
+    has_scores = design.cov in ("robust", "cluster") and fit.cov != "bootstrap"
+    if count == 1 or not has_scores or units >= _MANY * count:
+        # Resampled clusters already give a covariance that errs on the wide side.
+        return f_test(title, statistic, count, degrees, is_clustered and has_scores)
+    scores = _scores_under_null(family, fit, tested)
+    p, words = bootstrap_p_value(design, scores, family.likelihood.weights, family.likelihood.units)
+    note = f"p from a score bootstrap over {words}"
+    return ChiSquare(title, statistic, count, p, note, is_bootstrapped=True)
+
+
+def _statistic(values: Array, root: Array) -> float:
+    """Of `values` whose covariance is `root` times its transpose."""
+    size = np.maximum(np.linalg.norm(root, axis=1), 1e-300)
+    whitened, _, rank, _ = np.linalg.lstsq(root / size[:, None], values / size, rcond=1e-7)
+    if rank < len(values):
+        raise ValueError(
+            f"The covariance of these {len(values)} parameters has rank {rank}, as with too few "
+            "clusters. Test fewer parameters at once."
+        )
+    return float(whitened @ whitened)
+
+
+def _step_to_null(
+    family: Family, fit: PointFit, tested: Restrictions, root: Array
+) -> tuple[Array, Array]:
+    """The shortest step in the directions of `root` that meets the restrictions; and their slopes.
+
+    Restrictions that are not linear count as their tangents.
+    """
+    estimate = fit.uncertainty.estimate
+    local = Delta(estimate, family.layout.to_theta @ root, np.zeros((len(estimate), 0)))
+    values = tested(local)
+    size = np.linalg.norm(local.deviations(values), axis=1)
+    slopes = local.deviations(values) / size[:, None]
+    return -np.linalg.lstsq(slopes, values[:, 0] / size)[0], slopes
+
+
+def _scores_under_null(family: Family, fit: PointFit, tested: Restrictions) -> Array:
+    """Each unit's efficient score for the restrictions, at the estimate that meets them."""
+    if fit.estimator == "two-step":
+        with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):  # as in the fit
+            steps = TwoSteps(family, [])
+        step, slopes = _step_to_null(family, fit, tested, steps.root)
+        return steps.influences(step) @ slopes.T
+    point = family.layout.points(fit.uncertainty.estimate)
+    likelihood = family.likelihood.tuned(point[None], 1e-6)
+    at_boundary = fit.no_error & family.layout.mask(lambda p: not p.design)
+    root = covariance_root(family, -likelihood.derivatives(point)[2], at_boundary)
+    step, slopes = _step_to_null(family, fit, tested, root)
+    start, free = point + root @ step, root @ linalg.null_space(slopes)
+
+    def derivatives(z: Array) -> Derivatives:
+        value, gradient, hessian = likelihood.derivatives(start + free @ z)
+        return value, gradient @ free, free.T @ hessian @ free
+
+    null = start + free @ maximise(derivatives, np.zeros(free.shape[1]), tolerance=1e-4).point
+    exact = likelihood if fit.is_approximate else likelihood.corrected()
+    return exact.scores(null) @ root @ slopes.T
