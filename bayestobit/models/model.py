@@ -136,7 +136,8 @@ class Model(Document):
         )
         require_proper(self.family, self.prior)
         notes: list[str] = []
-        takes_sandwich = engine == "auto" and not self.prior.shrinkage
+        # With nested factors, the sandwich's posterior takes minutes.
+        takes_sandwich = engine == "auto" and not (self.prior.shrinkage or self.family.factors[1:])
         chosen = self._cov(cov, cluster, takes_sandwich)
         design = SamplingDesign(self.family.sample, chosen, cluster, notes)
         self._check_instruments(design, self._default_mode, notes)

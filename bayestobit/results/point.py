@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -168,7 +169,7 @@ class MaximumLikelihood(Result):
         """
         self._require_likelihood()
         if restricted is None:
-            return likelihood_ratio.against_intercepts(self._maximised)
+            return self._against_intercepts
         if not isinstance(restricted, MaximumLikelihood):
             raise ValueError(
                 f"lr_test() takes the result of another model's mle(), not a "
@@ -176,6 +177,11 @@ class MaximumLikelihood(Result):
             )
         restricted._require_likelihood()
         return likelihood_ratio.between(self._maximised, restricted._maximised)
+
+    @cached_property
+    def _against_intercepts(self) -> ChiSquare:
+        """The report needs it too."""
+        return likelihood_ratio.against_intercepts(self._maximised)
 
     @shows_progress("Testing")
     @one_blas_thread

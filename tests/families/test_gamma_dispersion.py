@@ -29,7 +29,9 @@ def skewed():
     data, rng = zoo.simulate(1200), np.random.default_rng(0)
     groups = 0.5 * (rng.standard_normal(200)[data.id] + rng.standard_normal(25)[data.item])
     tails = np.where(rng.random(1200) < 0.1, 8.0, 1.0) * rng.gamma(4, size=1200)
-    return data.assign(cost=(data.z > -1) * np.exp(0.3 * data.x + np.sin(2 * data.v) + groups) * tails)
+    return data.assign(
+        cost=(data.z > -1) * np.exp(0.3 * data.x + np.sin(2 * data.v) + groups) * tails
+    )
 
 
 @pytest.mark.parametrize("terms", ["s(v)", "sin(2 * v) + (1 | school) + (1 | item)"])

@@ -1,0 +1,1 @@
+"""Every pair of features, in every model that takes both."""

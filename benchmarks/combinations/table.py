@@ -1,0 +1,159 @@
+"""The table: features, the models that take them, and the pairs that are refused.
+
+A feature says what it adds to the call, and what it adds to the simulated world. Each also moves
+the regressor `x`, or follows it or the error, so that a model which mishandles it goes wrong.
+"""
+
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+import bayestobit as bt
+
+
+def nothing(data):
+    return 0.0
+
+
+class Feature(NamedTuple):
+    term: str = ""  # of the formula
+    options: Mapping[str, Any] = {}  # of the model
+    call: Mapping[str, Any] = {}  # of mle() and fit()
+    truth: Mapping[str, float | None] = {}  # by the summary's row; None is for one that has none
+    moves_x: Callable = nothing
+    control: Callable = nothing  # adds to the latent outcome, also under the null
+    curve: Callable = nothing  # adds to it, except under the null
+    log_sigma: Callable = nothing
+    effects: Sequence[tuple[str, str, float]] = ()  # a factor, the column that varies, and its SD
+    law: Any = None  # of the errors
+    rho: float = 0.0  # between the errors and x's own part, `v`
+    recorded: str = ""  # the step of `World` that writes the data down otherwise
+
+
+def grouped(term, *effects):
+    """The regressor's spread follows the groups: see `World`."""
+    names = {"one": "Intercept", "room": "school/room"}
+    truth = {f"{names.get(f, f)}:sd({names.get(column, column)})": sd for f, column, sd in effects}
+    return Feature(term, effects=effects, truth=truth)
+
+
+FEATURES = {
+    "two limits": Feature(options={"upper": 1.75}),
+    "logged": Feature(recorded="logged"),
+    "non-detects": Feature(options={"censored": "side"}, recorded="non_detects"),
+    "scale": Feature(
+        options={"scale": "~ c"},
+        truth={"scale:c": 0.3},
+        moves_x=lambda d: 0.5 * d.c,
+        log_sigma=lambda d: 0.3 * d.c,
+    ),
+    "t errors": Feature(options={"errors": "t"}, truth={"nu": 5}, law=stats.t(5)),
+    "offset": Feature("offset(o)", moves_x=lambda d: d.o, control=lambda d: d.o),
+    "frequencies": Feature(options={"weights": bt.Frequencies("n")}, recorded="counted"),
+    "survey": Feature(options={"weights": bt.Survey("w", "psu", "stratum")}, recorded="sampled"),
+    "clusters": Feature(call={"cov": "cluster", "cluster": "psu"}),
+    "intercept": grouped("(1 | id)", ("id", "one", 0.6)),
+    "slopes": grouped("(1 + t | site)", ("site", "one", 0.5), ("site", "t", 0.4)),
+    "nested": grouped("(1 | school/room)", ("school", "one", 0.5), ("room", "one", 0.5)),
+    "crossed": grouped("(1 | rater) + (1 | item)", ("rater", "one", 0.5), ("item", "one", 0.4)),
+    "smooth": Feature(
+        "s(u, k=7)",
+        truth={"Intercept": None},
+        moves_x=lambda d: 0.5 * np.sin(2 * d.u),
+        curve=lambda d: 0.6 * np.sin(2 * d.u),
+    ),
+    "horseshoe": Feature(
+        "n1 + n2 + n3",
+        {"priors": {"coefficients": bt.Horseshoe(2)}},
+        truth={"n1": 0},
+        moves_x=lambda d: 0.3 * d.n1,
+    ),
+    "instrument": Feature(options={"endogenous": "x ~ z"}, truth={"rho[x]": 0.5}, rho=0.5),
+    "pooling": Feature("m", truth={"m": 0}, recorded="imputed"),
+}
+
+
+class Kind(NamedTuple):
+    """A model. `outcome` names the method of `World` that gives what it sees."""
+
+    build: type
+    outcome: str
+    which: str  # the effect that is compared with the truth
+    options: Mapping[str, Any] = {}
+    law: Any = stats.norm
+    prefix: str = ""  # of the equation that has the features
+
+
+PASSING, SELECTION = {"participation": "~ x"}, {"selection": "s ~ x + q"}
+MODELS = {
+    "Tobit": Kind(bt.Tobit, "censored", "unconditional", {"lower": 0}),
+    "Truncated": Kind(bt.Truncated, "truncated", "conditional", {"lower": -0.75}),
+    "Interval": Kind(bt.Interval, "exact", "unconditional"),
+    "Hurdle": Kind(bt.Hurdle, "two_part", "unconditional", {"lower": -0.75, **PASSING}),
+    "gamma Hurdle": Kind(
+        bt.Hurdle, "gamma", "unconditional", {"lower": 0, "amount": "gamma", **PASSING}
+    ),
+    "Probit": Kind(bt.Probit, "binary", "probability"),
+    "Logit": Kind(bt.Logit, "binary", "probability", law=stats.logistic),
+    "Linear": Kind(bt.Linear, "exact", "unconditional"),
+    "Heckman": Kind(bt.Heckman, "exact", "latent", SELECTION),
+    "Switching": Kind(bt.Switching, "switched", "unconditional", SELECTION, prefix="regime1:"),
+    "CLAD": Kind(bt.CLAD, "censored", "quantile", {"lower": 0}),
+}
+
+GROUPS = ("intercept", "slopes", "nested", "crossed")
+ANY = tuple(FEATURES)
+# One of these features, with one of those, in one of these models or in any: the error's words.
+REFUSALS = [
+    ((*GROUPS, "smooth", "offset", "survey"), ANY, ("CLAD",), "CLAD"),
+    (("horseshoe",), ("clusters",), ("CLAD",), "calibrated already"),
+    (("non-detects",), ("two limits",), (), "Leave lower= and upper= out"),
+    (("instrument",), ("scale", "t errors"), (), "jointly normal errors of one variance"),
+    (("instrument",), (*GROUPS, "smooth"), (), "first stage would lack"),
+    (("horseshoe",), ("survey", "clusters"), (), "Horseshoe do not follow a design"),
+    (("survey",), ("crossed", "smooth"), (), "tie its levels together"),
+    (("clusters",), ("crossed", "smooth"), (), "independent units"),
+]
+
+
+class Cell(NamedTuple):
+    model: str
+    first: str
+    second: str
+
+    def __str__(self):
+        return f"{self.model}: {self.first} + {self.second}"
+
+    def __contains__(self, name):
+        return name in (self.first, self.second)
+
+    @property
+    def refusal(self):
+        """The words of its error, or None if it must be right."""
+        for some, others, models, words in REFUSALS:
+            pairs = ((self.first, self.second), (self.second, self.first))
+            if any(a in some and b in others for a, b in pairs) and self.model in (
+                models or MODELS
+            ):
+                return words
+        return None
+
+
+def takes(kind, feature):
+    if feature.recorded == "logged" and kind.outcome == "binary":
+        return False
+    return set(feature.options) <= set(inspect.signature(kind.build.__init__).parameters)
+
+
+def cells():
+    """Two features that fill the same argument, as the kinds of weight do, are no pair."""
+    return [
+        Cell(model, first, second)
+        for model, kind in MODELS.items()
+        for (first, a), (second, b) in itertools.combinations(FEATURES.items(), 2)
+        if takes(kind, a) and takes(kind, b) and not set(a.options) & set(b.options)
+    ]
