@@ -1,10 +1,10 @@
 """Agreement with R, within each case's own tolerance."""
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
 
+from tests import monte_carlo as mc
 from tests.datasets import REFERENCE, case, model_of
 
 NAMES = sorted(path.stem for path in (REFERENCE / "expected").glob("*.json"))
@@ -49,18 +49,20 @@ def test_predictions():
 
 
 def assert_same_posterior(draws, expected, compare_sd):
-    """Means within four Monte Carlo errors, and likewise the mass below each quantile."""
-    error = np.hypot(az.mcse(draws), expected["mcse_mean"])
-    assert abs(draws.mean() - expected["mean"]) < 4 * error
-    for key, mass in {"q2.5": 0.025, "q50": 0.5, "q97.5": 0.975}.items():
-        below = (draws < expected[key]).astype(float)
-        own = az.mcse(below)
-        assert abs(below.mean() - mass) < 4 * np.hypot(own, own), key
+    mean = mc.mean(draws)
+    mc.assert_agree(mean, mc.Estimate(expected["mean"], expected["mcse_mean"]))
+    probs = np.array([0.025, 0.5, 0.975])
+    below = mc.share(draws[..., None] < [expected[k] for k in ("q2.5", "q50", "q97.5")], probs)
+    # R gives the error of its mean alone. Its others are to ours as that one is.
+    ratio = expected["mcse_mean"] / mean.mcse
+    mc.assert_agree(below, mc.Estimate(probs, ratio * below.mcse))
     if compare_sd:
-        assert draws.std() == pytest.approx(expected["sd"], rel=0.03)
+        sd = mc.sd(draws)
+        mc.assert_agree(sd, mc.Estimate(expected["sd"], ratio * sd.mcse))
 
 
 @pytest.mark.parametrize("name", POSTERIORS)
+@pytest.mark.stochastic
 def test_flat_prior_posterior(name):
     expected = case(name)
     fit = model_of(expected, priors="flat").fit(draws=5000, seed=1)

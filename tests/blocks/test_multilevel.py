@@ -10,6 +10,7 @@ import pytest
 from scipy import special, stats
 
 import bayestobit as bt
+from tests import monte_carlo as mc
 from tests import zoo
 
 DATA = zoo.simulate().assign(one=1, each=range(300), year=lambda d: 2000 + 10 * d.v)
@@ -57,13 +58,12 @@ def test_group_is_a_spelling_of_the_bar():
     np.testing.assert_allclose(bar.summary(), keyword.summary(), rtol=1e-6)
 
 
+@pytest.mark.stochastic
 def test_default_priors_ignore_the_origin_and_units_of_a_correlated_slope():
     fits = [tobit(f"sloped ~ x + {t} + (1 + {t} | id)").fit(2500, seed=1) for t in ("v", "year")]
-    first, second = (fit.summary() for fit in fits)
-    assert second.estimate["id:sd(year)"] * 10 == pytest.approx(
-        first.estimate["id:sd(v)"], rel=0.015
-    )
-    assert second.std_error["year"] * 10 == pytest.approx(first.std_error["v"], rel=0.05)
+    first = fits[0].parameters().draws.sel(parameter=["id:sd(v)", "v"])
+    second = fits[1].parameters().draws.sel(parameter=["id:sd(year)", "year"])
+    mc.assert_same_distribution(first, 10 * second)
 
 
 @pytest.mark.parametrize("errors", ["normal", "logistic"])
@@ -102,6 +102,7 @@ def test_predictions_for_known_levels():
     assert len(fit.group_effects().plot("ranked")) == 2
 
 
+@pytest.mark.stochastic
 def test_leaving_out_levels_is_close_to_the_exact_density_of_new_groups():
     fit = bt.Linear("grouped ~ x + (1 | school/id)", DATA).fit(500, seed=1)
     draws, exact = pd.DataFrame(fit.parameter_values()[1].T, columns=fit.summary().index), []
@@ -116,8 +117,9 @@ def test_leaving_out_levels_is_close_to_the_exact_density_of_new_groups():
             )
             for _, b in draws.iterrows()
         ]
-        exact.append(np.log(len(logs)) - special.logsumexp(-np.array(logs)))
-    np.testing.assert_allclose(fit.loo(leave_out="school").elpd_i[:3], exact, atol=0.03)
+        exact.append(np.reshape(logs, (4, -1)))
+    log_inverse = mc.log_mean_exp(-np.stack(exact, axis=2))
+    mc.assert_agree(-fit.loo(leave_out="school").elpd_i[:3], log_inverse)
 
 
 def test_laplace_is_corrected_towards_quadrature():
@@ -133,37 +135,40 @@ def test_laplace_is_corrected_towards_quadrature():
     ).all()
 
 
+@pytest.mark.stochastic
 def test_check_names_the_slope_that_differs():
     check = tobit("sloped ~ x + v", group="id").fit(seed=1).check()
     assert "slopes of v by id" in check.flagged
     assert "write (1 + v | id) in place of group=" in " ".join(str(check).split())
 
 
+@pytest.mark.stochastic
 def test_a_prior_on_a_group_sd_shows_in_the_sensitivity():
     priors = {"id:sd(v)": bt.Prior("HalfNormal", sigma=0.08)}
     table = tobit("sloped ~ x + v + (1 + v | id)", priors=priors).fit(seed=1).prior_sensitivity()
     assert table.diagnosis["id:sd(v)"] == "prior and data conflict"
 
 
+@pytest.mark.stochastic
 def test_effects_that_are_too_many_are_kept_in_fewer_draws(monkeypatch, tmp_path):
     monkeypatch.setattr("bayestobit.sampling.latent.sampler.MOST_EFFECTS", 150_000)
     zoo.model("slopes").fit(seed=1).save(tmp_path / "fit.nc")
     fit, whole = bt.load(tmp_path / "fit.nc"), zoo.fit("slopes")
     assert fit.group_effects().draws.sizes["draw"] == 334
-    ours, theirs = (f.predict(groups="known").summary() for f in (fit, whole))
-    assert ((ours.estimate - theirs.estimate).abs() < 0.2 * theirs.std_error).all()
+    mc.assert_agree(*(mc.mean(f.predict(groups="known").draws) for f in (fit, whole)))
     assert fit.prior_sensitivity().diagnosis["x"] == "robust"
     assert fit.simulate(5, latent=True).shape == (4, 5, 300)
 
 
+@pytest.mark.stochastic
 def test_nuts_agrees_on_random_slopes():
     with warnings.catch_warnings(action="ignore", category=bt.ConvergenceWarning):
         theirs = zoo.model("slopes").fit(seed=1, engine="nuts")
-    for ask in (lambda fit: fit.summary(), lambda fit: fit.group_effects().summary()):
-        ours = ask(zoo.fit("slopes"))
-        assert ((ask(theirs).estimate - ours.estimate).abs() < 0.2 * ours.std_error).all()
+    for ask in (lambda fit: fit.parameters(), lambda fit: fit.group_effects()):
+        mc.assert_agree(mc.mean(ask(theirs).draws), mc.mean(ask(zoo.fit("slopes")).draws))
 
 
+@pytest.mark.stochastic
 def test_a_prior_whose_support_ends_at_a_correlation_of_one():
     prior = bt.Prior("Uniform", lower=0.93, upper=1)
     for name, row in (("slopes", "id:cor(Intercept,v)"), ("heckman", "rho")):

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import stats
 
 import bayestobit as bt
+from tests import monte_carlo as mc
 from tests.datasets import REFERENCE
 
 # mgcv 1.9.4: gam(y ~ z + s(x, bs = "cr"), family = cnorm(), method = "ML"), at z = 0
@@ -20,13 +20,21 @@ CURVE, ERRORS = (
 
 
 @pytest.mark.parametrize("method", ["mle", "fit"])
+@pytest.mark.stochastic
 def test_a_smooth_agrees_with_mgcv(method):
     model = bt.Tobit("y ~ z + s(x)", pd.read_csv(REFERENCE / "data" / "wave.csv"), lower=0)
     result = model.fit(seed=1) if method == "fit" else model.mle()
-    curve = result.predict(GRID, "latent").summary()
-    assert (np.abs(curve.estimate - CURVE) < 0.25 * ERRORS).all()
-    np.testing.assert_allclose(curve.std_error, ERRORS, rtol=0.1)
-    assert result.summary().estimate["z"] == pytest.approx(0.5341787, abs=0.01)
+    curve = result.predict(GRID, "latent")
+    if method == "fit":
+        # mgcv has another basis, and holds the smoothness at its estimate.
+        mc.assert_agree(mc.mean(curve.draws), CURVE, allowance=0.2 * ERRORS)
+        mc.assert_agree(mc.sd(curve.draws), ERRORS, allowance=0.06 * ERRORS)
+        z = result.parameters().draws.sel(parameter="z")
+        mc.assert_agree(mc.mean(z), 0.5341787, allowance=0.003)
+    else:
+        assert (np.abs(curve.summary().estimate - CURVE) < 0.25 * ERRORS).all()
+        np.testing.assert_allclose(curve.summary().std_error, ERRORS, rtol=0.1)
+        assert result.summary().estimate["z"] == pytest.approx(0.5341787, abs=0.01)
     up, down = (
         result.predict(GRID.assign(x=2 + h).head(1)).summary().estimate[0] for h in (1e-4, -1e-4)
     )
@@ -40,7 +48,8 @@ def sparse_data(rows, columns, seed=0):
     return data.assign(y=(0.5 + 2 * data.x0 - 1.5 * data.x1 + rng.standard_normal(rows)).clip(0))
 
 
-def test_the_horseshoe_finds_two_slopes_among_more_columns_than_rows(tmp_path):
+@pytest.mark.stochastic
+def test_the_horseshoe_finds_two_slopes_among_more_columns_than_rows(tmp_path, pymc_seed):
     priors = {"coefficients": bt.Horseshoe(nonzero=3)}
     fit = bt.Tobit("y ~ .", sparse_data(100, 150), lower=0, priors=priors).fit(seed=1)
     slopes = fit.summary().filter(like="x", axis=0)
@@ -53,17 +62,16 @@ def test_the_horseshoe_finds_two_slopes_among_more_columns_than_rows(tmp_path):
     with fit.model.to_pymc():
         few = fit.idata.isel(draw=slice(25), missing_dims="ignore")
         drawn = pm.sample_posterior_predictive(
-            few, random_seed=1, progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"}
+            few, random_seed=pymc_seed, progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"}
         )
-    assert drawn["posterior_predictive"]["y"].mean() == pytest.approx(
-        fit.family.observed.value.mean(), rel=0.1
-    )
+    simulated = drawn["posterior_predictive"]["y"].values.mean(axis=2)
+    mc.assert_agree(mc.mean(simulated), mc.mean(fit.average_predictions("unconditional").draws))
 
 
+@pytest.mark.stochastic
 def test_both_engines_give_the_same_horseshoe_posterior():
     model = bt.Tobit("y ~ .", sparse_data(60, 8), lower=0, priors={"coefficients": bt.Horseshoe(2)})
     with warnings.catch_warnings(action="ignore", category=bt.ConvergenceWarning):
         fits = [model.fit(2000, seed=1, engine=engine) for engine in ("auto", "nuts")]
     assert [fit.engine for fit in fits] == ["fast", "nuts"]
-    ours, theirs = (fit.parameter_values()[1] for fit in fits)
-    assert stats.ks_2samp(ours, theirs, axis=1).statistic.max() < 0.05
+    mc.assert_same_distribution(*(fit.parameters().draws for fit in fits))

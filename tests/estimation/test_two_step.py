@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import bayestobit as bt
 from bayestobit.notices import IdentificationWarning
+from tests import monte_carlo as mc
 from tests import zoo
 
 SELECTION_MODELS = ["heckman", "type_3", "switching", "type_4"]
@@ -61,9 +62,8 @@ def test_standard_errors_match_a_bootstrap(rho, shared, keywords):
     estimate, error = ours(heckman(data).mle(method="two-step", **keywords))
     assert estimate == pytest.approx(by_hand(data), abs=1e-6)
     units = np.arange(len(data)).reshape(-1, 5 if shared else 1)
-    draws = [by_hand(data.iloc[rng.choice(units, len(units)).ravel()]) for _ in range(600)]
-    # Three Monte Carlo errors of an SD from 600 draws.
-    assert error == pytest.approx(np.std(draws, axis=0), rel=0.09)
+    draws = [by_hand(data.iloc[rng.choice(units, len(units)).ravel()]) for _ in range(1000)]
+    mc.assert_agree(mc.sd([draws]), error)
 
 
 @pytest.mark.parametrize("name", SELECTION_MODELS)

@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import bayestobit as bt
+from tests import monte_carlo as mc
 
 
 def simulate(rows=1500, seed=0, strength=1.0):
@@ -29,6 +30,7 @@ def simulate(rows=1500, seed=0, strength=1.0):
 DATA = simulate()
 
 
+@pytest.mark.stochastic
 def test_two_regressors_agree_with_two_stage_least_squares():
     model = bt.Linear("y ~ x + w1 + w2", DATA, endogenous=["w1 ~ z1", "w2 ~ z2"])
     x, z = (DATA[["x", *names]].assign(one=1).to_numpy() for names in (["w1", "w2"], ["z1", "z2"]))
@@ -38,7 +40,8 @@ def test_two_regressors_agree_with_two_stage_least_squares():
     )
     ours = model.mle().summary().loc[["x", "w1", "w2", "Intercept"]]
     np.testing.assert_allclose(ours[["estimate", "std_error"]].T, [b, errors], rtol=1e-6)
-    assert model.fit(seed=1).summary().std_error["w1"] == pytest.approx(errors[1], rel=0.06)
+    slope = model.fit(seed=1).parameters().draws.sel(parameter="w1")
+    mc.assert_agree(mc.sd(slope), errors[1], allowance=0.015 * errors[1])  # errors is asymptotic
 
 
 @pytest.mark.parametrize("w", ["w1", "d"])
@@ -63,6 +66,7 @@ def test_effects_are_those_of_an_intervention(w):
 
 
 @pytest.mark.parametrize("kind", ["Probit", "Interval"])
+@pytest.mark.stochastic
 def test_other_models_recover_the_slope(kind):
     data = DATA.assign(latent=0.4 * DATA.w1 + DATA.u / 0.97)
     data = data.assign(
@@ -98,6 +102,7 @@ def test_the_first_stage_s_tests():
     assert 0.38 < np.mean([first_stage(d, "z1 + z3").p["overidentification"] for d in sets]) < 0.62
 
 
+@pytest.mark.stochastic
 def test_a_weak_instrument_s_posterior_is_that_of_the_reduced_form():
     """With one instrument, importance sampling from the reduced form is independent of the
     sampler.
@@ -139,8 +144,12 @@ def test_a_weak_instrument_s_posterior_is_that_of_the_reduced_form():
                 nan=-np.inf,
             )
         )
-    cuts = np.quantile(fit.parameter_values()[1][1], [0.05, 0.3, 0.7, 0.95])
-    np.testing.assert_allclose(weights @ (b[:, None] < cuts), [0.05, 0.3, 0.7, 0.95], atol=0.03)
+    draws = fit.parameters().draws.sel(parameter="w1").values
+    probs = np.array([0.05, 0.3, 0.7, 0.95])
+    cuts = np.quantile(draws, probs)
+    below = b[:, None] < cuts
+    weighted = mc.Estimate(weights @ below, np.sqrt(weights**2 @ (below - probs) ** 2))
+    mc.assert_agree(mc.share(draws[..., None] < cuts, probs), weighted)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from scipy import integrate, stats
 import bayestobit as bt
 from bayestobit.estimation.mle import maximum
 from bayestobit.numerics.newton import maximise
+from tests import monte_carlo as mc
 from tests import zoo
 
 
@@ -118,17 +119,15 @@ def weak_heckman(seed, exclusion):
 
 
 @pytest.mark.parametrize(("seed", "exclusion"), [(0, 0), (1, 0.2)])
+@pytest.mark.stochastic
 def test_weakly_identified_rho_agrees_with_nuts(seed, exclusion):
     model = weak_heckman(seed, exclusion)
     fast, nuts = model.fit(draws=5000, seed=1), model.fit(draws=5000, seed=1, engine="nuts")
     assert fast.engine == "fast"
     ours, theirs = (fit.parameters().draws.sel(parameter="rho").values for fit in (fast, nuts))
-    effective = min(
-        fit.summary().loc["rho", ["ess_bulk", "ess_tail"]].min() for fit in (fast, nuts)
-    )
-    for mass in (0.01, 0.1, 0.5, 0.9, 0.99):
-        error = np.sqrt(2 * mass * (1 - mass) / effective)
-        assert abs((ours < np.quantile(theirs, mass)).mean() - mass) < 4 * error
+    probs = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
+    cuts = np.quantile([ours, theirs], probs)
+    mc.assert_agree(*(mc.share(rho[..., None] < cuts, probs) for rho in (ours, theirs)))
 
 
 def test_the_highest_of_several_modes_is_found():
@@ -181,6 +180,7 @@ def test_quadrature_is_accurate_at_a_correlation_of_095():
     assert np.allclose(again.curvature, best.curvature, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.stochastic
 def test_groups_that_do_not_differ():
     data = panel(40, 5, 0, seed=4)
     data["id"] = data.y.rank(method="first").astype(int) % 40  # less alike than by chance
@@ -204,6 +204,7 @@ def test_any_ids_in_any_order_with_single_rows():
         pd.testing.assert_frame_equal(result.summary(), expected, rtol=1e-6)
 
 
+@pytest.mark.stochastic
 def test_intercepts_and_predictions_of_known_groups():
     data = panel(25, 6, 0.7)
     fit = bt.Tobit("y ~ x", data, lower=0, group="id").fit(seed=1)
@@ -212,10 +213,11 @@ def test_intercepts_and_predictions_of_known_groups():
     wholly_censored = data.groupby("id").y.max().idxmin()
     for level in (wholly_censored, data.groupby("id").y.min().idxmax()):
         each = [group_density(b, data[data.id == level], grid) for _, b in draws.iterrows()]
-        mass = np.mean([density / density.sum() for density in each], axis=0)
-        sd = np.sqrt(mass @ grid**2 - (mass @ grid) ** 2)
-        assert table.estimate[level] == pytest.approx(mass @ grid, abs=0.12 * sd)
-        assert table.std_error[level] == pytest.approx(sd, rel=0.07)
+        masses = np.reshape([density / density.sum() for density in each], (4, -1, len(grid)))
+        drawn = fit.group_effects().draws.values[..., table.index.get_loc(level)]
+        centre = table.estimate[level]
+        mc.assert_agree(mc.mean(drawn), mc.mean(masses @ grid))
+        mc.assert_agree(mc.mean((drawn - centre) ** 2), mc.mean(masses @ (grid - centre) ** 2))
     known, average = (
         fit.predict(data, "latent", groups=g).summary().estimate for g in ("known", "average")
     )

@@ -12,6 +12,7 @@ from scipy import stats
 
 import bayestobit as bt
 from bayestobit.pymc.idata import effect_variables, fingerprint, row_variable
+from tests import monte_carlo as mc
 from tests import zoo
 from tests.results.test_saving import SAVED
 
@@ -28,19 +29,19 @@ def few(tree, step=20):
 
 def assert_alike(theirs, ours):
     """Two sets of draws (draws x rows), by each row's mean and by the share that is missing."""
-    assert np.isnan(theirs).mean() == pytest.approx(np.isnan(ours).mean(), abs=0.01)
+    mc.assert_agree(*(mc.mean(np.isnan(x).mean(axis=1)[None]) for x in (theirs, ours)))
     frames = [pd.DataFrame(np.arcsinh(x)) for x in (theirs, ours)]
     errors = np.sqrt(sum(f.var() / f.count() for f in frames))
     z = ((frames[0].mean() - frames[1].mean()) / errors)[(frames[0].count() > 30) & (errors > 0.02)]
-    assert z.abs().max() < 5
-    assert z.std() < 1.35
+    mc.assert_standard_scores(z, frames[1][z.index])
 
 
 @every_model
-def test_predictive_draws_agree_with_simulate(name):
+@pytest.mark.stochastic
+def test_predictive_draws_agree_with_simulate(name, pymc_seed):
     fit = zoo.fit(name)
     with fit.model.to_pymc():
-        drawn = pm.sample_posterior_predictive(few(fit.idata), random_seed=1, **QUIET)
+        drawn = pm.sample_posterior_predictive(few(fit.idata), random_seed=pymc_seed, **QUIET)
     rows = np.repeat(np.arange(fit.nobs), fit.family.sample.weights.astype(int))
     ours = fit.simulate(100, seed=1).values.reshape(400, -1)[:, rows]
     assert_alike(drawn["posterior_predictive"]["y"].values.reshape(200, -1) * 1.0, ours)
@@ -73,10 +74,11 @@ def test_pointwise_log_likelihood(name):
 
 
 @every_model
-def test_other_rows(name):
+@pytest.mark.stochastic
+def test_other_rows(name, pymc_seed):
     fit, rows = zoo.fit(name), zoo.model(name).family.sample.index[:60]
     with fit.model.to_pymc(data=zoo.simulate().loc[rows]):
-        drawn = pm.sample_posterior_predictive(few(fit.idata, 10), random_seed=1, **QUIET)
+        drawn = pm.sample_posterior_predictive(few(fit.idata, 10), random_seed=pymc_seed, **QUIET)
     ours = fit.simulate(100, seed=1).values.reshape(400, -1)[:, :60]
     assert_alike(drawn["posterior_predictive"]["y"].values.reshape(400, -1), ours)
 
@@ -126,34 +128,39 @@ def test_an_added_constant_is_a_larger_intercept(name, tmp_path):
             refused()
 
 
-def test_a_sampled_term_gives_the_effects_of_the_model_that_has_it():
+@pytest.mark.stochastic
+def test_a_sampled_term_gives_the_effects_of_the_model_that_has_it(pymc_seed):
     data = zoo.simulate().assign(y=lambda d: (d.latent + 1.5 * d.v).clip(0))
     model = bt.Tobit("y ~ x", data, lower=0)
     with model.to_pymc(adjust=lambda mu: mu + pm.Normal("slope", 0, 10) * data.v.to_numpy()):
-        idata = pm.sample(random_seed=1, progressbar=False)
+        idata = pm.sample(random_seed=pymc_seed, progressbar=False)
     extended, whole = model.from_idata(idata), bt.Tobit("y ~ x + v", data, lower=0).fit(seed=1)
-    got, expected = (r.marginal_effects(variables="x").summary() for r in (extended, whole))
-    assert (abs(got.estimate - expected.estimate) < 0.15 * expected.std_error).all()
-    assert extended.loo().elpd == pytest.approx(whole.loo().elpd, abs=0.6)
-    assert extended.check().passed
-    got, expected = (
-        r.marginal_effects(at="mean", variables="x").summary() for r in (extended, whole)
-    )
-    assert (abs(got.estimate - expected.estimate) < 0.15 * expected.std_error).all()
+    for at in ("overall", "mean"):
+        mc.assert_same_distribution(
+            *(r.marginal_effects(at=at, variables="x").draws for r in (extended, whole))
+        )
+    mc.assert_agree(mc.elpd(extended), mc.elpd(whole))
+    # One p of these data is 0.02, so that `passed` turns on the seed. Each p is twice a share.
+    p = [r.check().summary().p for r in (extended, whole)]
+    tail = (p[0] + p[1]) / 4
+    mc.assert_agree(*(mc.Estimate(each / 2, np.sqrt(tail * (1 - tail) / 1000)) for each in p))
     del idata["posterior"]["mu"]
     with pytest.raises(ValueError, match="must keep 'mu'"):
         model.from_idata(idata)
 
 
-def test_a_further_prior_and_weights():
+@pytest.mark.stochastic
+def test_a_further_prior_and_weights(pymc_seed):
     model = zoo.model("tobit_upper")
     with model.to_pymc() as plain:
-        idata = pm.sample(random_seed=1, progressbar=False)
+        idata = pm.sample(random_seed=pymc_seed, progressbar=False)
         pm.compute_log_likelihood(idata, progressbar=False)
         pm.Potential("belief", pm.logp(pm.Normal.dist(0.5, 0.04), plain["beta"][1]))
-        changed = pm.sample(random_seed=1, progressbar=False)
-    assert az.loo(idata).elpd == pytest.approx(zoo.fit("tobit_upper").loo().elpd, abs=0.6)
-    assert not model.from_idata(idata).facts.is_extended
+        changed = pm.sample(random_seed=pymc_seed, progressbar=False)
+    sampled = model.from_idata(idata)
+    theirs = mc.Estimate(az.loo(idata).elpd, mc.elpd(sampled).mcse)
+    mc.assert_agree(theirs, mc.elpd(zoo.fit("tobit_upper")))
+    assert not sampled.facts.is_extended
     assert "Prior Distributions" not in str(model.from_idata(changed).report())
 
 
@@ -168,10 +175,11 @@ def test_draws_of_other_data_are_refused():
         zoo.build("tobit", zoo.simulate(seed=1)).from_idata(bare)
 
 
-def test_draws_of_a_format_1_file():
+@pytest.mark.stochastic
+def test_draws_of_a_format_1_file(pymc_seed):
     fit = bt.load(SAVED / "format1_posterior.nc")
     with fit.model.to_pymc():
-        drawn = pm.sample_posterior_predictive(fit.idata, random_seed=1, **QUIET)
+        drawn = pm.sample_posterior_predictive(fit.idata, random_seed=pymc_seed, **QUIET)
         pointwise = pm.compute_log_likelihood(fit.idata.copy(), **QUIET)["log_likelihood"]["y"]
     theirs, ours = drawn["posterior_predictive"]["y"].values, fit.simulate(seed=1).values
     ours = np.repeat(ours, fit.family.sample.weights.astype(int), axis=2)
@@ -198,10 +206,11 @@ def test_arviz_reads_the_tree(name):
     )
 
 
+@pytest.mark.stochastic
 def test_prior_plots_and_levels_of_draws():
     fit = zoo.build("tobit_logged", priors={"x": bt.Prior("Normal", sigma=1)}).fit(seed=1)
     tree = fit.to_arviz(seed=1)
-    assert float(tree["prior"]["beta"].sel(coefficient="x").std()) == pytest.approx(1, abs=0.05)
+    mc.assert_agree(mc.sd(tree["prior"]["beta"].sel(coefficient="x")), 1)
     az.plot_prior_posterior(tree)
     assert az.bayes_factor(tree.sel(coefficient="kind[T.c]"), "beta", ref_vals=0) is not None
     effects = fit.marginal_effects()

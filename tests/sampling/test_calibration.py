@@ -7,6 +7,9 @@ import bayestobit as bt
 from bayestobit.numerics.olsen import Olsen
 from bayestobit.priors.joint import JointPrior
 from tests import calibration, zoo
+from tests import monte_carlo as mc
+
+pytestmark = pytest.mark.stochastic
 
 SLOW = {
     "panel_everything",
@@ -87,5 +90,6 @@ def test_it_notices_a_dropped_jacobian_of_log_sigma(monkeypatch):
 
 
 def test_effect_intervals_cover():
-    for share in calibration.coverage(100, 0.6, 150)["posterior"]:
-        assert 0.9 <= share < 1
+    low, high = mc.binomial_bounds(0.95, 300, count=3)
+    for share in calibration.coverage(100, 0.6, 300)["posterior"]:
+        assert low <= share <= high < 1

@@ -13,6 +13,7 @@ from scipy import stats
 import bayestobit as bt
 from bayestobit.numerics.newton import Peak
 from bayestobit.sampling.independence.mixture import Mixture
+from tests import monte_carlo as mc
 from tests import zoo
 
 
@@ -48,6 +49,7 @@ def grid_marginals(model, data, slopes):
 
 @pytest.mark.parametrize("engine", ["auto", "nuts"])
 @pytest.mark.parametrize("separated", [False, True])
+@pytest.mark.stochastic
 def test_posterior_equals_the_grid(engine, separated):
     if separated:
         data, slopes = censored_dummy(), 0.5 - np.sinh(np.linspace(5.8, 0, 220))
@@ -62,7 +64,7 @@ def test_posterior_equals_the_grid(engine, separated):
     for j, (grid, cdf) in enumerate(grid_marginals(model, data, slopes)):
         for mass in (0.025, 0.25, 0.5, 0.75, 0.975):
             below = (draws[..., j] < np.interp(mass, cdf, grid)).astype(float)
-            assert abs(below.mean() - mass) < 4 * az.mcse(below) + 0.001
+            mc.assert_agree(mc.share(below, mass), mass, allowance=0.001)  # for the grid
 
 
 @pytest.mark.parametrize(
@@ -74,6 +76,7 @@ def test_posterior_equals_the_grid(engine, separated):
         (bt.Prior("LogNormal", mu=-6, sigma=1.5), stats.lognorm(1.5, 0, np.exp(-6))),
     ],
 )
+@pytest.mark.stochastic
 def test_a_narrow_heavy_tailed_prior_keeps_both_modes(prior, law):
     x, e = np.random.default_rng(0).standard_normal((2, 200))
     e -= x * (x @ e) / (x @ x)
@@ -93,7 +96,7 @@ def test_a_narrow_heavy_tailed_prior_keeps_both_modes(prior, law):
         fit = model.fit(seed=seed)
         below = (fit.parameters().draws.sel(parameter="x").values < 0.08).astype(float)
         assert fit.engine == "fast"
-        assert abs(below.mean() - spike) < 4 * az.mcse(below)
+        mc.assert_agree(mc.share(below, spike), spike)
 
 
 def test_the_same_seed_gives_the_same_draws():
@@ -132,6 +135,7 @@ def test_the_example_runs():
         assert expected in printed
 
 
+@pytest.mark.stochastic
 def test_a_run_that_cannot_be_good_goes_to_nuts_and_faults_are_told():
     values = np.random.default_rng(0).standard_normal((8, 13))
     data = pd.DataFrame(values, columns=[*"abcdefghijkl", "y"]).assign(y=values[:, -1].clip(0))
@@ -143,6 +147,7 @@ def test_a_run_that_cannot_be_good_goes_to_nuts_and_faults_are_told():
     assert fit.notes == [str(caught[0].message)]
 
 
+@pytest.mark.stochastic
 def test_any_pymc_prior_runs_on_nuts(tmp_path):
     data = twelve_rows()
     priors = {
@@ -158,34 +163,40 @@ def test_any_pymc_prior_runs_on_nuts(tmp_path):
     pd.testing.assert_frame_equal(bt.load(tmp_path / "nuts.nc").summary(), fit.summary())
 
 
-def test_an_extended_pymc_model_comes_back():
+@pytest.mark.stochastic
+def test_an_extended_pymc_model_comes_back(pymc_seed):
     model = bt.Tobit("hours ~ free_time", bt.datasets.sport(), lower=0)
     with model.to_pymc() as extended:
         assert type(extended["y"].owner.op).__name__ == "CensoredRV"
         pm.Deterministic("break_even", -extended["beta"][0] / extended["beta"][1])
-        idata = pm.sample(random_seed=1, progressbar=False)
+        idata = pm.sample(random_seed=pymc_seed, progressbar=False)
         simulated = pm.sample_posterior_predictive(
-            idata.isel(draw=slice(50)), progressbar=False, random_seed=1
+            idata.isel(draw=slice(50)), progressbar=False, random_seed=pymc_seed
         )
     fit, fast = model.from_idata(idata), model.fit(seed=1)
     assert "break_even" in fit.idata["posterior"]
-    assert (simulated["posterior_predictive"]["y"] == 0).mean() == pytest.approx(0.362, abs=0.02)
-    ours, theirs = fast.marginal_effects().summary(), fit.marginal_effects().summary()
-    assert ((ours.estimate - theirs.estimate).abs() < 0.1 * ours.std_error).all()
+    zeros = (simulated["posterior_predictive"]["y"].values == 0).mean(axis=2)
+    mc.assert_agree(mc.mean(zeros), mc.mean(fast.average_predictions("prob_lower").draws))
+    mc.assert_same_distribution(fast.marginal_effects().draws, fit.marginal_effects().draws)
+    # A sensitivity has no formula for its error, so take its spread over runs of the fast sampler.
     numbers = ["prior", "likelihood"]
-    np.testing.assert_allclose(
-        fit.prior_sensitivity()[numbers], fast.prior_sensitivity()[numbers], atol=0.03
+    runs = np.array([model.fit(seed=seed).prior_sensitivity()[numbers] for seed in range(20)])
+    spread = runs.std(axis=0, ddof=1) * stats.t.isf(mc.FALSE_ALARM / 2, 19) / mc.critical_z()
+    ess_ratio = fast.diagnostics.ess_bulk.min() / fit.diagnostics.ess_bulk.min()
+    mc.assert_agree(
+        mc.Estimate(fit.prior_sensitivity()[numbers], spread * np.sqrt(ess_ratio)),
+        mc.Estimate(runs.mean(axis=0), spread / np.sqrt(len(runs))),
     )
     with pytest.raises(ValueError, match="another model"):
         bt.Tobit("hours ~ log(free_time + 9)", bt.datasets.sport(), lower=0).from_idata(idata)
 
 
 @pytest.mark.parametrize("name", ["clad", "panel_tobit", "interval_logistic", "hurdle", "type_3"])
+@pytest.mark.stochastic
 def test_the_engines_agree(name):
-    fast, nuts = zoo.fit(name).summary(), zoo.model(name).fit(seed=1, engine="nuts").summary()
-    error = fast.std_error * np.sqrt(1 / fast.ess_bulk + 1 / nuts.ess_bulk)
-    assert ((fast.estimate - nuts.estimate).abs() < 4 * error).all()
-    np.testing.assert_allclose(fast.std_error, nuts.std_error, rtol=0.12)
+    fast = zoo.model(name).fit(draws=2500, seed=1)
+    nuts = zoo.model(name).fit(seed=1, engine="nuts")
+    mc.assert_same_distribution(fast.parameters().draws, nuts.parameters().draws)
 
 
 def test_arviz_reads_the_tree():
@@ -195,6 +206,7 @@ def test_arviz_reads_the_tree():
     assert {"selection_beta[selection:z]", "rho", "sigma"} <= set(table.index)
 
 
+@pytest.mark.stochastic
 def test_dozens_of_narrow_priors_need_no_nuts():
     """With orthogonal columns and a known sigma, each slope's posterior is a product in one
     dimension.
@@ -211,11 +223,13 @@ def test_dozens_of_narrow_priors_need_no_nuts():
     fit = bt.Linear("y ~ .", data, priors=priors).fit(seed=1)
     grid = np.linspace(-0.4, 0.7, 20_001)[:, None]
     weights = stats.cauchy.pdf(grid, 0, 0.005) * stats.norm.pdf(grid, y @ x / rows, 0.05)
-    mean, square = ((weights * grid**k).sum(axis=0) / weights.sum(axis=0) for k in (1, 2))
-    table, sd = fit.summary().loc[data.columns[:-1]], np.sqrt(square - mean**2)
+    weights /= weights.sum(axis=0)
+    draws = fit.parameters().draws.sel(parameter=list(data.columns[:-1]))
     assert "sweeps" in fit.method
-    assert (np.abs(table.estimate - mean) < 0.1 * sd).all()
-    assert np.abs(table.std_error / sd - 1).mean() < 0.05
+    mc.assert_agree(mc.mean(draws), (weights * grid).sum(axis=0))
+    probs = [0.05, 0.25, 0.5, 0.75, 0.95]
+    cdfs = weights.cumsum(axis=0) - weights / 2
+    mc.assert_quantiles(draws, [np.interp(probs, cdf, grid[:, 0]) for cdf in cdfs.T], probs)
 
 
 def test_a_peak_without_width_in_one_direction_is_still_a_proposal():

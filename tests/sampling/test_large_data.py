@@ -9,6 +9,7 @@ from bayestobit.diagnostics import checks
 from bayestobit.estimands import many_rows, shifts
 from bayestobit.likelihood.subsampled import Subsampled, total_at_draws
 from benchmarks.audit.verdicts import exact_twin
+from tests import monte_carlo as mc
 from tests import zoo
 
 
@@ -28,16 +29,22 @@ def simulate(trouble, rows=30_000):
     )
 
 
+def assert_same_means(quick, exact):
+    ours, theirs = (mc.mean(fit.parameters().draws) for fit in (quick, exact))
+    # A log-likelihood that is right to an SD of 0.01 moves no mean by more than 0.01 SD.
+    mc.assert_agree(ours, theirs, allowance=0.01 * exact.summary().std_error)
+
+
 @pytest.mark.parametrize(
     "trouble", ["none", "rare dummy", "skewed", "99% censored", "outliers", "weights"]
 )
+@pytest.mark.stochastic
 def test_the_shortcut_gives_the_exact_posterior(trouble):
     model = bt.Tobit("y ~ x + z", simulate(trouble), lower=0, weights="w")
     quick, exact = model.fit(seed=1), model.fit(seed=1, exact=True)
     assert "rows stand for all" in quick.method or trouble == "99% censored"
     assert "rows stand for all" not in exact.method
-    ours, theirs = quick.summary(), exact.summary()
-    assert ((ours.estimate - theirs.estimate).abs() < 0.06 * theirs.std_error).all()
+    assert_same_means(quick, exact)
     points, likelihood = (
         model.family.layout.points(exact.uncertainty.theta),
         model.family.likelihood,
@@ -72,12 +79,12 @@ def panel(groups=4000):
     return pd.DataFrame({"id": ids, "x": x, "rare": ids < 6, "y": latent.clip(0)})
 
 
+@pytest.mark.stochastic
 def test_few_groups_give_the_exact_posterior():
     model = bt.Tobit("y ~ x + rare", panel(), lower=0, group="id")
     quick, exact = model.fit(seed=1), model.fit(seed=1, exact=True)
     assert "groups stand for all" in quick.method and "stand for" not in exact.method
-    ours, theirs = quick.summary(), exact.summary()
-    assert ((ours.estimate - theirs.estimate).abs() < 0.07 * theirs.std_error).all()
+    assert_same_means(quick, exact)
     points = model.family.layout.points(exact.uncertainty.theta[::8])
     likelihood = model.family.likelihood.accurate_at(points)
     assert 0 < np.std(total_at_draws(likelihood, points) - likelihood.total(points)) < 0.01
@@ -148,6 +155,7 @@ def test_effects_of_many_levels_by_interpolation_are_those_of_each(rows, options
 
 
 @pytest.mark.parametrize("trouble", ["none", "outliers"])
+@pytest.mark.stochastic
 def test_residuals_from_one_line_give_the_same_check(trouble, monkeypatch):
     fit = bt.Tobit("y ~ x + z", simulate(trouble, 21_000), lower=0).fit(seed=1)
     quick = fit.check()

@@ -10,10 +10,12 @@ from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.distributions import LOGISTIC, NORMAL
 from bayestobit.numerics.newton import Peak
 from bayestobit.numerics.olsen import Olsen
+from bayestobit.numerics.seeds import generator
 from bayestobit.numerics.student import StudentT
 from bayestobit.sampling.independence.mixture import Mixture
 from bayestobit.sampling.independence.sampler import Sampler
 from bayestobit.sampling.independence.walkers import Walkers
+from tests import monte_carlo as mc
 
 ORIGIN = [Peak(np.zeros(3), np.eye(3), 0.0)]
 
@@ -44,45 +46,46 @@ TARGETS = {
 
 
 def draws(log_density, peaks=ORIGIN, seed=0, **options):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     sampler = Sampler(
         log_density, list(peaks), Olsen(), lambda axes: axes, np.eye(3), rng, **options
     )
-    return sampler.run(4, 4000, True).points.reshape(-1, 3)
+    return sampler.run(4, 4000, True).points.reshape(4, -1, 3)
 
 
 def assert_standard_normal(z):
-    """Within about four standard errors, if a third of the draws are effective."""
-    error = 4 * np.sqrt(3 / len(z))
-    for share in (0.005, 0.05, 0.5, 0.95, 0.995):
-        below = (z < special.ndtri(share)).mean(axis=0)
-        assert np.abs(below - share).max() < error * np.sqrt(share * (1 - share))
+    probs = [0.005, 0.05, 0.5, 0.95, 0.995]
+    mc.assert_quantiles(z, special.ndtri(probs), probs)
 
 
 @pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.stochastic
 def test_known_targets(name):
     log_density, standardise = TARGETS[name]
-    assert_standard_normal(standardise(draws(log_density)))
+    assert_standard_normal(np.array([standardise(chain) for chain in draws(log_density)]))
 
 
 @pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.stochastic
 def test_walkers_alone(name):
     log_density, standardise = TARGETS[name]
     start = Mixture.around(ORIGIN, np.ones(1), 3.0)
-    population = Walkers(log_density, start, 4000, np.random.default_rng(0))
+    population = Walkers(log_density, start, 4000, generator(0))
     assert population.settled(48)
-    assert_standard_normal(standardise(population.walkers))
+    assert_standard_normal(standardise(population.walkers)[None])
 
 
 @pytest.mark.parametrize("guess", [-8.0, 0.0, 3.0])
+@pytest.mark.stochastic
 def test_modes_get_their_own_mass_and_not_the_guessed_one(guess):
     def two(x):
         return np.logaddexp(np.log(0.8) + normal(x), np.log(0.2 * 1000) + normal((x - 30) * 10))
 
-    far = draws(two, [*ORIGIN, Peak(np.full(3, 30.0), np.eye(3) / 10, guess)])[:, 0] > 15
-    assert far.mean() == pytest.approx(0.2, abs=0.015)
+    far = draws(two, [*ORIGIN, Peak(np.full(3, 30.0), np.eye(3) / 10, guess)])[..., 0] > 15
+    mc.assert_agree(mc.share(far, 0.2), 0.2)
 
 
+@pytest.mark.stochastic
 def test_a_narrow_tail_that_proposals_miss_is_found():
     """One percent of the mass lies along a thin needle."""
     sizes = np.array([10, 0.15, 0.15])
@@ -90,10 +93,12 @@ def test_a_narrow_tail_that_proposals_miss_is_found():
     def needle(x):
         return np.logaddexp(normal(x), np.log(0.01 / sizes.prod()) + normal(x / sizes))
 
-    shares = [(np.abs(draws(needle, seed=seed)[:, 0]) > 6).mean() for seed in range(5)]
-    np.testing.assert_allclose(shares, 0.01 / 1.01 * 2 * special.ndtr(-0.6), rtol=0.5)
+    far = np.stack([np.abs(draws(needle, seed=seed)[..., 0]) > 6 for seed in range(5)], axis=2)
+    chance = 0.01 / 1.01 * 2 * special.ndtr(-0.6)
+    mc.assert_agree(mc.share(far, chance), chance)
 
 
+@pytest.mark.stochastic
 def test_a_rough_density_is_corrected():
     def correction(_):
         return lambda x: normal(x) - normal((x - 0.2) / 1.1)
