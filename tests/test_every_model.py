@@ -18,6 +18,7 @@ from bayestobit.likelihood.laplace import LaplaceLikelihood
 from bayestobit.numerics.newton import Optimum
 from bayestobit.pymc.idata import effect_variables, smooth_variable
 from bayestobit.pymc.model import build
+from tests import monte_carlo as mc
 from tests import zoo
 
 # Tests of one model share its fits, so they belong in one process.
@@ -109,6 +110,7 @@ def test_pymc_simulates_and_differentiates(name):
             assert drawn.shape == pymc_model.rvs_to_values[variable].data.shape
 
 
+@pytest.mark.stochastic
 def test_posterior_is_good_and_near_the_mle(name):
     fit, mle = zoo.fit(name), zoo.mle(name)
     assert fit.engine == "fast"
@@ -117,12 +119,16 @@ def test_posterior_is_good_and_near_the_mle(name):
     assert list(summary.index) == list(mle.summary().index)
     assert summary.ess_bulk.min() > 1000
     assert summary.r_hat.max() < 1.01
-    bayes, delta = fit.marginal_effects().summary(), mle.marginal_effects().summary()
-    assert list(bayes.columns) == list(delta.columns)
-    assert ((bayes.estimate - delta.estimate).abs() <= 0.5 * delta.std_error + 1e-12).all()
-    np.testing.assert_allclose(bayes.std_error, delta.std_error, rtol=0.25, atol=1e-12)
+    effects, delta = fit.marginal_effects(), mle.marginal_effects().summary()
+    assert list(effects.summary().columns) == list(delta.columns)
+    # On 300 rows a posterior is not yet the MLE's normal approximation.
+    draws = effects.draws
+    mc.assert_agree(mc.mean(draws), delta.estimate, allowance=0.45 * delta.std_error + 1e-12)
+    errors = mc.bootstrap_sd(delta.std_error, 200) if name == "clad" else delta.std_error
+    mc.assert_agree(mc.spread(draws), errors, allowance=0.15 * delta.std_error + 1e-12)
 
 
+@pytest.mark.stochastic
 def test_simulation_has_the_predicted_mean(name):
     fit = zoo.fit(name)
     if name == "clad":
@@ -141,8 +147,7 @@ def test_simulation_has_the_predicted_mean(name):
     )
     z = (simulated.mean("sample") - predicted.estimate.values).to_series().dropna()
     z /= (simulated.std("sample") / np.sqrt(simulated.count("sample"))).to_series().dropna()
-    assert z.abs().max() < 4.5
-    assert 0.6 < z.std() < 1.5
+    mc.assert_standard_scores(z, pd.DataFrame(simulated.values.T).dropna(axis=1, how="all"))
 
 
 def test_priors_and_sensitivity(name):
@@ -155,6 +160,7 @@ def test_priors_and_sensitivity(name):
     assert np.isfinite(implied.summary().loc[:, "median"].iloc[-1])
 
 
+@pytest.mark.stochastic
 def test_check_and_loo(name):
     fit = zoo.fit(name)
     if name == "clad":
@@ -176,11 +182,14 @@ def test_check_and_loo(name):
     likelihood, (best, *_), *_ = maximum(fit.family)
     scores = likelihood.scores(best.point)
     penalty = np.trace(np.linalg.solve(best.curvature, scores.T * likelihood.weights @ scores))
-    with warnings.catch_warnings():
-        if name == "instrumented_binary":  # one row has a log density of -8, and LOO says so
-            warnings.simplefilter("ignore", bt.ConvergenceWarning)
-        elpd = copy.deepcopy(fit).loo().elpd
-    assert elpd == pytest.approx(best.value - penalty, abs=0.4 * len(best.point) + 1)
+    fit = copy.deepcopy(fit)
+    # Whether LOO warns of a k near 0.7 turns on the seed. Its error is (1 + k) / sqrt(tail draws).
+    with warnings.catch_warnings(action="ignore", category=bt.ConvergenceWarning):
+        elpd = mc.elpd(fit)
+    if name != "instrumented_binary":  # one row has a log density of -8, and LOO says so
+        k_error = 1.7 / np.sqrt(3 * np.sqrt(fit.loo().n_samples))
+        assert fit.loo().pareto_k.max() < 0.7 + mc.critical_z() * k_error
+    mc.assert_agree(elpd, best.value - penalty, allowance=0.4 * len(best.point) + 0.7)
 
 
 @pytest.mark.parametrize("kind", [zoo.fit, zoo.mle])

@@ -78,6 +78,7 @@ def test_units_and_origin_of_y(name, unit, origin):
 @given(
     name=st.sampled_from(["tobit", "tobit_scale", "interval", "hurdle"]), unit=units, origin=origins
 )
+@pytest.mark.stochastic
 def test_default_posterior_follows_y(name, unit, origin):
     fit = in_other_units(name, unit, origin).fit(seed=2)
     assert_same_posterior(
@@ -85,6 +86,7 @@ def test_default_posterior_follows_y(name, unit, origin):
     )
 
 
+@pytest.mark.stochastic
 def test_default_posterior_of_y_times_a_thousand():
     fit = in_other_units("tobit", 1000, 0).fit(seed=1)
     assert_same_table(fit.summary() / 1000, zoo.fit("tobit").summary(), 0.01)
@@ -92,6 +94,7 @@ def test_default_posterior_of_y_times_a_thousand():
 
 @quickly
 @given(name=kinds, unit=units, origin=origins, sign=st.sampled_from([-1, 1]))
+@pytest.mark.stochastic
 def test_units_and_origin_of_x(name, unit, origin, sign):
     model = zoo.build(name, DATA.assign(x=(DATA.x + origin) * unit * sign))
     result, expected = model.mle(), zoo.mle(name)
@@ -130,6 +133,7 @@ def test_term_order(name, terms):
     lower=st.floats(-1, 0.5),
     upper=st.none() | st.floats(1.5, 3),
 )
+@pytest.mark.stochastic
 def test_mirroring(errors, lower, upper):
     data = DATA.assign(y=DATA.heavy_latent.clip(lower, upper))
     model = bt.Tobit("y ~ x + kind", data, lower, upper, errors=errors)

@@ -12,6 +12,7 @@ from scipy import stats
 import bayestobit as bt
 from bayestobit.clad.powell import minimise
 from bayestobit.pymc.idata import to_dataset
+from tests import monte_carlo as mc
 from tests.datasets import case, model_of
 
 FORMULA = "y ~ x + d"
@@ -105,16 +106,19 @@ def test_an_outlier_moves_nothing():
 
 
 @pytest.mark.parametrize(("quantile", "spread"), [(0.5, 0.0), (0.75, 0.5)])
+@pytest.mark.stochastic
 def test_widths_are_those_of_the_true_sandwich(quantile, spread):
     rows = 20_000
     model = bt.CLAD(FORMULA, simulate(rows, 1, quantile, spread), lower=0, quantile=quantile)
     expected = sandwich_errors(quantile, spread) / np.sqrt(rows)
-    np.testing.assert_allclose(model.fit(seed=1).summary().std_error, expected, rtol=0.2)
-    bootstrap = model.mle(replications=60).summary()
-    np.testing.assert_allclose(bootstrap.std_error, expected, rtol=0.35)
+    allowance = 0.15 * expected  # either method knows the errors' density only from this sample
+    mc.assert_agree(mc.sd(model.fit(seed=1).parameters().draws), expected, allowance)
+    bootstrap = model.mle(replications=300).summary()
+    mc.assert_agree(mc.bootstrap_sd(bootstrap.std_error, 300), expected, allowance)
     assert (np.abs(bootstrap.estimate - TRUTH) < 3.5 * expected).all()
 
 
+@pytest.mark.stochastic
 def test_credible_intervals_cover():
     covered = []
     for seed in range(60):
@@ -124,15 +128,16 @@ def test_credible_intervals_cover():
     assert 0.84 < np.mean(covered) < 0.97
 
 
+@pytest.mark.stochastic
 def test_bootstrap_is_seeded_and_resamples_clusters():
     data = simulate(300)
     model = bt.CLAD(FORMULA, data, lower=0)
-    first, again, other = (model.mle(replications=100, seed=s).summary() for s in (0, 0, 1))
+    first, again, other = (model.mle(replications=200, seed=s).summary() for s in (0, 0, 1))
     assert first.equals(again) and first.estimate.equals(other.estimate)
     assert not first.std_error.equals(other.std_error)
     copies = bt.CLAD(FORMULA, pd.concat([data.assign(id=data.index)] * 9), lower=0)
-    clustered = copies.mle(cov="cluster", cluster="id", replications=100).summary()
-    np.testing.assert_allclose(clustered.std_error, first.std_error, rtol=0.3)
+    clustered = copies.mle(cov="cluster", cluster="id", replications=200).summary()
+    mc.assert_agree(*(mc.bootstrap_sd(table.std_error, 200) for table in (clustered, first)))
 
 
 def test_array_density_is_pymcs():
@@ -165,10 +170,12 @@ def test_smoothed_derivatives_agree_with_differences():
         np.testing.assert_allclose((up[1] - down[1]) / 2e-6, hessian[j], rtol=1e-5)
 
 
+@pytest.mark.stochastic
 def test_priors_keep_their_support_and_their_weight():
     priors = {"x": bt.Prior("Normal", mu=1, sigma=0.005), "d": bt.Prior("Uniform", upper=0.4)}
     fit = bt.CLAD(FORMULA, simulate(400), lower=0, priors=priors).fit(seed=1)
-    assert fit.summary().std_error["x"] == pytest.approx(0.005, rel=0.06)
+    slope = fit.parameters().draws.sel(parameter="x")
+    mc.assert_agree(mc.sd(slope), 0.005, allowance=2e-5)  # the data narrow it a little
     assert fit.parameters().draws.sel(parameter="d").max() < 0.4
 
 
@@ -180,10 +187,11 @@ def test_draws_from_elsewhere_are_taken_as_they_are():
     pd.testing.assert_frame_equal(model.from_idata(tree).summary(), fit.summary())
 
 
+@pytest.mark.stochastic
 def test_predictions_and_effects_are_of_the_quantile():
     data = simulate(1000)
     model = bt.CLAD(FORMULA, data, lower=0)
-    result, fit = model.mle(replications=100), model.fit(seed=1)
+    result, fit = model.mle(replications=300), model.fit(seed=1)
     a, b, c = result.summary().estimate
     index = a + b * data.x + c * data.d
     np.testing.assert_allclose(result.predict().summary().estimate, index.clip(0), atol=1e-9)
@@ -192,8 +200,9 @@ def test_predictions_and_effects_are_of_the_quantile():
     change = (a + b * data.x + c).clip(0) - (a + b * data.x).clip(0)
     np.testing.assert_allclose(effects.estimate, [b * (index > 0).mean(), change.mean()], rtol=3e-3)
     # Rows that cross the limit offset part of a change in the slope; the delta method must see it.
-    by_draw = fit.marginal_effects().summary().loc["quantile"]
-    np.testing.assert_allclose(effects.std_error, by_draw.std_error, rtol=0.3)
+    by_draw = mc.sd(fit.marginal_effects("quantile").draws)
+    allowance = 0.15 * by_draw.value  # a bootstrap and a working posterior agree only in the limit
+    mc.assert_agree(mc.bootstrap_sd(effects.std_error, 300), by_draw, allowance)
     assert list(fit.summary().index) == ["Intercept", "x", "d"]
 
 

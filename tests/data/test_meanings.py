@@ -9,6 +9,8 @@ from pandas.io.stata import StataMissingValue
 from scipy import stats
 
 import bayestobit as bt
+from bayestobit.numerics.seeds import generator
+from tests import monte_carlo as mc
 from tests import zoo
 from tests.inputs import assert_same_fit, assert_same_table, effects, one_warning
 
@@ -46,12 +48,11 @@ def test_unselected_rows_need_no_regressors_of_the_outcome(name):
 
 
 @pytest.mark.parametrize("name", list(TWO_PARTS)[:4])
+@pytest.mark.stochastic
 def test_every_feature_serves_such_a_model(name, tmp_path):
     fit = TWO_PARTS[name](JOBS, "tenure + job").fit(seed=1)
     assert fit.check().passed
-    assert fit.loo().elpd == pytest.approx(
-        TWO_PARTS[name](JOBS, "v + kind").fit(seed=1).loo().elpd, abs=0.5
-    )
+    mc.assert_agree(mc.elpd(fit), mc.elpd(TWO_PARTS[name](JOBS, "v + kind").fit(seed=1)))
     assert "that have the regressors" in str(fit.report())
     fit.plot("means", "tenure")
     fit.save(tmp_path / "fit.nc")
@@ -247,10 +248,11 @@ def test_sizes_beyond_the_limits_are_refused():
         bt.Prior("Exponential", scale=3),
     ],
 )
+@pytest.mark.stochastic
 def test_a_study_scales_any_prior(prior):
     model = bt.Tobit("y ~ x", DATA, lower=0, priors={"sigma": prior})
     study = bt.prior_study(model, vary="sigma", widths=[0.5, 4], draws=50)
     for width in (0.5, 4):
         used = study.results[f"width {width}"].model.arguments["priors"]["sigma"]
         assert used.name == prior.name
-        assert used.draw(np.random.default_rng(0), 40_000).std() == pytest.approx(width, rel=0.03)
+        mc.assert_agree(mc.sd(used.draw(generator(0), 40_000)[None]), width)

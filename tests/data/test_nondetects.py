@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayestobit as bt
 from bayestobit.estimands.kaplan_meier import kaplan_meier
+from tests import monte_carlo as mc
 
 # US EPA, Unified Guidance (2009), example 15-1: manganese in ppb
 REPORT = """<5 12.1 16.9 21.6 <2 <5 7.7 53.6 9.5 45.9 <5 5.3 12.6 106.3 34.5 6.3 11.9 10 <2 77.2
@@ -95,6 +96,7 @@ def test_what_needs_every_limit_is_refused():
             ask()
 
 
+@pytest.mark.stochastic
 def test_checks_and_residuals_raise_few_false_alarms():
     fits = [
         bt.Tobit("log(conc) ~ x", wells(seed), censored="side").fit(250, seed=1)
@@ -105,7 +107,7 @@ def test_checks_and_residuals_raise_few_false_alarms():
         stats.kstest(
             np.concatenate([fit.residuals(i) for i, fit in enumerate(fits)]), "norm"
         ).pvalue
-        > 0.01
+        > mc.FALSE_ALARM
     )
     skewed = wells(0, 600, np.random.default_rng(1).exponential(1, 600) - 0.7)
     assert not bt.Tobit("log(conc) ~ x", skewed, censored="side").fit(seed=1).check().passed
@@ -122,11 +124,12 @@ def test_imputed_values_are_in_range_and_in_the_data_s_units(left):
         assert (np.sign(copy.conc - data.conc) == data.side.map({"<": -1, "": 0, ">": 1})).all()
 
 
+@pytest.mark.stochastic
 def test_imputed_values_have_the_truncated_distribution():
-    result = bt.Tobit("log(conc) ~ x", data := wells(2, 3000), censored="side").mle()
+    result = bt.Tobit("log(conc) ~ x", data := wells(2, 5000), censored="side").mle()
     (b, slope, sigma), (copy,) = result.summary().estimate, result.impute(1, seed=1)
     real, limit = (stats.norm.cdf(np.log(d.conc), b + slope * data.x, sigma) for d in (copy, data))
-    assert stats.kstest((real / limit)[data.side == "<"], "uniform").pvalue > 0.01
+    assert stats.kstest((real / limit)[data.side == "<"], "uniform").pvalue > mc.FALSE_ALARM
 
 
 @given(st.lists(st.tuples(st.integers(1, 12), st.booleans()), min_size=3, max_size=30))
@@ -147,6 +150,7 @@ def test_plots_and_the_report():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.stochastic
 def test_loo_ranks_transforms_on_one_scale_and_groups_against_pooled():
     data = wells(
         3, noise=np.random.default_rng(0).normal(0, 0.6, 150) + np.repeat(np.linspace(-1, 1, 25), 6)
@@ -164,8 +168,8 @@ def test_loo_ranks_transforms_on_one_scale_and_groups_against_pooled():
     assert elpd["log"] == pytest.approx(
         fits["log"].loo().elpd - np.log(data.conc[data.side == ""]).sum()
     )
-    assert elpd["log10"] == pytest.approx(elpd["log"], abs=0.05)
-    assert elpd["scaled"] == pytest.approx(elpd["plain"], abs=0.05)
+    for name, same in (("log10", "log"), ("scaled", "plain")):
+        mc.assert_agree(*(mc.Estimate(elpd[n], mc.elpd(fits[n]).mcse) for n in (name, same)))
     assert elpd["plain"] == pytest.approx(fits["plain"].loo().elpd)
     grouped = bt.Tobit("log(conc) ~ x + (1 | well)", data, censored="side").fit(seed=1)
     table = bt.compare({"pooled": fits["log"], "grouped": grouped}).loo()

@@ -6,6 +6,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import bayestobit as bt
+from bayestobit.numerics.seeds import generator
+from tests import monte_carlo as mc
 from tests import zoo
 from tests.inputs import (
     assert_same_fit,
@@ -53,13 +55,14 @@ def test_expected_values_forty_sds_out(name):
 
 
 @pytest.mark.parametrize("name", ["truncated", "hurdle"])
+@pytest.mark.stochastic
 def test_simulated_values_forty_sds_out(name):
     family = zoo.model(name).family
     lower, shape = family.limits.lower, (len(family.sample), 40)
     p = {"location": np.full(shape, lower - 40.0), "scale": np.zeros((1, 40))}
-    draws = family.responses["location"].draw(p, np.random.default_rng(0), family.row_limits).value
+    draws = family.responses["location"].draw(p, generator(0), family.row_limits).value
     assert (draws > lower).all()
-    assert (draws - lower).mean() == pytest.approx(stats.truncnorm.mean(40, np.inf) - 40, rel=0.04)
+    mc.assert_agree(mc.mean((draws - lower).reshape(1, -1)), stats.truncnorm.mean(40, np.inf) - 40)
 
 
 @every_kind
@@ -121,6 +124,7 @@ def test_separation_by_a_combination_of_numbers():
         bt.Logit("(x + z > 0.2) ~ x + z", DATA)
 
 
+@pytest.mark.stochastic
 def test_posterior_of_a_separated_dummy_has_its_long_tail():
     prior = {"d": bt.Prior("Normal", mu=0, sigma=10)}
     with pytest.warns(bt.SeparationWarning):
@@ -134,9 +138,8 @@ def test_posterior_of_a_separated_dummy_has_its_long_tail():
     log += SEPARATED.d.sum() * special.log_ndtr(-(a + d) / sigma)
     cdf = integrate.cumulative_trapezoid(np.exp(log - log.max()).sum((1, 2)), initial=0)
     masses = np.array([0.025, 0.5, 0.975])
-    draws = fit.parameters().draws.sel(parameter="d").values.ravel()
-    below = (draws[:, None] < np.interp(masses, cdf / cdf[-1], d.ravel())).mean(axis=0)
-    assert (np.abs(below - masses) < 4 * np.sqrt(masses * (1 - masses) / 2500)).all()
+    draws = fit.parameters().draws.sel(parameter="d")
+    mc.assert_quantiles(draws, np.interp(masses, cdf / cdf[-1], d.ravel()), masses)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import bayestobit as bt
+from tests import monte_carlo as mc
 from tests import zoo
 from tests.datasets import dataset
 
@@ -69,6 +70,7 @@ def test_mistakes():
         tobit(formula="y ~ x + (1 | psu)").mle()
 
 
+@pytest.mark.stochastic
 def test_a_clustered_posterior_has_the_jackknife_s_spread():
     data = DATA.assign(g=DATA.groupby(["stratum", "psu"]).ngroup())
     fit, count = tobit(None, data).fit(5000, seed=1, cov="cluster", cluster="g"), data.g.nunique()
@@ -76,7 +78,8 @@ def test_a_clustered_posterior_has_the_jackknife_s_spread():
         [tobit(None, data[data.g != g]).mle().summary().estimate for g in range(count)]
     )
     expected = np.sqrt((count - 1) * refits.var(axis=0) * (count - 1) / (count - 3))
-    np.testing.assert_allclose(fit.summary().std_error, expected, rtol=0.05)
+    # The posterior's jackknife takes one Newton step where these refit.
+    mc.assert_agree(mc.sd(fit.parameters().draws), expected, allowance=0.04 * expected)
     assert (fit.prior_sensitivity().diagnosis == "robust").all()
     assert "clustered by g" in " ".join(str(fit.report()).split())
     for refused in (fit.loo, fit.check, fit.to_arviz):
@@ -84,15 +87,17 @@ def test_a_clustered_posterior_has_the_jackknife_s_spread():
             refused()
 
 
+@pytest.mark.stochastic
 def test_the_prior_is_kept():
-    row = tobit().fit(2500, seed=1).summary().loc["z"]
-    prior = bt.Prior("Normal", mu=row.estimate, sigma=row.std_error)
-    assert tobit(priors={"z": prior}).fit(2500, seed=1).summary().std_error["z"] == pytest.approx(
-        row.std_error / 2**0.5, rel=0.05
-    )
+    alone = tobit().fit(2500, seed=1).parameters().draws.sel(parameter="z").values
+    prior = bt.Prior("Normal", mu=alone.mean(), sigma=alone.std())
+    both = tobit(priors={"z": prior}).fit(2500, seed=1).parameters().draws.sel(parameter="z")
+    # Precisions add exactly only where the likelihood is normal, and this one is a t.
+    mc.assert_agree(mc.sd(both), mc.sd(alone / 2**0.5), allowance=0.015 * alone.std())
 
 
 @pytest.mark.parametrize("terms", ["(1 | id)", "(1 + v | id)"])
+@pytest.mark.stochastic
 def test_a_group_s_sampling_weight_is_like_repeating_it(terms):
     data = zoo.simulate().assign(w=lambda d: 1.0 + d.id % 2)
     repeated = pd.concat([data, data[data.w == 2].assign(id=lambda d: d.id + 100)])
@@ -103,26 +108,36 @@ def test_a_group_s_sampling_weight_is_like_repeating_it(terms):
         tobit(None, repeated, f"sloped ~ x + {terms}").mle().summary().estimate,
         atol=2e-4,
     )
-    assert model.fit(seed=1).summary().std_error["x"] == pytest.approx(ours.std_error["x"], rel=0.2)
+    slope = model.fit(seed=1).parameters().draws.sel(parameter="x")
+    # On 50 groups, the posterior's jackknife and t tails are wider than the sandwich.
+    mc.assert_agree(mc.sd(slope), ours.std_error["x"], allowance=0.1 * ours.std_error["x"])
 
 
 @pytest.mark.parametrize("method", ["mle", "fit"])
+@pytest.mark.stochastic
 def test_population_adds_the_variance_of_the_rows_own_values(method):
     result = getattr(tobit(None, DATA[:300]), method)(**{"seed": 1} if method == "fit" else {})
     fixed, sampled = (
-        result.average_predictions("unconditional", population=p).summary().std_error.item()
-        for p in (False, True)
+        result.average_predictions("unconditional", population=p) for p in (False, True)
     )
     added = result.predict().summary().estimate.var(ddof=0) / 300
-    assert sampled == pytest.approx(
-        np.sqrt(fixed**2 + added), rel=1e-4 if method == "mle" else 0.03
-    )
-    fixed, sampled = (
-        result.marginal_effects(population=p).summary().std_error for p in (False, True)
-    )
-    assert (sampled > 0.99 * fixed).all()
+    expected = np.sqrt(fixed.summary().std_error.item() ** 2 + added)
+    if method == "mle":
+        assert sampled.summary().std_error.item() == pytest.approx(expected, rel=1e-4)
+    else:
+        mc.assert_agree(mc.sd(sampled.draws), expected)
+    fixed, sampled = (result.marginal_effects(population=p) for p in (False, True))
+    if method == "mle":
+        assert (sampled.summary().std_error > 0.99 * fixed.summary().std_error).all()
+    else:
+        squares = [
+            (each.draws.values - fixed.summary().estimate.values) ** 2 for each in (sampled, fixed)
+        ]
+        gain = mc.mean(squares[0] - squares[1])
+        assert (gain.value > -mc.critical_z(len(fixed)) * gain.mcse).all()
 
 
+@pytest.mark.stochastic
 def test_pooling_follows_rubin_s_rules():
     rng = np.random.default_rng(0)
     models = [tobit(None, DATA.assign(x=DATA.x + rng.normal(0, 0.5, len(DATA)))) for _ in range(5)]
@@ -138,7 +153,11 @@ def test_pooling_follows_rubin_s_rules():
     )
     mixed = bt.pool([model.fit(seed=1) for model in models])
     spread = np.sqrt(within + each.estimate.var(ddof=0))
-    assert mixed.marginal_effects().summary().std_error.iloc[0] == pytest.approx(spread, rel=0.03)
+    # Each chain stays in its own data set, so the error is that of the draws about their own mean.
+    draws = mixed.marginal_effects().draws.values[..., 0]
+    mcse = mc.sd(draws - draws.mean(axis=1, keepdims=True)).mcse
+    found = mc.Estimate(mixed.marginal_effects().summary().std_error.iloc[0], mcse)
+    mc.assert_agree(found, spread, allowance=0.01 * spread)  # posteriors against maxima
     assert "pooled over 5" in str(mixed)
     with pytest.raises(ValueError, match="the same model"):
         bt.pool([fits[0], mixed.fits[0]])

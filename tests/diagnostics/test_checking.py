@@ -7,10 +7,11 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import stats
 
 import bayestobit as bt
 from bayestobit.diagnostics import loo
+from tests import monte_carlo as mc
 from tests import zoo
 
 SPORT = bt.datasets.sport()
@@ -20,6 +21,7 @@ def sport(rows=None, **keywords):
     return bt.Tobit("hours ~ free_time", SPORT.iloc[:rows], lower=0, **keywords)
 
 
+@pytest.mark.stochastic
 def test_sensitivity_diagnoses():
     def diagnosis(priors):
         table = sport(priors=priors).fit(seed=1).prior_sensitivity()
@@ -46,6 +48,7 @@ def test_arviz_works_on_the_full_tree():
     assert az.plot_ppc_tstat(tree, t_stat="mean").viz["plot"] is not None
 
 
+@pytest.mark.stochastic
 def test_prior_predictive_has_the_priors_moments():
     priors = {
         "Intercept": bt.Prior("Normal", mu=-1, sigma=1),
@@ -54,9 +57,8 @@ def test_prior_predictive_has_the_priors_moments():
     }
     implied = sport(priors=priors).prior_predictive(draws=4000, seed=1)
     mean, sd = -1 + 0.5 * SPORT.free_time, np.sqrt(2 + (0.2 * SPORT.free_time) ** 2)
-    assert (implied.outcome == 0).mean() == pytest.approx(
-        stats.norm.cdf(0, mean, sd).mean(), abs=0.015
-    )
+    zeros = (implied.outcome.values == 0).mean(axis=2)
+    mc.assert_agree(mc.mean(zeros), stats.norm.cdf(0, mean, sd).mean())
     assert 0 < implied.summary().loc["unconditional:free_time", "median"] < 0.5
     assert len(implied.plot()) == 5
     with pytest.raises(ValueError, match="Flat priors"):
@@ -89,11 +91,17 @@ def test_a_study_is_its_refits_whatever_the_workers():
     pd.testing.assert_frame_equal(remote.summary(), study.summary(), check_exact=True)
 
 
+@pytest.mark.stochastic
 def test_a_study_of_widths():
     study = bt.prior_study(sport(80), vary="free_time", widths=[0.03, 0.3, 30])
     effects = study.summary().xs(("unconditional", "free_time"), level=[1, 2]).estimate
     assert effects.iloc[0] < effects.iloc[1] < effects.iloc[2]
-    assert effects.iloc[2] == pytest.approx(effects["MLE"], rel=0.03)
+    widest = study.results["width 30"].marginal_effects("unconditional").draws
+    mc.assert_agree(
+        mc.Estimate(effects.iloc[2], mc.mean(widest).mcse),
+        effects["MLE"],
+        allowance=0.01 * effects["MLE"],  # on 80 rows, the mean is not the mode
+    )
     np.testing.assert_allclose(study.plot().lines[0].get_ydata(), effects.iloc[:3])
     with pytest.raises(ValueError, match="free_time"):
         bt.prior_study(sport(80), vary="freetime", widths=[1])
@@ -113,6 +121,7 @@ def simulated(process, seed, rows=800):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.stochastic
 def test_checks_flag_what_they_should(seed):
     assert simulated("tobit", seed).check().passed
     heavy, two_part = (simulated(name, seed).check() for name in ("heavy tails", "two parts"))
@@ -122,33 +131,43 @@ def test_checks_flag_what_they_should(seed):
     assert len(heavy.plot()) == len(heavy.summary())
 
 
+@pytest.mark.stochastic
 def test_latent_values_lie_behind_the_limits():
     fit = sport().fit(seed=1)
-    latent, b, zero = fit.simulate(latent=True, seed=1), fit.summary().estimate, SPORT.hours == 0
+    latent, zero = fit.simulate(latent=True, seed=1), SPORT.hours == 0
     assert (latent[..., zero.values] <= 0).all()
     assert (latent[..., ~zero.values] == SPORT.hours[~zero].values).all()
-    mean = b.Intercept + b.free_time * SPORT.free_time[zero]
-    expected = stats.truncnorm.mean(-np.inf, -mean / b.sigma, mean, b.sigma)
-    np.testing.assert_allclose(
-        latent[..., zero.values].mean(("chain", "draw")), expected, rtol=0.07
-    )
+    intercept, slope, sigma = np.split(fit.parameters().draws.values, 3, axis=2)
+    mean = intercept + slope * SPORT.free_time[zero].to_numpy()
+    expected = mean - sigma * stats.norm.pdf(mean / sigma) / stats.norm.sf(mean / sigma)
+    residuals = latent.values[..., zero.values] - expected
+    mc.assert_agree(mc.mean(residuals), 0)
+    mc.assert_agree(mc.mean(residuals.mean(axis=2)), 0)
 
 
+@pytest.mark.stochastic
 def test_loo_equals_refits():
-    data, exact = SPORT.iloc[:30], []
-    for i, row in data.iterrows():
-        draws = (
-            bt.Tobit("hours ~ free_time", data.drop(i), lower=0)
-            .fit(seed=i)
-            .parameters()
-            .draws.values
-        )
+    def log_density(fit, row):
+        draws = fit.parameters().draws.values
         function = stats.norm.logcdf if row.hours == 0 else stats.norm.logpdf
-        each = function(row.hours, draws[..., 0] + draws[..., 1] * row.free_time, draws[..., 2])
-        exact.append(special.logsumexp(each, b=1 / each.size))
-    result = sport(30).fit(draws=4000, seed=1).loo()
-    np.testing.assert_allclose(result.elpd_i, exact, atol=0.08)
-    assert result.elpd == pytest.approx(sum(exact), abs=0.2)
+        return function(row.hours, draws[..., 0] + draws[..., 1] * row.free_time, draws[..., 2])
+
+    # The default priors would follow the rows that are left.
+    priors = {
+        "Intercept": bt.Prior("Normal", sigma=10),
+        "free_time": bt.Prior("Normal", sigma=5),
+        "sigma": bt.Prior("LogNormal", mu=1, sigma=1),
+    }
+    data = SPORT.iloc[:30]
+    fit = sport(30, priors=priors).fit(draws=4000, seed=1)
+    refits, errors = [], []
+    for i, row in data.iterrows():
+        refit = bt.Tobit("hours ~ free_time", data.drop(i), lower=0, priors=priors).fit(seed=i)
+        refits.append(mc.log_mean_exp(log_density(refit, row)))
+        errors.append(mc.log_mean_exp(-log_density(fit, row)).mcse)
+    exact = mc.Estimate(*np.transpose(refits))
+    mc.assert_agree(mc.Estimate(fit.loo().elpd_i, errors), exact)
+    mc.assert_agree(mc.elpd(fit), mc.Estimate(exact.value.sum(), np.linalg.norm(exact.mcse)))
 
 
 def test_loo_on_many_rows_equals_smoothing_every_row(monkeypatch):
@@ -157,15 +176,17 @@ def test_loo_on_many_rows_equals_smoothing_every_row(monkeypatch):
     np.testing.assert_allclose(sport().fit(seed=1).loo().elpd_i, smoothed.elpd_i, atol=1e-3)
 
 
+@pytest.mark.stochastic
 def test_weights_count_as_rows_in_loo_and_checks():
     data = zoo.simulate(150)
     weighted = bt.Tobit("y ~ x", data, lower=0, weights="w").fit(seed=1)
     repeated = bt.Tobit("y ~ x", data.loc[data.index.repeat(data.w)], lower=0).fit(seed=1)
     np.testing.assert_allclose(weighted.loo().elpd_i, repeated.loo().elpd_i, atol=1e-3)
-    ours, theirs = weighted.check().summary(), repeated.check().summary()
-    width = theirs.conf_high - theirs.conf_low
-    for column in ("data", "conf_low", "conf_high"):
-        assert ((ours[column] - theirs[column]).abs() < 0.25 * width).all()
+    both = [fit.check()._statistics for fit in (weighted, repeated)]
+    observed = [mc.quantile(each.observed.T[None], 0.5) for each in both]
+    mc.assert_agree(*observed, allowance=1e-9)
+    for prob in (0.025, 0.975):
+        mc.assert_agree(*(mc.quantile(each.replicated.T[None], prob) for each in both))
 
 
 def test_loo_ranks_only_like_with_like():

@@ -11,6 +11,7 @@ import bayestobit as bt
 from bayestobit.diagnostics.generalised_residuals import Residuals
 from bayestobit.diagnostics.moments import FittedEquation
 from bayestobit.numerics.distributions import LOGISTIC, NORMAL
+from tests import monte_carlo as mc
 from tests import zoo
 from tests.datasets import MROZ_TERMS, mroz
 
@@ -96,12 +97,15 @@ def rejections(errors, count):
     return pd.DataFrame(found)
 
 
+@pytest.mark.stochastic
 def test_size():
-    p = rejections(lambda rng, x: rng.standard_normal(len(x)), 200)
-    assert (p <= 0.05).mean().between(0.01, 0.095).all()  # three Monte Carlo errors
-    assert p.mean().between(0.44, 0.57).all()
+    p = rejections(lambda rng, x: rng.standard_normal(len(x)), 300)
+    mc.assert_binomial((p <= 0.05).to_numpy(), 0.05)
+    # A bootstrap's p is one of 1/40, ..., 1, whose mean exceeds a half by 1/80.
+    mc.assert_agree(mc.mean(p.to_numpy()[None]), 0.5, allowance=1 / 80)
 
 
+@pytest.mark.stochastic
 def test_power():
     heavy = rejections(lambda rng, x: rng.standard_t(3, len(x)), 20)
     spread = rejections(lambda rng, x: np.exp(0.4 * x) * rng.standard_normal(len(x)), 20)

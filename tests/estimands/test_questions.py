@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayestobit as bt
 from bayestobit.estimation.uncertainty import Draws
+from tests import monte_carlo as mc
 from tests import zoo
 from tests.inputs import assert_same_table, with_terms
 
@@ -45,6 +46,20 @@ def fixed(fit, count=4000):
     return other
 
 
+def assert_is_quantile(values, drawn, prob):
+    """Where a quantile lies on a pile, its probability is anywhere within the pile's."""
+    low, high = mc.binomial_bounds(prob, len(drawn), len(values))
+    assert ((drawn < values).mean(axis=0) <= high).all()
+    assert ((drawn <= values).mean(axis=0) >= low).all()
+
+
+def assert_near_the_delta_method(bayes, delta):
+    """On 300 rows a posterior is not yet the MLE's normal approximation."""
+    table = delta.summary()
+    mc.assert_agree(mc.mean(bayes.draws), table.estimate, allowance=0.4 * table.std_error + 1e-13)
+    mc.assert_agree(mc.sd(bayes.draws), table.std_error, allowance=0.1 * table.std_error + 1e-13)
+
+
 @each(zoo.EXOGENOUS)
 def test_changes_and_measures_equal_differences_of_predictions(name):
     fit = zoo.mle(name)
@@ -75,6 +90,7 @@ def test_changes_and_measures_equal_differences_of_predictions(name):
 
 
 @each(CONTINUOUS)
+@pytest.mark.stochastic
 def test_quantiles_and_tails_equal_simulation(name):
     fit, unselected = (
         zoo.mle(name),
@@ -85,18 +101,19 @@ def test_quantiles_and_tails_equal_simulation(name):
         rows = rows.assign(z=30.0)
     drawn = fixed(fit, 20_000).simulate(seed=1, data=rows).values[0]
     for q in (0.2, 0.9):
-        value = at_estimate(fit, rows, bt.Quantile(q))
-        assert ((drawn < value).mean(axis=0) < q + 0.013).all()
-        assert ((drawn <= value).mean(axis=0) > q - 0.013).all()
-    for c in (-0.7, 0.0, 1.2, 2.5):
-        np.testing.assert_allclose(
-            at_estimate(fit, rows, bt.Above(c)), (drawn > c).mean(axis=0), atol=0.016
-        )
+        assert_is_quantile(at_estimate(fit, rows, bt.Quantile(q)), drawn, q)
+    thresholds = [-0.7, 0.0, 1.2, 2.5]
+    chances = np.column_stack([at_estimate(fit, rows, bt.Above(c)) for c in thresholds])
+    mc.assert_binomial(drawn[..., None] > thresholds, chances)
     if not unselected:
-        together = fixed(fit, 2000).simulate(seed=1).values[0]
+        together = fixed(fit, 2000).simulate(seed=1).values
         value = one(fit.average_predictions(bt.Quantile(0.8, marginal=True)))
-        assert mean(fit, (together < value).mean(axis=0)) < 0.805
-        assert mean(fit, (together <= value).mean(axis=0)) > 0.795
+        below, up_to = (
+            mc.mean(np.average(events, axis=2, weights=fit.family.sample.weights))
+            for events in (together < value, together <= value)
+        )
+        assert below.value < 0.8 + mc.critical_z() * below.mcse
+        assert up_to.value > 0.8 - mc.critical_z() * up_to.mcse
 
 
 @each(CONTINUOUS)
@@ -112,16 +129,15 @@ def test_effects_on_quantiles_and_tails_and_their_errors(name):
 
 
 @pytest.mark.parametrize("name", ["tobit", "hurdle_lognormal", "switching", "panel_tobit"])
+@pytest.mark.stochastic
 def test_posteriors_of_new_estimands_are_near_the_delta_method(name):
     # A hurdle's quantile rises from the limit with an infinite slope, which no average tames.
     own = bt.Quantile(0.8, latent=name == "hurdle_lognormal")
     kinds = [own, bt.Above(0.7), bt.Quantile(0.7, marginal=True)]
     thinned = zoo.model(name).fit(draws=100, seed=1)
-    bayes, delta = (
-        r.marginal_effects(kinds, variables="x").summary() for r in (thinned, zoo.mle(name))
+    assert_near_the_delta_method(
+        *(r.marginal_effects(kinds, variables="x") for r in (thinned, zoo.mle(name)))
     )
-    assert ((bayes.estimate - delta.estimate).abs() < 0.5 * delta.std_error).all()
-    np.testing.assert_allclose(bayes.std_error, delta.std_error, rtol=0.3)
 
 
 def test_the_pooled_quantile_on_large_data_and_on_a_pile(monkeypatch):
@@ -168,34 +184,27 @@ IN_LOGS = {
 
 
 @pytest.mark.parametrize("name", IN_LOGS)
+@pytest.mark.stochastic
 def test_original_units_equal_simulation(name, tmp_path):
     IN_LOGS[name]().mle().save(tmp_path / "fit.nc")
-    fit, rows = bt.load(tmp_path / "fit.nc"), LOGGED.head(6)
+    fit = bt.load(tmp_path / "fit.nc")
+    rows = LOGGED.head(6).assign(z=0.0)  # a row that is hardly ever selected has too few draws
     drawn = fixed(fit, 200_000).simulate(seed=1, data=rows, units="original").values[0]
     selected = np.isnan(drawn).any()
     which = "conditional" if selected or name == "truncated" else "unconditional"
     errors = np.nanstd(drawn, axis=0) / np.sqrt(np.isfinite(drawn).sum(axis=0))
-    assert (
-        np.abs(at_estimate(fit, rows, which, units="original") - np.nanmean(drawn, axis=0))
-        < 5 * errors
-    ).all()
+    simulated = mc.Estimate(np.nanmean(drawn, axis=0), errors)
+    mc.assert_agree(simulated, at_estimate(fit, rows, which, units="original"))
     slope, step = (
         fit.marginal_effects(which, variables="x", units="original", change=c).summary().iloc[0]
         for c in (None, 1e-4)
     )
     np.testing.assert_allclose(slope[:2], step[:2] / 1e-4, rtol=2e-3)
     if not selected:
-        np.testing.assert_allclose(
-            at_estimate(fit, rows, bt.Quantile(0.8), units="original"),
-            np.quantile(drawn, 0.8, axis=0),
-            rtol=0.02,
-        )
+        assert_is_quantile(at_estimate(fit, rows, bt.Quantile(0.8), units="original"), drawn, 0.8)
         for c in (1, 2):
-            np.testing.assert_allclose(
-                at_estimate(fit, rows, bt.Above(c), units="original"),
-                (drawn > c + 1e-12).mean(axis=0),
-                atol=0.006,
-            )
+            chances = at_estimate(fit, rows, bt.Above(c), units="original")
+            mc.assert_binomial(drawn > c + 1e-12, chances)
 
 
 def test_without_a_mean_there_is_still_a_median():
@@ -203,15 +212,16 @@ def test_without_a_mean_there_is_still_a_median():
     with pytest.raises(ValueError, match=r"no mean.*Quantile"):
         fit.marginal_effects(units="original")
     median = fit.predict(LOGGED.head(1).assign(x=1.0), bt.Quantile(0.5), "original")
-    assert one(median) == pytest.approx(np.exp(one(fit.hypothesis("Intercept + x"))), rel=0.01)
+    np.testing.assert_allclose(median.draws, np.exp(fit.hypothesis("Intercept + x").draws))
 
 
 @each(zoo.MODELS)
+@pytest.mark.stochastic
 def test_residuals_are_normal_and_latent_values_agree_with_what_was_seen(name):
     fit = zoo.fit(name)
     residuals = fit.residuals(seed=1)
     assert residuals.index.equals(fit.family.sample.index)
-    assert stats.kstest(residuals, "norm").pvalue > (1e-4 if fit.family.factors else 0.01)
+    assert stats.kstest(residuals, "norm").pvalue > mc.FALSE_ALARM
     latent, (low, high) = fit.simulate(5, latent=True, seed=1), fit.family.observed.ends
     if "regime" in latent.dims:
         latent = latent.sel(regime=1).where(fit.family.observed.event, latent.sel(regime=0))
@@ -224,6 +234,7 @@ def test_residuals_are_normal_and_latent_values_agree_with_what_was_seen(name):
     assert fit.plot("qq") and fit.plot("residuals") and fit.plot("residuals", "x")
 
 
+@pytest.mark.stochastic
 def test_residuals_show_a_misfit_and_unselected_outcomes_are_lower():
     wrong = bt.Tobit("amount ~ x", zoo.simulate(3000), lower=0).mle().residuals(seed=1)
     assert stats.kstest(wrong, "norm").pvalue < 1e-3
@@ -233,8 +244,8 @@ def test_residuals_show_a_misfit_and_unselected_outcomes_are_lower():
     expected = everyone - estimate.rho * estimate.sigma * stats.norm.pdf(stats.norm.ppf(chance)) / (
         1 - chance
     )
-    drawn = fixed(fit).simulate(latent=True, seed=1).values[0][:, DATA.s == 0]
-    np.testing.assert_allclose(drawn.mean(axis=0), expected, atol=0.08)
+    drawn = fixed(fit).simulate(latent=True, seed=1).values[..., DATA.s == 0]
+    mc.assert_agree(mc.mean(drawn), expected)
 
 
 @each(
@@ -250,6 +261,7 @@ def test_residuals_show_a_misfit_and_unselected_outcomes_are_lower():
         "panel_tobit",
     ]
 )
+@pytest.mark.stochastic
 def test_an_offset_is_a_coefficient_of_one(name, tmp_path):
     """With `offset(2 * v) + v`, the coefficient of v is 2 lower, and all else is the same."""
     plain, shifted = (with_terms(name, terms).mle() for terms in ("x + v", "x + v + offset(2 * v)"))
@@ -266,7 +278,7 @@ def test_an_offset_is_a_coefficient_of_one(name, tmp_path):
     ):
         assert_same_table(ask(shifted).summary(), ask(plain).summary(), 1e-3)
     fit = shifted.model.fit(draws=100, seed=1)
-    assert_same_table(fit.marginal_effects().summary(), plain.marginal_effects().summary(), 0.6)
+    assert_near_the_delta_method(fit.marginal_effects(), plain.marginal_effects())
     with fit.model.to_pymc():
         theirs = pm.compute_log_likelihood(
             fit.idata.isel(draw=slice(5), missing_dims="ignore"),

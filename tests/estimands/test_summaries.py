@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayestobit as bt
 from bayestobit.report.apa import Notation
+from tests import monte_carlo as mc
 from tests import zoo
 from tests.inputs import assert_same_table
 
@@ -31,10 +32,12 @@ def wells(seed=0, rows=25):
         ),
     ],
 )
+@pytest.mark.stochastic
 def test_a_median_stands_in_where_there_is_no_mean(model, options):
     means = [model().fit(seed=seed).average_predictions(**options) for seed in range(4)]
     points = [each.summary().estimate.item() for each in means]
-    assert max(points) < 1.15 * min(points)
+    errors = [mc.quantile(each.draws, 0.5).mcse.item() for each in means]
+    mc.assert_agree(mc.Estimate(points[1:], errors[1:]), mc.Estimate(points[0], errors[0]))
     assert points[0] == pytest.approx(float(means[0].draws.median()))
     assert means[0].summary(point="mean").estimate.item() == pytest.approx(
         float(means[0].draws.mean())

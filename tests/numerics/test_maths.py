@@ -10,6 +10,7 @@ import bayestobit as bt
 from bayestobit.estimands import averaging
 from bayestobit.numerics.distributions import LOGISTIC, NORMAL, WithIntercept
 from bayestobit.numerics.student import StudentT
+from tests import monte_carlo as mc
 from tests import zoo
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -46,7 +47,7 @@ def test_brackets(ours, theirs, a, width):
     assert ours.mean_between(*ends)[0] == pytest.approx(mass @ z / mass.sum(), abs=1e-5)
     drawn = ours.draw_between(np.random.default_rng(0), np.full(2000, a), np.full(2000, b))
     assert a <= drawn.min() <= drawn.max() <= b
-    assert abs(drawn.mean() - mass @ z / mass.sum()) < 0.1 * drawn.std()
+    mc.assert_agree(mc.mean(drawn[None]), mass @ z / mass.sum())
 
 
 @quick

@@ -7,8 +7,10 @@ import pytest
 from scipy import special, stats
 
 import bayestobit as bt
+from bayestobit.numerics.seeds import generator
 from bayestobit.priors.densities import DENSITIES
 from tests import datasets, zoo
+from tests import monte_carlo as mc
 
 DATA = zoo.simulate()
 LARGER = zoo.simulate(1000)
@@ -51,6 +53,7 @@ def reweighted(fit, log_weights):
 
 
 @pytest.mark.parametrize("name", IDENTIFIED)
+@pytest.mark.stochastic
 def test_default_priors_move_nothing_that_the_data_determine(name):
     model = IDENTIFIED[name]()
     flat = model.with_priors("flat").fit(seed=1)
@@ -59,10 +62,11 @@ def test_default_priors_move_nothing_that_the_data_determine(name):
     assert (np.abs(means - table.estimate) < 0.1 * table.std_error).all()
     fit = model.fit(seed=2)
     assert fit.engine == flat.engine == "fast"
-    errors = np.sqrt(1 / table.ess_bulk + 1 / fit.summary().ess_bulk) * table.std_error
-    assert (np.abs(fit.summary().estimate - means) < 4 * errors).all()
+    reweighted_means = mc.Estimate(means, mc.mean(flat.parameters().draws).mcse)
+    mc.assert_agree(mc.mean(fit.parameters().draws), reweighted_means)
 
 
+@pytest.mark.stochastic
 def test_default_priors_keep_a_separated_posterior_proper():
     data = DATA[:40].assign(x=DATA.x - DATA.x[:40].mean(), t=DATA.x > 0)
     with pytest.warns(bt.SeparationWarning):
@@ -113,19 +117,19 @@ def test_every_fast_family_is_tested():
 
 
 @every_prior
+@pytest.mark.stochastic
 def test_densities_and_draws_are_pymcs(prior, twin):
     x = twin.ppf([0.01, 0.3, 0.9, 0.999])
     in_pymc = pm.logp(prior.in_pymc(), x).eval(mode="FAST_COMPILE")
     np.testing.assert_allclose(prior.log_pdf(x), in_pymc, atol=1e-6)
     np.testing.assert_allclose(prior.log_pdf(x), twin.logpdf(x), atol=1e-12)
-    assert stats.kstest(prior.draw(np.random.default_rng(0), 2000), twin.cdf).pvalue > 0.001
+    assert stats.kstest(prior.draw(generator(0), 4000), twin.cdf).pvalue > mc.FALSE_ALARM
 
 
 def assert_posterior_means(fit, names, grid, log_density):
-    weights, table = special.softmax(log_density), fit.summary()
-    for name, values in zip(names, grid, strict=True):
-        row = table.loc[name]
-        assert abs(row.estimate - (weights * values).sum()) < 4 * row.std_error / row.ess_bulk**0.5
+    weights = special.softmax(log_density)
+    expected = [(weights * values).sum() for values in grid]
+    mc.assert_agree(mc.mean(fit.parameters().draws.sel(parameter=names)), expected)
 
 
 def midpoints(low, high, count):
@@ -133,6 +137,7 @@ def midpoints(low, high, count):
 
 
 @every_prior
+@pytest.mark.stochastic
 def test_priors_act_on_the_parameters_of_the_summary(prior, twin):
     """Against a grid, with an uncentred intercept and a slope whose estimate is near zero."""
     data = DATA[:40].assign(v=DATA.v + 3)
@@ -153,6 +158,7 @@ def test_priors_act_on_the_parameters_of_the_summary(prior, twin):
 
 
 @pytest.mark.parametrize(("prior", "twin"), POSITIVE, ids=[str(p) for p, _ in POSITIVE])
+@pytest.mark.stochastic
 def test_a_prior_on_sigma_is_on_sigma_itself(prior, twin):
     y = DATA.latent[:8].to_numpy()
     priors = {"Intercept": bt.Prior("Normal", sigma=1), "sigma": prior}

@@ -7,8 +7,12 @@ from scipy import special, stats
 
 import bayestobit as bt
 from bayestobit.report.tables import number
+from tests import monte_carlo as mc
 from tests import zoo
 from tests.datasets import MROZ_TERMS, mroz
+
+# Bridge sampling reports no error. This is the SD of a log Bayes factor over seeds, rounded up.
+BRIDGE_MCSE = 0.005
 
 
 def small(rows=60, slope=0.5, seed=0):
@@ -18,7 +22,7 @@ def small(rows=60, slope=0.5, seed=0):
 
 def log_evidence_on_a_grid(data, slopes, log_prior):
     """Under Normal(0, 2) on the intercept and LogNormal(0, 1) on sigma."""
-    a, b, s = np.meshgrid(np.linspace(-2, 2.5, 70), slopes, np.linspace(-1, 2, 70), indexing="ij")
+    a, b, s = np.meshgrid(np.linspace(-2, 2.5, 45), slopes, np.linspace(-1, 2, 45), indexing="ij")
     total = stats.norm.logpdf(a, 0, 2) + stats.norm.logpdf(s) + log_prior(b)
     for x, y in data.to_numpy():
         z = (y - a - b * x) / np.exp(s)
@@ -35,6 +39,7 @@ def log_evidence_on_a_grid(data, slopes, log_prior):
         (0.6, bt.Prior("Gamma", alpha=3, beta=4), stats.gamma(3, scale=0.25)),
     ],
 )
+@pytest.mark.stochastic
 def test_bayes_factor_equals_a_grid(slope, prior, law):
     data = small(slope=slope)
     others = {"Intercept": bt.Prior("Normal", sigma=2), "sigma": bt.Prior("LogNormal", sigma=1)}
@@ -42,28 +47,37 @@ def test_bayes_factor_equals_a_grid(slope, prior, law):
     slopes = np.arange(-60, 220) * 0.025 + 0.0125
     exact = log_evidence_on_a_grid(data, slopes, law.logpdf)
     exact -= log_evidence_on_a_grid(data, np.zeros(1), np.zeros_like)
-    assert np.log(fit.bayes_factor("x")) == pytest.approx(exact, abs=0.05)
+    bridged = mc.Estimate(np.log(fit.bayes_factor("x")), BRIDGE_MCSE)
+    mc.assert_agree(bridged, exact, allowance=0.002)  # for the grid
 
 
 @pytest.mark.parametrize("name", ["hurdle_gamma", "heckman", "panel_probit", "truncated_t"])
+@pytest.mark.stochastic
 def test_bayes_factor_of_a_factor_is_the_ratio_of_densities_at_zero(name):
     fit = zoo.build(name, priors={"kind[T.c]": bt.Prior("Normal", sigma=0.5)}).fit(4000, seed=1)
-    draws = fit.parameters().draws.sel(parameter="kind[T.c]").values.ravel()
-    ratio = stats.norm.pdf(0, 0, 0.5) / stats.gaussian_kde(draws)(0)[0]
-    assert np.log(fit.bayes_factor("kind[T.c]")) == pytest.approx(np.log(ratio), abs=0.1)
+    draws = fit.parameters().draws.sel(parameter="kind[T.c]").values
+    bandwidth = 0.15 * draws.std()
+    log_density = mc.log_mean_exp(stats.norm.logpdf(0, draws, bandwidth))
+    log_ratio = mc.Estimate(stats.norm.logpdf(0, 0, 0.5) - log_density.value, log_density.mcse)
+    kernel_bias = 0.15**2 / 2 * abs((draws.mean() / draws.std()) ** 2 - 1)
+    bridged = mc.Estimate(np.log(fit.bayes_factor("kind[T.c]")), BRIDGE_MCSE)
+    mc.assert_agree(bridged, log_ratio, allowance=kernel_bias)
     with pytest.raises(ValueError, match="a proper prior that you chose"):
         fit.bayes_factor("kind")
 
 
 @pytest.mark.parametrize(("parameter", "null", "prob"), [("educ", 0, 0.95), ("kidslt6", -200, 0.9)])
+@pytest.mark.stochastic
 def test_tipping_point_is_where_refits_turn(parameter, null, prob):
     model = bt.Tobit(f"hours ~ {MROZ_TERMS}", mroz(), lower=0)
     point = model.fit(seed=1).tipping_point(parameter, prob=prob, null=null)
-    for factor, holds in ((0.92, True), (1.08, False)):
-        prior = bt.Prior("Normal", sigma=factor * point.width)
-        refit = model.with_priors({parameter: prior}).fit(8000, seed=2)
-        row = refit.marginal_effects("unconditional", variables=parameter).summary(prob).iloc[0]
-        assert (row.conf_low < null < row.conf_high) == holds
+    prior = bt.Prior("Normal", sigma=point.width)
+    refit = model.with_priors({parameter: prior}).fit(8000, seed=2)
+    effect = refit.marginal_effects("unconditional", variables=parameter).draws.values
+    tail = (1 - prob) / 2
+    beyond = mc.share(np.sign(effect - null) != np.sign(effect.mean() - null), tail)
+    # The search has 2,500 draws in a chain, of which reweighting leaves at least 60%.
+    mc.assert_agree(beyond, mc.Estimate(tail, beyond.mcse * np.sqrt(8000 / (0.6 * 2500))))
     assert f"as sceptical as Normal(0, {number(point.width, 3)})" in " ".join(str(point).split())
     assert point.plot().get_xscale() == "log"
 
@@ -88,14 +102,15 @@ def test_tipping_points_that_do_not_exist():
         bt.Prior("LogNormal", mu=-2, sigma=0.2, standardised=True),
     ],
 )
+@pytest.mark.stochastic
 def test_standardised_priors_do_not_depend_on_units(prior, tmp_path):
     data = small()
     fits = [
         bt.Tobit("y ~ x", frame, lower=0, priors={"coefficients": prior}).fit(seed=1)
         for frame in (data, data.assign(x=data.x * 50 + 7, y=data.y * 1000))
     ]
-    first, second = (fit.summary().loc["x"] for fit in fits)
-    assert second.estimate / 20 == pytest.approx(first.estimate, abs=0.1 * first.std_error)
+    first, second = (fit.parameters().draws.sel(parameter="x") for fit in fits)
+    mc.assert_agree(mc.mean(second / 20), mc.mean(first))
     fits[1].save(tmp_path / "fit.nc")
     assert str(bt.load(tmp_path / "fit.nc").model) == str(fits[1].model)
 
@@ -123,6 +138,7 @@ def test_keys_that_name_a_factor_or_a_term():
 @pytest.mark.parametrize(
     ("centre", "diagnosis"), [(3, "informative, and agrees"), (-2, "prior and data conflict")]
 )
+@pytest.mark.stochastic
 def test_a_conflict_is_a_difference_in_location(centre, diagnosis):
     x, e = np.random.default_rng(0).standard_normal((2, 100))
     e -= np.polyval(np.polyfit(x, e, 1), x)
