@@ -19,7 +19,7 @@ plugins:
             heading_level: 3
             filters:
               - "!^_"
-              - "!^(averaged_over|describe_fit|describe_intervals|heading|loo_by|on_degrees|parameter_values|plotted|profile)$"
+              - "!^(averaged_over|describe_fit|describe_intervals|heading|loo_by|parameter_values|pearson_dispersion|plotted|profile|refitted)$"
 validation:
   omitted_files: warn
   anchors: warn

@@ -57,7 +57,7 @@ def ranks_for(build, data, replications, seed=0, priors=None):
                 model = build(_with_simulated_outcome(template, data, theta, rng), priors)
             except ValueError:
                 continue
-            fit = model.fit(seed=rng)
+            fit = model.fit(seed=rng, cov="observed")
         both = np.vstack([theta, fit.uncertainty.theta[::20]])
         both = both[:, : layout.size]
         points = model.family.layout.points(both)

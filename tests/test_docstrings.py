@@ -63,4 +63,4 @@ def test_one_version_everywhere():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
     assert bt.__version__ == version
     assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
-    assert re.search("## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"))[1] == version
+    assert re.search(r"## (\d.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"))[1] == version

@@ -114,7 +114,7 @@ def test_pymc_simulates_and_differentiates(name):
 def test_posterior_is_good_and_near_the_mle(name):
     fit, mle = zoo.fit(name), zoo.mle(name)
     assert fit.engine == "fast"
-    assert not fit.notes
+    assert not fit.own_notes
     summary = fit.summary()
     assert list(summary.index) == list(mle.summary().index)
     assert summary.ess_bulk.min() > 1000

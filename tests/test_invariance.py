@@ -154,7 +154,7 @@ def test_mirroring(errors, lower, upper):
 @given(name=kinds, seed=seeds)
 def test_weights_are_repeated_rows(name, seed):
     data = DATA.assign(w=np.random.default_rng(seed).integers(1, 5, len(DATA)))
-    weighted = zoo.build(name, data, weights="w")
+    weighted = zoo.build(name, data, weights=bt.Frequencies("w"))
     repeated = zoo.build(name, data.loc[data.index.repeat(data.w)], weights=None)
     assert_same_fit(weighted.mle(), repeated.mle(), 1e-4)
     for at in ("overall", "mean"):

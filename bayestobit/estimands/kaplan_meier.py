@@ -12,7 +12,6 @@ def kaplan_meier(low: Array, high: Array, weights: Array) -> pd.Series:
     Each censored row hands its weight to the values that it may have had, until nothing changes.
     With one side censored that is Kaplan and Meier's estimate, and with both Turnbull's.
     """
-    low = np.where(np.isfinite(high - low), high, low)  # a dilution step counts at its top
     exact = low == high
     values, codes = np.unique(low[exact], return_inverse=True)
     values, own = np.r_[-np.inf, values, np.inf], np.r_[0, np.bincount(codes, weights[exact]), 0]

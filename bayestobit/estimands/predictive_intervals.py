@@ -15,7 +15,8 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import CELLS, each, spans
 from bayestobit.numerics.roots import rising_root
 
-_FEWER_DRAWS = (100, 1000)  # which are tried before all are
+_FEWER_DRAWS = (100, 400, 1000)  # a row takes the least that will do, or else all
+_SOLVED = 1e-5  # the share of the tail by which a root may be off
 _TOLERANCE = 0.005  # the Monte Carlo error that fewer draws may add, as a share of the tail
 
 
@@ -29,32 +30,37 @@ class _Mixture:
             family.layout.predicted(theta, matrices), window.as_columns()
         )
 
-    def _excess(self, share: float, c: Array) -> tuple[Array, Array]:
-        """How far the distribution function at `c` exceeds `share`, and its Monte Carlo error."""
-        above, seen = np.broadcast_arrays(*self._family.seen_above(self.means, c[:, None]))
-        by_draw = ((1 - share) * seen - above) / seen.mean(axis=1, keepdims=True)
-        return by_draw.mean(axis=1), by_draw.std(axis=1) / np.sqrt(by_draw.shape[1])
+    def _excess(self, share: float, c: Array) -> Array:
+        """How far each draw's distribution function at `c` exceeds `share` (rows x draws)."""
+        above, seen = self._family.seen_above(self.means, c[:, None])
+        return ((1 - share) * seen - above) / np.mean(np.atleast_2d(seen), axis=1, keepdims=True)
 
-    def quantile(self, share: float, guess: Array, step: Array) -> tuple[Array, Array]:
-        """With the Monte Carlo error of the share below it."""
-        on_limit, (lower, upper) = np.full(len(guess), np.nan), self._window
+    def _on_limit(self, share: float, count: int) -> Array:
+        """The limit on which the quantile lies, or NaN."""
+        limit, (lower, upper) = np.full(count, np.nan), self._window
         if lower is not None:
-            on_limit = np.where(self._excess(share, lower)[0] >= 0, lower, on_limit)
+            limit = np.where(self._excess(share, lower).mean(axis=1) >= 0, lower, limit)
         if upper is not None:
             inside = np.nextafter(upper, -np.inf)
-            on_limit = np.where(self._excess(share, inside)[0] < 0, upper, on_limit)
-        is_free = np.isnan(on_limit)
-        if is_free.any():
-            root = rising_root(
-                lambda c: np.where(is_free, self._excess(share, c)[0], c - guess),
-                guess,
-                step,
-                1e-6 * min(share, 1 - share),
-            )
-            on_limit = np.where(is_free, root, on_limit)
-        excess, error = self._excess(share, on_limit)
-        is_clearly_on_limit = ~is_free & (np.abs(excess) > 5 * error) & (error > 0)
-        return on_limit, np.where(is_clearly_on_limit, 0.0, error)
+            limit = np.where(self._excess(share, inside).mean(axis=1) < 0, upper, limit)
+        return limit
+
+    def quantile(self, share: float, guess: Array, step: Array) -> Array:
+        limit = self._on_limit(share, len(guess))
+        if not (is_free := np.isnan(limit)).any():
+            return limit
+
+        def gap(c: Array) -> Array:
+            return np.where(is_free, self._excess(share, c).mean(axis=1), c - guess)
+
+        root = rising_root(gap, guess, step, _SOLVED * min(share, 1 - share))
+        return np.where(is_free, root, limit)
+
+    def draws_needed(self, share: float, quantile: Array) -> Array:
+        """For the share below it to be within the tolerance, or for it to be surely on a limit."""
+        by_draw = self._excess(share, quantile)
+        allowed = np.maximum(_TOLERANCE * min(share, 1 - share), np.abs(by_draw.mean(axis=1)) / 5)
+        return by_draw.var(axis=1) / allowed**2
 
 
 @np.errstate(all="ignore")
@@ -62,7 +68,10 @@ def predictive_quantiles(
     family: Family, new: NewOutcomes, theta: Array, share: float, is_exact: bool
 ) -> Array:
     """Each row's, given that its outcome is seen. A row that lacks a variable is NaN."""
-    quantiles, errors = np.full((2, len(new.index)), np.nan)
+    quantiles = np.full(len(new.index), np.nan)
+    needed = np.where(new.complete, np.inf if is_exact else 1.0, np.nan)
+    spread = family.layout.predictors[family.locations[0]].spread
+    centre = np.median(theta, axis=0)[None]
 
     def mixture(rows: Array, window: Window, draws: Array) -> _Mixture:
         return _Mixture(family, draws, {k: m[rows] for k, m in new.matrices.items()}, window)
@@ -70,17 +79,23 @@ def predictive_quantiles(
     def solve(job: tuple[Array, Window, Array]) -> None:
         rows, window, draws = job
         if family.observed.is_sign:
-            chance = mixture(rows, window, theta).means.probability.mean(axis=1)
-            quantiles[rows], errors[rows] = 1 - chance < share, 0
+            quantiles[rows] = (
+                1 - mixture(rows, window, theta).means.probability.mean(axis=1) < share
+            )
             return
-        central = mixture(rows, window, np.median(draws, axis=0)[None]).means
-        guess, middle = (np.ravel(central.quantile(q, False)) for q in (share, 0.5))
-        step = 0.02 * np.abs(guess - middle) + 1e-3 * spread
-        quantiles[rows], errors[rows] = mixture(rows, window, draws).quantile(share, guess, step)
+        central, whole = mixture(rows, window, centre).means, mixture(rows, window, draws)
+        plug_in, middle = (np.ravel(central.quantile(q, False)) for q in (share, 0.5))
+        guess = np.where(np.isnan(quantiles[rows]), plug_in, quantiles[rows])
+        quantiles[rows] = whole.quantile(
+            share, guess, 0.02 * np.abs(guess - middle) + 1e-3 * spread
+        )
+        if len(draws) < len(theta):
+            needed[rows] = whole.draws_needed(share, quantiles[rows])
 
-    spread, pending = family.layout.predictors[family.locations[0]].spread, new.complete
-    for count in (*(() if is_exact else _FEWER_DRAWS), len(theta)):
-        rows, draws = np.flatnonzero(pending), theta[:: max(len(theta) // count, 1)]
+    tried = 0.0
+    for count in (*(count for count in _FEWER_DRAWS if 2 * count <= len(theta)), np.inf):
+        rows = np.flatnonzero((needed > tried) & (needed <= count))
+        draws, tried = theta[:: max(int(len(theta) / count), 1)], count
         jobs = [
             (rows[part[span]], Window(*(e if e is None else e[span] for e in window)), draws)
             for part, window in windows(*(end[rows] for end in new.limits))
@@ -88,7 +103,4 @@ def predictive_quantiles(
         ]
         interpolation.prepare(6 * len(rows) * len(draws))
         list(each(solve, jobs, 60 * len(rows) * len(draws)))
-        pending = (
-            pending & (errors > _TOLERANCE * min(share, 1 - share)) & (len(draws) < len(theta))
-        )
     return quantiles

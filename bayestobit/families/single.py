@@ -183,7 +183,7 @@ def _warn_of_unmet_limits(sample: Sample, limits: Limits, observed: Observed, na
     sides = (Limits(lower=limits.lower), Limits(upper=limits.upper))
     for side, count, end in zip(sides, observed.counts, (y.min(), y.max()), strict=True):
         tied = int((y == end).sum())
-        if not unmet and side and not count and tied >= max(4, 0.01 * len(y)):
+        if not unmet and side and not count and tied >= max(4, 0.05 * len(y)):
             unmet, meaning = side, f"The {tied:,} rows at {end:g} count as uncensored."
     if unmet:
         message = (

@@ -8,7 +8,7 @@ from scipy import special
 
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.newton import Derivatives
+from bayestobit.numerics.newton import Derivatives, Peak
 
 
 class WeightedUnits(Likelihood):
@@ -106,12 +106,21 @@ class Adjusted:
         self._whiten = np.linalg.inv(self.root)
 
     def total(self, points: Array) -> Array:
+        return self.likelihood.total(self.unadjusted(points))
+
+    @property
+    def peak(self) -> Peak:
+        """The normal approximation of the likelihood itself."""
+        return Peak(self.centre, self._inner, 0.0)
+
+    def unadjusted(self, points: Array) -> Array:
+        """Where the likelihood itself has the value that this one has at the `points`."""
         z = (points - self.centre) @ self._whiten.T
         # The shrinking stops far out, or it would inflate the flat tail of a group SD.
         far = z.shape[1] * special.fdtri(z.shape[1], self.df, 0.999)
         squares = np.clip(np.einsum("ij,ij->i", z, z)[:, None], 1e-300, far)
         z *= np.sqrt((self.df + len(self.centre)) * np.log1p(squares / self.df) / squares)
-        return self.likelihood.total(self.centre + z @ self._inner.T)
+        return self.centre + z @ self._inner.T
 
     def near_centre(self, point: Array) -> Derivatives:
         """Of its normal approximation."""

@@ -142,7 +142,7 @@ class Model(Document):
         design = SamplingDesign(self.family.sample, chosen, cluster, notes)
         self._check_instruments(design, self._default_mode, notes)
         if design.cov in ("robust", "cluster"):
-            if run := self._adjusted_run(design, engine, chains, draws, rng):
+            if run := self._adjusted_run(design, engine, chains, draws, rng, exact):
                 words = f", with the spread of the sandwich: {design}"
                 facts = run.facts(words, cov=chosen, cluster=cluster, is_exact=exact)
                 return Posterior(self, run.natural, facts, notes, run.source)
@@ -249,7 +249,13 @@ class Model(Document):
         )
 
     def _adjusted_run(
-        self, design: SamplingDesign, engine: str, chains: int, draws: int, rng: np.random.Generator
+        self,
+        design: SamplingDesign,
+        engine: str,
+        chains: int,
+        draws: int,
+        rng: np.random.Generator,
+        exact: bool,
     ) -> _Sampled | None:
         family, prior = self.family, self.prior
         family.require_generative("cov= for its posterior, which is calibrated already")
@@ -261,7 +267,7 @@ class Model(Document):
         adjusted = adjusted_likelihood(
             family, JointPrior(family.layout, None, prior.defaults), design
         )
-        run = sample_adjusted(family, prior, adjusted, chains, draws, rng)
+        run = sample_adjusted(family, prior, adjusted, chains, draws, rng, exact)
         return run and self._of_points(run)
 
     def _fast_run(

@@ -135,5 +135,5 @@ def fitted(grid: Grid, written: Callable[[Grid], str]) -> str:
     command, _, margin = next((size for size in _SIZES if _fits(grid, size)), _SIZES[-1])
     tables = [written(page) for panel in _panels(grid) for page in _pages(panel)]
     if command:
-        tables = [f"{{{command}\\setlength{{\\tabcolsep}}{{{margin}pt}}%\n{t}}}" for t in tables]
+        tables = [f"{{{command}\\setlength{{\\tabcolsep}}{{{margin}pt}}{t}}}" for t in tables]
     return "\\nopagebreak\\smallskip\\noindent\n" + "\n\n\\medskip\\noindent\n".join(tables)

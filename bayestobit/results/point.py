@@ -63,7 +63,7 @@ class MaximumLikelihood(Result):
     def _draws(self, rng: np.random.Generator) -> Draws:
         """Those of least squares have its exact t and chi-square laws, as in R's lm."""
         draws, delta = super()._draws(rng), self.uncertainty
-        if not (self.family.is_least_squares and self.trusts_likelihood and delta.df < np.inf):
+        if not (self.family.is_least_squares and self.trusts_likelihood and delta.statistic == "t"):
             return draws
         half = len(draws.theta) // 2  # the halves are opposite pairs
         squares = np.tile(special.chdtri(delta.df, (rng.permutation(half) + 0.5) / half), 2)

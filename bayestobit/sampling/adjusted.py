@@ -1,5 +1,6 @@
 """A posterior whose spread is the sandwich's. The likelihood is adjusted, and the prior kept."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from bayestobit.estimation.posterior_modes import posterior_modes
 from bayestobit.families.family import Family
 from bayestobit.likelihood.reweighted import Adjusted
 from bayestobit.likelihood.rows import add_up
+from bayestobit.likelihood.subsampled import can_subsample, normal_draws, subsamples
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, Peak, inverse_root, maximise
 from bayestobit.numerics.olsen import Olsen
@@ -48,12 +50,12 @@ def sample_adjusted(
     chains: int,
     draws: int,
     rng: np.random.Generator,
+    exact: bool,
 ) -> Run | None:
+    """Unless `exact`, few rows may stand for many."""
+
     def derivatives(point: Array) -> Derivatives:
         return add_up(iter([adjusted.near_centre(point), prior.derivatives(point)]))
-
-    def log_density(points: Array) -> Array:
-        return adjusted.total(points) + prior.log_density(points)
 
     # Against a likelihood with t tails, a prior in conflict has a mode of its own.
     mode, opposed = (
@@ -66,7 +68,20 @@ def sample_adjusted(
         *([Peak(prior.feasible(adjusted.centre), adjusted.root, -1.0)] if opposed else []),
     ]
     turn = partial(turned_axes, family, prior, mode.point)
-    sampler = Sampler(
-        log_density, peaks, Olsen(), turn, family.layout.to_theta, rng, None, 48 * (len(root) <= 30)
-    )
-    return sampler.run(chains, draws, False)
+    walk = 48 * (len(root) <= 30)
+
+    def sampled(total: Callable[[Array], Array]) -> Run | None:
+        def log_density(points: Array) -> Array:
+            return total(adjusted.unadjusted(points)) + prior.log_density(points)
+
+        reported = family.layout.to_theta
+        sampler = Sampler(log_density, list(peaks), Olsen(), turn, reported, rng, None, walk)
+        return sampler.run(chains, draws, False)
+
+    likelihood, peak = adjusted.likelihood, adjusted.peak
+    if not (exact or opposed or family.factors) and can_subsample(likelihood):
+        for few in subsamples(likelihood, peak, False, normal_draws(peak)):
+            run = sampled(few.total)
+            if run and few.holds_at(adjusted.unadjusted(np.vstack(list(run.points)))):
+                return run._replace(details=f"{run.details}; {few}")
+    return sampled(likelihood.total)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import bayestobit as bt
 from benchmarks.audit import sources
 from benchmarks.audit.case import Case, factor, function, plain, product
 
@@ -172,7 +173,7 @@ def draw(seed, number, large=0):
     if grouped:
         options["group"] = "id"
     elif rng.random() < 0.1:
-        data["w"], options["weights"] = rng.integers(1, 5, len(data)), "w"
+        data["w"], options["weights"] = rng.integers(1, 5, len(data)), bt.Frequencies("w")
     if has_errors and errors != "normal":
         options["errors"] = errors
     if has_errors and rng.random() < 0.35:

@@ -34,7 +34,9 @@ def _gap(ours, theirs):
 def errors(case, fit):
     twin, family, found = exact_twin(fit), fit.family, {}
     if "stand for all" in fit.method:
-        found["posterior"] = _gap(fit.summary(), fit.model.fit(seed=1, exact=True).summary())
+        found["posterior"] = _gap(
+            fit.summary(), fit.model.fit(seed=1, cov="observed", exact=True).summary()
+        )
     found["effects"] = _gap(fit.marginal_effects().summary(), twin.marginal_effects().summary())
     found["predictions"] = _gap(fit.predict().summary(), twin.predict().summary())
     if family.is_generative:
@@ -55,7 +57,7 @@ def run(seed, number):
             model, start = build(case), time.process_time()
             if not model._fast_run(4, 1000, np.random.default_rng(1)):
                 return number, case, "on NUTS", {}
-            seconds, fit = time.process_time() - start, model.fit(seed=1)
+            seconds, fit = time.process_time() - start, model.fit(seed=1, cov="observed")
             found = errors(case, fit)
         except ValueError as reason:
             return number, case, f"refused: {reason}", {}

@@ -38,9 +38,9 @@ def exact_twin(fit):
 def _answer(case, seed):
     model = build(case)
     if case.method == "fit":
-        result = model.fit(seed=seed)
+        result = model.fit(seed=seed, cov="observed")
     else:
-        result = model.mle(method="ml" if case.method == "mle" else case.method)
+        result = model.mle("observed", method="ml" if case.method == "mle" else case.method)
     effects = result.marginal_effects()
     str(result), str(effects)
     return result, effects

@@ -52,7 +52,7 @@ FEATURES = {
         log_sigma=lambda d: 0.3 * d.c,
     ),
     "t errors": Feature(options={"errors": "t"}, truth={"nu": 5}, law=stats.t(5)),
-    "offset": Feature("offset(o)", moves_x=lambda d: d.o, control=lambda d: d.o),
+    "offset": Feature("offset(o)", moves_x=lambda d: 2 * d.o, control=lambda d: d.o),
     "frequencies": Feature(options={"weights": bt.Frequencies("n")}, recorded="counted"),
     "survey": Feature(options={"weights": bt.Survey("w", "psu", "stratum")}, recorded="sampled"),
     "clusters": Feature(call={"cov": "cluster", "cluster": "psu"}),

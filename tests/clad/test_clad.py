@@ -32,7 +32,9 @@ def simulate(rows, seed=0, quantile=0.5, spread=0.0):
 
 def boxed(rows=200, seed=0, **keywords):
     data = simulate(rows, seed)
-    return bt.CLAD("boxed ~ x + d", data, "low", "high", quantile=0.6, weights="w", **keywords)
+    return bt.CLAD(
+        "boxed ~ x + d", data, "low", "high", quantile=0.6, weights=bt.Frequencies("w"), **keywords
+    )
 
 
 def sandwich_errors(quantile, spread):
@@ -63,7 +65,9 @@ def test_minimum_is_that_of_all_elemental_fits(seed):
     data, tau = simulate(35, seed).assign(z=np.cos(np.arange(35))), (0.5, 0.7, 0.35)[seed % 3]
     if seed % 2:
         data = data.assign(boxed=data.y.round(), low=0.0, high=np.inf)  # with ties
-    family = bt.CLAD("boxed ~ x + z", data, "low", "high", quantile=tau, weights="w").family
+    family = bt.CLAD(
+        "boxed ~ x + z", data, "low", "high", quantile=tau, weights=bt.Frequencies("w")
+    ).family
     matrix, y = np.column_stack([data.x**0, data.x, data.z]), data.boxed.to_numpy()
     subsets = np.array(list(itertools.combinations(range(len(y)), 3)))
     fits = np.linalg.solve(matrix[subsets], y[subsets, None])[..., 0]
@@ -82,7 +86,7 @@ def test_without_censoring_it_is_quantile_regression():
 
 def test_weights_are_repeated_rows():
     data = simulate(150)
-    weighted = bt.CLAD(FORMULA, data, lower=0, weights="w")
+    weighted = bt.CLAD(FORMULA, data, lower=0, weights=bt.Frequencies("w"))
     repeated = bt.CLAD(FORMULA, data.loc[data.index.repeat(data.w)], lower=0)
     for run in (lambda m: m.mle(replications=30), lambda m: m.fit(seed=1)):
         np.testing.assert_allclose(*(run(m).summary().iloc[:, :4] for m in (weighted, repeated)))

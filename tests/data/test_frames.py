@@ -166,7 +166,7 @@ def test_nan_in_polars_is_missing():
 
 def test_the_callers_frame_and_the_model_are_independent():
     data = DATA.copy()
-    model = tobit("x + kind", data, weights="w")
+    model = tobit("x + kind", data, weights=bt.Frequencies("w"))
     before = effects(model.mle(cluster="id"), by="flag")
     pd.testing.assert_frame_equal(data, DATA)
     data.loc[:, ["x", "y", "w", "id", "flag"]] = 1

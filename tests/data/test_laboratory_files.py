@@ -113,7 +113,7 @@ def test_inhibitory_concentrations_are_brackets(marks, tmp_path):
     assert fit(text, dilution=False).loglik != pytest.approx(result.loglik)
     result.save(tmp_path / "fit.nc")
     assert repr(bt.load(tmp_path / "fit.nc")) == repr(result)
-    assert result.plot("distribution").lines
+    assert result.plot("qq").lines
     imputed = result.impute(draws=1, seed=1)[0].conc
     assert ((imputed >= low) & (imputed <= high)).all()
 

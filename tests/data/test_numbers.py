@@ -186,7 +186,7 @@ def test_no_exclusion_restriction():
 
 @every_kind
 def test_all_weights_five(name):
-    weighted = zoo.build(name, DATA.assign(w=5), weights="w")
+    weighted = zoo.build(name, DATA.assign(w=5), weights=bt.Frequencies("w"))
     repeated = zoo.build(name, pd.concat([DATA] * 5), weights=None)
     for keywords in ({}, {"cov": "robust"}, {"cluster": "id"}):
         assert_same_fit(weighted.mle(**keywords), repeated.mle(**keywords), 1e-4)
@@ -197,7 +197,9 @@ def test_all_weights_five(name):
 @pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
 def test_impossible_weights(name, bad):
     with pytest.raises(ValueError, match="'w'"):
-        zoo.build(name, DATA.assign(w=DATA.w.mask(DATA.index < 9, bad)), weights="w")
+        zoo.build(
+            name, DATA.assign(w=DATA.w.mask(DATA.index < 9, bad)), weights=bt.Frequencies("w")
+        )
 
 
 def test_zero_weights_are_announced():

@@ -19,10 +19,10 @@ def tobit(weights=DESIGN, data=DATA, formula="y ~ x + z", **keywords):
 
 def test_what_a_bare_column_means():
     data = DATA.assign(few=1 + DATA.index % 3, many=(DATA.w * 1000).round(), part=DATA.w / 7 + 0.01)
-    assert "frequency weights" in tobit("few", data).heading()
     assert "sampling weights" in tobit("part", data).heading()
-    with pytest.raises(ValueError, match=r"bt.Survey\('many'\).*bt.Frequencies\('many'\)"):
-        tobit("many", data)
+    for name in ("few", "many"):
+        with pytest.raises(ValueError, match=rf"Survey\('{name}'\).*bt.Frequencies\('{name}'\)"):
+            tobit(name, data)
 
 
 def test_the_scale_of_the_weights_changes_nothing():
@@ -35,7 +35,7 @@ def test_intervals_and_tests_use_the_design_s_degrees_of_freedom(tmp_path):
     result = bt.load(tmp_path / "fit.nc")
     row = result.summary().loc["z"]
     assert row.conf_high - row.estimate == pytest.approx(stats.t.ppf(0.975, 39) * row.std_error)
-    assert row.p == pytest.approx(2 * stats.t.sf(abs(row.z), 39))
+    assert row.p == pytest.approx(2 * stats.t.sf(abs(row.t), 39))
     assert result.wald_test("z").p_value == pytest.approx(row.p)
     for refused in (lambda: result.aic, result.lr_test, result.model.to_pymc):
         with pytest.raises(ValueError, match=r"likelihood|survey"):
@@ -48,9 +48,7 @@ def test_dropped_clusters_still_count(tmp_path):
     with pytest.warns(bt.DataWarning, match="Dropped"):
         tobit(data=DATA.assign(x=DATA.x.mask(gone))).mle().save(tmp_path / "fit.nc")
     slight = tobit(data=DATA.assign(w=DATA.w.mask(gone, 1e-9))).mle()
-    pd.testing.assert_frame_equal(
-        bt.load(tmp_path / "fit.nc").model.mle().summary(), slight.summary()
-    )
+    pd.testing.assert_frame_equal(bt.load(tmp_path / "fit.nc").model.mle().vcov(), slight.vcov())
 
 
 def test_a_finite_population_narrows_the_errors():
@@ -149,7 +147,7 @@ def test_pooling_follows_rubin_s_rules():
         [each.estimate.mean(), np.sqrt(within + between)]
     )
     assert row.p_value == pytest.approx(
-        2 * stats.t.sf(row.z, 4 * (1 + within / between) ** 2), rel=1e-4
+        2 * stats.t.sf(row.t, 4 * (1 + within / between) ** 2), rel=1e-4
     )
     mixed = bt.pool([model.fit(seed=1) for model in models])
     spread = np.sqrt(within + each.estimate.var(ddof=0))

@@ -179,7 +179,7 @@ def test_loo_on_many_rows_equals_smoothing_every_row(monkeypatch):
 @pytest.mark.stochastic
 def test_weights_count_as_rows_in_loo_and_checks():
     data = zoo.simulate(150)
-    weighted = bt.Tobit("y ~ x", data, lower=0, weights="w").fit(seed=1)
+    weighted = bt.Tobit("y ~ x", data, lower=0, weights=bt.Frequencies("w")).fit(seed=1)
     repeated = bt.Tobit("y ~ x", data.loc[data.index.repeat(data.w)], lower=0).fit(seed=1)
     np.testing.assert_allclose(weighted.loo().elpd_i, repeated.loo().elpd_i, atol=1e-3)
     both = [fit.check()._statistics for fit in (weighted, repeated)]

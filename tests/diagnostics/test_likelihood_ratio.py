@@ -70,7 +70,7 @@ def test_refusals():
     lognormal = bt.Hurdle("y ~ x + v", data, amount="lognormal").mle()
     for other, message in [
         (tobit(data=data[1:]), "different rows"),
-        (tobit(weights="w"), "different weights"),
+        (tobit(weights=bt.Frequencies("w")), "different weights"),
         (tobit("I(y + 1) ~ x", lower=1), "different limits"),
         (tobit("hours ~ x"), "different outcomes"),
         (tobit("y ~ z"), "no counterpart of z"),

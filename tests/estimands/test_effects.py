@@ -177,7 +177,7 @@ def test_panel_heckman_predictions_average_over_both_intercepts():
 
 @pytest.mark.parametrize("name", ["switching", "type_4"])
 def test_treatment_effects_average_over_the_right_rows(name):
-    result, treated = zoo.build(name, weights="w").mle(), DATA.s == 1
+    result, treated = zoo.build(name, weights=bt.Frequencies("w")).mle(), DATA.s == 1
     table = result.treatment_effects().summary().estimate
     for which, rows in {"ate": DATA, "att": DATA[treated], "atu": DATA[~treated]}.items():
         assert table[which] == pytest.approx(
@@ -306,7 +306,7 @@ def test_effects_at_values_and_by_groups(name):
 
 
 def test_effects_at_the_means():
-    result = tobit("x + I(x**2) + kind + d", weights="w")
+    result = tobit("x + I(x**2) + kind + d", weights=bt.Frequencies("w"))
     b = result.summary().estimate
     x, kind_b, kind_c, d = np.average(
         [DATA.x, DATA.kind == "b", DATA.kind == "c", DATA.d], 1, DATA.w

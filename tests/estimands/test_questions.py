@@ -43,6 +43,7 @@ def fixed(fit, count=4000):
     """A result all of whose draws are the estimate."""
     other = copy.copy(fit)
     other.uncertainty = Draws(np.tile(fit.uncertainty.estimate, (count, 1)), 1)
+    other._draws = lambda rng: other.uncertainty
     return other
 
 

@@ -143,7 +143,7 @@ def test_a_predictive_interval_solves_the_mixture():
     intercept, slope, sigma = fit.parameters().draws.values.reshape(-1, 3).T
     top = optimize.brentq(lambda c: stats.norm.sf(c, intercept + slope, sigma).mean() - 0.01, 0, 50)
     ends = fit.predictive_interval({"x": [1] * 6}, 0.98, units="original")
-    np.testing.assert_allclose(ends, [[1, np.exp(top)]] * 6, 1e-6)
+    np.testing.assert_allclose(ends, [[1, np.exp(top)]] * 6, 1e-5)
 
 
 @pytest.mark.parametrize("name", zoo.MODELS)

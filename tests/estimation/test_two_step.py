@@ -82,7 +82,7 @@ def test_every_type_agrees_with_maximum_likelihood_on_large_data(name):
 @pytest.mark.parametrize("keywords", [{}, {"cov": "robust"}, {"cluster": "id"}])
 def test_weights_repeat_rows(keywords):
     data = zoo.simulate()
-    weighted = heckman(data, weights="w").mle(method="two-step", **keywords)
+    weighted = heckman(data, weights=bt.Frequencies("w")).mle(method="two-step", **keywords)
     repeated = heckman(data.loc[data.index.repeat(data.w)]).mle(method="two-step", **keywords)
     pd.testing.assert_frame_equal(weighted.summary(), repeated.summary(), rtol=1e-5)
 

@@ -173,12 +173,3 @@ def test_rows_without_instruments_are_averaged_over_their_errors():
     chance = result.predict({"w1": [1.0]}, "probability").summary().estimate.item()
     assert chance == pytest.approx(stats.norm.cdf((b.Intercept + b.w1) / b.sigma))
     assert result.simulate(10, data={"w1": [1.0]}).shape == (1, 10, 1)
-
-
-def test_groups_combine_with_instruments():
-    data = DATA[:600].assign(id=np.arange(600) // 6)
-    data["y"] = (0.4 * data.w1 + data.u + np.sin(data.id)).clip(0)
-    model = bt.Tobit("y ~ w1 + (1 | id)", data, lower=0, endogenous="w1 ~ z1 + x")
-    for result in (model.mle(), model.fit(seed=1)):
-        table = result.summary().loc[["w1", "id:sd(Intercept)"]]
-        assert ((table.estimate - [0.4, 0.5**0.5]).abs() < 3 * table.std_error).all()

@@ -111,7 +111,6 @@ def test_a_fit_that_the_outcome_s_shape_identifies_is_refused():
     assert "approximation" in repr(model(lower=0, first_stage="linear").mle())
 
 
-@pytest.mark.filterwarnings("ignore:The likelihood rises higher")
 def test_the_refusal_holds_for_the_posterior_and_yields_to_a_choice():
     rng = np.random.default_rng(0)
     data = simulate(1500)
@@ -121,7 +120,7 @@ def test_the_refusal_holds_for_the_posterior_and_yields_to_a_choice():
     with pytest.raises(ValueError, match="shape of the outcome"):
         bt.Linear("y ~ treated", data, endogenous="treated ~ z").fit(seed=1)
     chosen = bt.Linear("y ~ treated", data, endogenous="treated ~ z", first_stage="probit")
-    assert "shape of the outcome" in repr(chosen.mle())
+    assert "shape of the outcome" in chosen.fit(seed=1).notes[-1]
 
 
 def test_right_models_with_a_binary_regressor_pass():

@@ -48,8 +48,8 @@ def test_terms_mean_what_they_do_in_r(term, values):
 
 def test_a_dot_is_every_column_without_another_role():
     data = DATA[["y", "x", "kind", "w", "my.x", "floor"]].assign(floor=0)
-    got = bt.Tobit("y ~ . - x", data, lower="floor", weights="w").mle()
-    assert_same_fit(got, bt.Tobit("y ~ kind + p", DATA, lower=0, weights="w").mle())
+    got = bt.Tobit("y ~ . - x", data, lower="floor", weights=bt.Frequencies("w")).mle()
+    assert_same_fit(got, bt.Tobit("y ~ kind + p", DATA, lower=0, weights=bt.Frequencies("w")).mle())
     got = bt.Heckman("wage ~ . - z", DATA[["wage", "s", "x", "z"]], "s ~ .").mle()
     assert_same_fit(got, bt.Heckman("wage ~ x", DATA, "s ~ x + z").mle())
 
@@ -188,6 +188,7 @@ def test_checked_constructors_keep_their_signatures():
         "formula",
         "data",
         "endogenous",
+        "first_stage",
         "group",
         "weights",
         "priors",

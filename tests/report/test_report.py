@@ -58,7 +58,9 @@ def test_every_model_reports_all_its_rows(name):
     result = zoo.mle(name)
     text = flat(result.report())
     assert all(row in text for row in result.summary().index)
-    assert f"χ²({result.lr_test().df}) = {result.lr_test().statistic:.2f}" in text
+    by_ratio = result.trusts_likelihood and name != "linear"
+    symbol, degrees, value = (result.lr_test() if by_ratio else result.wald_test()).shown
+    assert f"{symbol.replace('chi2', 'χ²')}({degrees}) = {value:.2f}" in text
     assert "average marginal effect" in text and "do not by themselves establish causation" in text
     assert not re.search(r"\bnan\b|\b0\.00\b", text)
 

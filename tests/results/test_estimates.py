@@ -107,7 +107,8 @@ def test_profile_intervals_are_where_refits_are_rejected():
 
 @pytest.mark.parametrize("name", ["tobit_everything", "hurdle_gamma", "heckman", "panel_tobit"])
 def test_profile_intervals_on_many_rows_are_near_walds(name):
-    for estimates in (zoo.mle(name).hypothesis("x"), zoo.mle(name).marginal_effects(variables="x")):
+    result = zoo.model(name).mle(cov="observed")
+    for estimates in (result.hypothesis("x"), result.marginal_effects(variables="x")):
         wald, profile = estimates.summary(), estimates.summary(interval="profile")
         assert (
             (wald - profile).iloc[:, 2:].abs().max(axis=1, skipna=False) < 0.4 * wald.std_error

@@ -40,7 +40,7 @@ def assert_same_means(quick, exact):
 )
 @pytest.mark.stochastic
 def test_the_shortcut_gives_the_exact_posterior(trouble):
-    model = bt.Tobit("y ~ x + z", simulate(trouble), lower=0, weights="w")
+    model = bt.Tobit("y ~ x + z", simulate(trouble), lower=0, weights=bt.Frequencies("w"))
     quick, exact = model.fit(seed=1), model.fit(seed=1, exact=True)
     assert "rows stand for all" in quick.method or trouble == "99% censored"
     assert "rows stand for all" not in exact.method
@@ -106,7 +106,10 @@ def assert_within_half_a_percent(ours, theirs):
 @pytest.mark.parametrize("which", ["unconditional", bt.Quantile(0.4)], ids=["mean", "kinked"])
 def test_predictions_from_few_draws_are_those_from_all(trouble, which):
     data = simulate(trouble)
-    fit, new = bt.Tobit("y ~ x + z", data, lower=0, weights="w").fit(seed=1), data[:6000].copy()
+    fit, new = (
+        bt.Tobit("y ~ x + z", data, lower=0, weights=bt.Frequencies("w")).fit(seed=1),
+        data[:6000].copy(),
+    )
     new.loc[7, "x"] = np.nan
     quick, exact = (f.predict(new, which).summary(0.9) for f in (fit, exact_twin(fit)))
     assert quick.attrs["rows_from_few_draws"] > 1500 and not exact.attrs
