@@ -16,7 +16,7 @@ from scipy.sparse import csgraph
 from bayestobit.blocks.grouped import Factor
 from bayestobit.blocks.predictors import Predictor, Predictors
 from bayestobit.blocks.smooth import Smooth
-from bayestobit.likelihood.latent import LatentPrior, LatentVector, TermRows
+from bayestobit.likelihood.latent import LatentPrior, LatentVector
 from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.likelihood.terms import Term
@@ -61,7 +61,8 @@ class LaplaceLikelihood(Likelihood):
         self._designs = [
             {k: m for k, m in self.bind(t).designs.items() if k not in own} for t in terms
         ]
-        self._products = [self._outer_products(rows) for rows in latent.rows]
+        pairs = (itertools.combinations_with_replacement(sorted(r.designs), 2) for r in latent.rows)
+        self._products = {pair: self._outer_products(*pair) for pair in set().union(*pairs)}
         self._last, touched = (
             np.zeros((latent.size, 1)),
             sum(x.nnz for x in latent.designs.values()),
@@ -99,49 +100,45 @@ class LaplaceLikelihood(Likelihood):
             else 1.0
         )
 
-    def _outer_products(self, rows: TermRows) -> dict[tuple[str, str], Any]:
-        """For each pair of equations, the map from the rows' curvatures to the matrix's entries."""
-        found, cholesky = {}, self._latent.cholesky
-        for a, b in itertools.combinations_with_replacement(sorted(rows.designs), 2):
-            left, right = rows.designs[a].tocoo(), rows.designs[b]
-            counts = np.diff(right.indptr)[left.row]
-            first = np.repeat(np.arange(left.nnz), counts)
-            second = np.arange(len(first)) + np.repeat(
-                right.indptr[left.row] - np.cumsum(counts) + counts, counts
-            )
-            kept = (left.col[first] >= right.indices[second]) | (a != b)
-            first, second = first[kept], second[kept]
-            at = cholesky.position(left.col[first], right.indices[second])
-            values = left.data[first] * right.data[second] * rows.weights[left.row[first]]
-            found[a, b] = sparse.csr_array(
-                (values, (at, left.row[first])), (cholesky.entries, len(rows.weights))
-            )
-        return found
+    def _outer_products(self, a: str, b: str) -> Any:
+        """The map from the rows' curvatures in two equations to the matrix's entries."""
+        cholesky = self._latent.cholesky
+        left, right = self._latent.designs[a].tocoo(), self._latent.designs[b]
+        counts = np.diff(right.indptr)[left.row]
+        first = np.repeat(np.arange(left.nnz), counts)
+        second = np.arange(len(first)) + np.repeat(
+            right.indptr[left.row] - np.cumsum(counts) + counts, counts
+        )
+        kept = (left.col[first] >= right.indices[second]) | (a != b)
+        first, second = first[kept], second[kept]
+        at = cholesky.position(left.col[first], right.indices[second])
+        values = left.data[first] * right.data[second] * self.row_weights[left.row[first]]
+        shape = (cholesky.entries, len(self.row_weights))
+        return sparse.csr_array((values, (at, left.row[first])), shape)
 
     def _expanded(
         self, x: Array, prior: LatentPrior, bases: list[Predictors], exact: bool
     ) -> tuple[Array, Array, Array]:
         """The joint log density, its gradient, and minus its Hessian."""
         latent, gradient = self._latent, -self._latent.pull(prior, x)
-        value, curvature = (
-            (x * gradient).sum(axis=0) / 2,
-            np.zeros((latent.cholesky.entries, x.shape[1])),
-        )
-        for rows, base, products in zip(latent.rows, bases, self._products, strict=True):
-            found, flat = (
-                latent.evaluate(rows, base, x, 2),
-                np.zeros((len(rows.weights), x.shape[1])),
-            )
+        value = (x * gradient).sum(axis=0) / 2
+        # A row's terms are added up first, since a truncation's bends the other way.
+        curves = {pair: np.zeros((len(self.row_weights), x.shape[1])) for pair in self._products}
+        for rows, base in zip(latent.rows, bases, strict=True):
+            found = latent.evaluate(rows, base, x, 2)
             value = value + rows.weights @ value_of(found)
             for key, slope in ad.gradient_of(found).items():
-                gradient += rows.transposed[key] @ (rows.weights[:, None] * slope + flat)
-            for (a, b), curve in found.hess.items() if rows.designs else ():
-                if a == b:  # an outlier under t errors has negative curvature
-                    curvature += products[a, b] @ np.hypot(
-                        curve + flat, 1e-3 * curve.mean(axis=0) if (np.max(curve) > 0) else 0
-                    )
-                elif exact:
-                    curvature -= products[a, b] @ (curve + flat)
+                slopes = np.broadcast_to(slope, (len(rows.weights), x.shape[1]))
+                gradient += rows.transposed[key] @ (rows.weights[:, None] * slopes)
+            for pair, curve in found.hess.items() if rows.designs else ():
+                curves[pair][rows.term.rows] += curve
+        curvature = np.zeros((latent.cholesky.entries, x.shape[1]))
+        for (a, b), curve in sorted(curves.items()):
+            if a == b:  # an outlier under t errors has negative curvature
+                floor = 1e-3 * curve.mean(axis=0) if curve.max() > 0 else 0
+                curvature += self._products[a, b] @ np.hypot(curve, floor)
+            elif exact:
+                curvature -= self._products[a, b] @ curve
         latent.add_precision(prior, curvature)
         return value, gradient, curvature
 

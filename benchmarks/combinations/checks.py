@@ -29,6 +29,9 @@ def maxima(world, models=None):
 
 
 def posteriors(world):
+    """CLAD's takes no clusters, which its `mle()` does."""
+    if world.cell.model == "CLAD" and "clusters" in world.cell and not world.cell.refusal:
+        return []
     return [model.fit(250, 2, seed=1, **world.call) for model in world.models()]
 
 
@@ -86,7 +89,7 @@ def recovery(cell, seed):
     """The maximum's and the posterior's, on a large data set. The horseshoe is a prior alone."""
     world, faults = World(cell, seed, clusters=30 if "horseshoe" in cell else 60), []
     fits = {"fit": posteriors(world)} | ({} if "horseshoe" in cell else {"mle": maxima(world)})
-    for name, results in fits.items():
+    for name, results in (pair for pair in fits.items() if pair[1]):
         table = against_truth(world, joined(results), draws=40)
         faults += [
             f"{name} has {label} = {row.estimate:.3f} ({row.std_error:.3f}) for {row.truth:.3f}"
@@ -159,7 +162,9 @@ def identities(cell, seed):
         repeated = joined(maxima(world, world.models(is_counted=False)))
         faults += _difference("repeated", effect, effect_of_x(world, repeated), allowed)
     faults += _null_differs(world, first)
-    return faults + _changed_by_saving(first) + _changed_by_saving(posteriors(world)[0])
+    for result in (first, *posteriors(world)[:1]):
+        faults += _changed_by_saving(result)
+    return faults
 
 
 @functools.cache
@@ -199,7 +204,7 @@ def misses(cell, seed):
         fits["fit"] = posteriors(world)
         if not has_design(cell) and cell.model != "CLAD":
             found["check"] = [not fits["fit"][0].check().passed]
-    for name, results in fits.items():
+    for name, results in (pair for pair in fits.items() if pair[1]):
         table = against_truth(world, joined(results), draws=30)
         missed = (table.truth < table.conf_low) | (table.truth > table.conf_high)
         is_spread = table.index.str.contains(r"sd\(|sigma|nu|shape")

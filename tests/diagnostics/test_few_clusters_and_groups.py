@@ -101,6 +101,15 @@ def test_the_test_of_selection_gets_it_too():
     assert joint.rho_test().statistic == pytest.approx(2 * (joint.loglik - apart), abs=0.1)
 
 
+def test_laplace_s_method_under_truncation():
+    """Against quadrature. The curvatures of a density and of its truncation must offset."""
+    data = zoo.simulate().query("grouped > 0")
+    one = bt.Truncated("grouped ~ x + (1 | id)", data, lower=0).mle()
+    point = one.family.layout.points(one.uncertainty.estimate)
+    laplace = one.family.integrating(one.family.layout, one.family.factors)
+    assert laplace.total(point[None])[0] == pytest.approx(one.loglik, abs=0.5)
+
+
 def test_factors_are_matched_in_any_order():
     data = zoo.simulate()
     small = bt.Tobit("crossed ~ x + (1 | item)", data, lower=0).mle()

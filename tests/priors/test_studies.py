@@ -54,7 +54,9 @@ def test_bayes_factor_equals_a_grid(slope, prior, law):
 @pytest.mark.parametrize("name", ["hurdle_gamma", "heckman", "panel_probit", "truncated_t"])
 @pytest.mark.stochastic
 def test_bayes_factor_of_a_factor_is_the_ratio_of_densities_at_zero(name):
-    fit = zoo.build(name, priors={"kind[T.c]": bt.Prior("Normal", sigma=0.5)}).fit(4000, seed=1, cov="observed")
+    fit = zoo.build(name, priors={"kind[T.c]": bt.Prior("Normal", sigma=0.5)}).fit(
+        4000, seed=1, cov="observed"
+    )
     draws = fit.parameters().draws.sel(parameter="kind[T.c]").values
     bandwidth = 0.15 * draws.std()
     log_density = mc.log_mean_exp(stats.norm.logpdf(0, draws, bandwidth))

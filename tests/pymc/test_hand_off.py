@@ -49,11 +49,13 @@ def test_predictive_draws_agree_with_simulate(name, pymc_seed):
 
 @every_model
 def test_pointwise_log_likelihood(name):
-    fit = zoo.fit(name)
+    fit = zoo.model(name).fit(seed=1, cov="observed") if "gamma" in name else zoo.fit(name)
     with fit.model.to_pymc():
         theirs = pm.compute_log_likelihood(few(fit.idata, 200), **QUIET)["log_likelihood"]["y"]
     if len(fit.family.factors) != 1:
         ours = few(fit.to_arviz(seed=1), 200)["log_likelihood"]["y"]
+        if name == "tobit_logged":  # ours is the density of the level, and not of its logarithm
+            ours = ours + np.log(zoo.simulate().level.to_numpy())
         np.testing.assert_allclose(theirs, ours, atol=1e-7)
         return
     # Given its group, each row has the likelihood of the model without groups.
