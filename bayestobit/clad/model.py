@@ -8,6 +8,7 @@ from bayestobit.clad.powell import fit_powell
 from bayestobit.data.limits import Limit, Limits
 from bayestobit.data.sample import Sample
 from bayestobit.data.weights import Weights
+from bayestobit.estimation.default_covariance import chosen_covariance
 from bayestobit.models.model import Model
 from bayestobit.models.options import constructor
 from bayestobit.numerics.parallel import one_blas_thread
@@ -103,6 +104,10 @@ class CLAD(Model):
             max(self.family.layout.size, 250), int(replications), "Take fewer replications."
         )
         fit = fit_powell(
-            self.family, self._cov(cov, cluster), cluster, int(replications), generator(seed)
+            self.family,
+            chosen_covariance(self.family, cov, cluster),
+            cluster,
+            int(replications),
+            generator(seed),
         )
         return self.point_result(self, fit)

@@ -75,6 +75,18 @@ def refuse_ordered_numbers(values: pd.Series) -> None:
         )
 
 
+def refuse_flag_as_limit(values: pd.Series) -> None:
+    if types.infer_dtype(values) == "boolean":
+        raise flag_as_limit(str(values.name))
+
+
+def flag_as_limit(name: str) -> ValueError:
+    return ValueError(
+        f"The limit column {name!r} holds yes/no flags, not limits. Give a column with each row's "
+        "limit: for lower= and upper=, on the scale of the formula's left side."
+    )
+
+
 def _numbers_or_labels(labels: pd.Series) -> pd.Series:
     text = pd.Series(labels.cat.categories.astype(str))
     counts = labels.value_counts(sort=False).to_numpy()

@@ -11,7 +11,8 @@ import pandas as pd
 from bayestobit.data.columns import as_numbers
 from bayestobit.data.observed import Observed
 from bayestobit.data.piles import exactly, pile_size, refuse_missed_limit, refuse_raw_limit
-from bayestobit.data.sample import OTHER_END, Sample
+from bayestobit.data.reported import OTHER_END
+from bayestobit.data.sample import Sample
 from bayestobit.data.units import LeftSide
 from bayestobit.notices import DataWarning, notify
 from bayestobit.numerics.autodiff import Array
@@ -148,6 +149,12 @@ def nondetects(sample: Sample, limits: Limits) -> Observed | None:
         return _reported(sample, sample.censored)
     if sample.source.predates(2) or not any(sample.frame[n].isna().any() for n in limits.columns):
         return None
+    for name in limits.columns:
+        if sample.frame[name].isna().all() and sample.source.column(name).notna().any():
+            raise ValueError(
+                f"Only rows that were dropped as incomplete have a limit in {name!r}. If their "
+                f"blank outcomes are non-detects, pass limit={name!r}, in the data's units."
+            )
     ends = limits.of(sample.frame)
     observed = Observed.within(snap(sample, "formula", *ends), *ends)
     piles = zip((limits.lower, limits.upper), (observed.below, observed.above), strict=True)

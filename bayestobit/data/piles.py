@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bayestobit.data.sample import Sample, flag_as_limit
+from bayestobit.data.columns import flag_as_limit
+from bayestobit.data.sample import Sample
 from bayestobit.numerics.autodiff import Array
 
 _NEAR = 0.01  # of the outcome's SD: as close as a limit typed with three digits comes

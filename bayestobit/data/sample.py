@@ -8,16 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import choose
-from bayestobit.data.columns import as_numbers, clean, refuse_ordered_numbers
-from bayestobit.data.dilutions import as_brackets, refuse_dilutions
+from bayestobit.data.columns import as_numbers, clean, refuse_flag_as_limit, refuse_ordered_numbers
 from bayestobit.data.formulas import parse_all, parse_end
-from bayestobit.data.nondetects import (
-    SIDES,
-    Reporting,
-    has_titres,
-    read_reported,
-    refuse_misleading_flags,
-)
+from bayestobit.data.nondetects import Reporting
+from bayestobit.data.reported import reported_columns
 from bayestobit.data.table import Table
 from bayestobit.data.weights import (
     Frequencies,
@@ -37,9 +31,8 @@ from bayestobit.formula.parsing import Formula
 from bayestobit.notices import DataWarning, notify
 from bayestobit.numerics.autodiff import Array
 
-# These are columns of the frame, so that a saved file has them without the rows that were dropped.
+# A column of the frame, so that dropped rows count in a saved design too.
 STRATUM_SIZE = "clusters in the stratum"
-OTHER_END = "other end of the dilution step"
 _YES_NO = [{"no": 0, "yes": 1}, {"false": 0, "true": 1}, {"n": 0, "y": 1}, {"0": 0, "1": 1}]
 
 
@@ -108,7 +101,7 @@ class Sample:
             if name not in declared:
                 refuse_ordered_numbers(raw[name])
         for name in limits:
-            _refuse_flag(raw[name])
+            refuse_flag_as_limit(raw[name])
 
         whole = [f.variables for key, f in self.formulas.items() if key not in partial]
         required = [v for v in self.variables if any(v in variables for variables in whole)]
@@ -158,30 +151,8 @@ class Sample:
         if not reporting.applies_to(raw[name]):
             return None
         sides = reporting.censored or f"{name} censored"
-        if self.is_saved:  # its columns have been through all that follows
-            raw |= {
-                key: self.source.column(key) for key in (sides, OTHER_END) if key in self.source
-            }
-            return sides
-        flags = self.source.column(sides) if reporting.censored else None
-        limits = self._detection_limits(reporting.limit)
-        numbers, marks = read_reported(raw[name], flags, limits, self.notes)
-        if flags is not None:
-            refuse_misleading_flags(numbers, marks, flags, limits is not None)
-        if reporting.dilution is None:
-            refuse_dilutions(numbers, marks, has_titres(raw[name]))
-        elif isinstance(reporting.dilution, str):
-            numbers, other_end = as_brackets(numbers, marks, reporting.dilution)
-            raw[OTHER_END] = pd.Series(other_end, name=OTHER_END)
-        raw[name] = numbers
-        raw[sides] = marks.map(SIDES).astype(object).astype("category")
+        raw |= reported_columns(self.source, name, sides, reporting, self.notes)
         return sides
-
-    def _detection_limits(self, limit: float | str | None) -> pd.Series | None:
-        if not isinstance(limit, str):
-            return None if limit is None else pd.Series(np.full(len(self.source), float(limit)))
-        _refuse_flag(self.source.column(limit))
-        return pd.Series(as_numbers(clean(self.source.column(limit))))
 
     def _incomplete(self, missing: dict[str, Array]) -> dict[str, Array]:
         """The masks of the rows that cannot be used, by their cause in words."""
@@ -429,18 +400,6 @@ class Sample:
         for name in variables:
             _require_finite(columns[name])
         return pd.DataFrame(columns, index=pd.RangeIndex(len(data)))
-
-
-def _refuse_flag(values: pd.Series) -> None:
-    if pd.api.types.infer_dtype(values) == "boolean":
-        raise flag_as_limit(str(values.name))
-
-
-def flag_as_limit(name: str) -> ValueError:
-    return ValueError(
-        f"The limit column {name!r} holds yes/no flags, not limits. Give a column with each row's "
-        "limit, on the scale of the formula's left side."
-    )
 
 
 def _require_finite(values: pd.Series) -> None:

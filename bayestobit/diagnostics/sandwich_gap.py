@@ -12,7 +12,9 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import inverse_root, maximise
 
 _MUCH_WIDER = 1.3  # a ratio of standard errors
-_FALSE_ALARMS = 0.01  # a bound for all coefficients together, which simulations stay far below
+# Ratios, each with the one-sided level at which it counts, for all coefficients together. Right
+# models stay far below these levels: see `benchmarks/false_refusals.py`.
+_LEVELS = {_MUCH_WIDER: 0.05, 1.8: 0.25}
 _FEWEST_GROUPS = 10
 _FEW_CLUSTERS = 10  # for each parameter, beyond which no cluster has much leverage
 
@@ -39,8 +41,9 @@ def sandwich_gap(family: Family, theta: Array) -> str | None:
     ratios = likelihood.weights @ shares
     evidence = np.log(ratios) * ratios / np.sqrt(likelihood.weights @ shares**2)
     tested = layout.mask(lambda p: p.design is not None) & ~family.unbounded
-    threshold = -special.ndtri(_FALSE_ALARMS / max(int(tested.sum()), 1))
-    flagged = np.flatnonzero(tested & (ratios > _MUCH_WIDER**2) & (evidence > threshold))
+    p_values = special.ndtr(-evidence) * tested.sum()
+    is_wider = [(ratios > ratio**2) & (p_values < level) for ratio, level in _LEVELS.items()]
+    flagged = np.flatnonzero(tested & np.any(is_wider, axis=0))
     if not len(flagged):
         return None
     cure = 'Use cov="robust".'

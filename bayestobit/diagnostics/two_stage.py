@@ -5,6 +5,8 @@ that is not normal can outvote one. Two-stage least squares rests on the instrum
 is compared with what the fit implies for that same statistic, which need not be the fit's effect.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
@@ -12,7 +14,7 @@ from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.diagnostics.checks import expected_in_rows
 from bayestobit.estimands.populations import Rows
 from bayestobit.families.family import Family
-from bayestobit.families.instrument_strength import WEAK, excluded_columns, strengths
+from bayestobit.families.instrument_strength import WEAK, excluded_columns, strengths, warn_if_weak
 from bayestobit.numerics.autodiff import Array
 
 _TOO_FAR = 4.0  # standard errors
@@ -52,7 +54,7 @@ def _optimal_instrument(family: Family, regressor: Array) -> tuple[Array, Array]
 
 
 @np.errstate(all="ignore")
-def contradiction(family: Family, theta: Array, design: SamplingDesign) -> str | None:
+def _contradiction(family: Family, theta: Array, design: SamplingDesign) -> str | None:
     """In words, if two-stage least squares contradicts the fit whose estimate is `theta`."""
     sample, weights = family.sample, family.sample.weights
     y, regressor = _observed_outcome(family, theta), sample.outcome(sample.stages[0])
@@ -76,3 +78,21 @@ def contradiction(family: Family, theta: Array, design: SamplingDesign) -> str |
         f"(SE {abs(error):.2g}), but this model implies {implied:.3g} for that statistic. So the "
         "shape of the outcome identifies its fit, and not the instrument."
     )
+
+
+def check_instruments(
+    family: Family, design: SamplingDesign, estimate: Callable[[], Array], notes: list[str]
+) -> None:
+    """Warn of weak ones, and refuse a contradicted fit unless its first stage was asked for."""
+    if not (stages := family.stages):
+        return
+    warn_if_weak(design, notes)
+    if not stages.is_binary or family.factors or family.layout.smooths:
+        return
+    if fault := _contradiction(family, estimate(), design):
+        if not stages.is_chosen:
+            raise ValueError(
+                f'{fault} Pass first_stage="linear", which rests on the instrument alone and is '
+                'consistent in Linear; or first_stage="probit" to fit this model anyway.'
+            )
+        notes.append(fault)

@@ -5,6 +5,7 @@ from scipy import linalg
 
 from bayestobit.data.sample import Sample
 from bayestobit.data.sampling_design import SamplingDesign
+from bayestobit.formula.instruments import offset_terms
 from bayestobit.notices import IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
 
@@ -15,9 +16,7 @@ def excluded_columns(sample: Sample) -> Array:
     """The positions, in the first stages, of the columns that the outcome's equation lacks."""
     main, stage = sample.design("formula"), sample.design(sample.stages[0])
     controls = {main.formula.shown(term) for term in main.formula.terms}
-    for term in main.formula.offset.terms if main.formula.offset else ():
-        text = main.formula.shown(term).removeprefix("offset")
-        controls |= {f"I{text}", text[1:-1]}
+    controls |= {text for _, text in offset_terms(main.formula)}
     instruments = [t for t in stage.columns if t.degree and stage.formula.shown(t) not in controls]
     return np.array(stage.columns_of(instruments), dtype=int)
 

@@ -180,6 +180,8 @@ def _warn_of_unmet_limits(sample: Sample, limits: Limits, observed: Observed, na
     y, unmet, meaning = observed.value, None, "This is the uncensored fit."
     if not any(observed.counts):
         unmet = limits
+        if len(sample) < len(sample.source):
+            meaning += " If blank values are non-detects, give their limit in limit=."
     sides = (Limits(lower=limits.lower), Limits(upper=limits.upper))
     for side, count, end in zip(sides, observed.counts, (y.min(), y.max()), strict=True):
         tied = int((y == end).sum())

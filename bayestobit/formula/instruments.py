@@ -1,10 +1,11 @@
 """The first stages that `endogenous=` asks for."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from bayestobit.formula.multilevel import split_outside
-from bayestobit.formula.parsing import Formula, sides
+from bayestobit.formula.parsing import Formula, FormulaTerm, sides
 
 
 def stage_texts(endogenous: Any, as_format_2: bool) -> list[str]:
@@ -15,6 +16,17 @@ def stage_texts(endogenous: Any, as_format_2: bool) -> list[str]:
     if as_format_2:
         return texts
     return [f"{w} ~ {right}" for left, right in map(sides, texts) for w in split_outside(left, "+")]
+
+
+def offset_terms(main: Formula) -> list[tuple[FormulaTerm, str]]:
+    """Each offset, and its spelling as a term with a coefficient, which absorbs any multiplier."""
+    found = []
+    for term in main.offset.terms if main.offset else ():
+        inner = main.shown(term).removeprefix("offset(").removesuffix(")")
+        inner = re.sub(r"^-?[\d.]+ \* ([\w.]+(?:\([^()]*\))?)$", r"\1", inner)
+        is_term = re.fullmatch(r"[^\W\d][\w.]*(?:\([^()]*\))?", inner)
+        found.append((term, inner if is_term else f"I({inner})"))
+    return found
 
 
 def full_stages(main: Formula, given: Sequence[Formula], as_format_2: bool) -> dict[str, str]:
@@ -37,9 +49,8 @@ def full_stages(main: Formula, given: Sequence[Formula], as_format_2: bool) -> d
         return [formula.shown(term) for term in own]
 
     terms = exogenous(main)
-    if main.offset and not as_format_2:
-        offsets = [text.removeprefix("offset") for text in exogenous(main.offset)]
-        terms += [text[1:-1] if text[1:-1].isidentifier() else f"I{text}" for text in offsets]
+    if not as_format_2:
+        terms += [text for term, text in offset_terms(main) if not main.variables_of(term) & inside]
     terms += [text for formula in given for text in exogenous(formula)]
     if not as_format_2 and all(formula.terms[0].degree for formula in (main, *given)):
         terms.insert(0, "0")

@@ -14,13 +14,13 @@ import numpy as np
 from bayestobit.arguments import choose, refuse_oversize, require_count
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.data.table import Table
-from bayestobit.diagnostics.two_stage import contradiction
+from bayestobit.diagnostics.two_stage import check_instruments
 from bayestobit.estimands.predictions import new_rows
+from bayestobit.estimation.default_covariance import chosen_covariance
 from bayestobit.estimation.mle import PointFit, fit_by_likelihood
 from bayestobit.estimation.posterior_modes import posterior_modes, require_proper
 from bayestobit.estimation.search import Landscape
 from bayestobit.families.family import Family
-from bayestobit.families.instrument_strength import warn_if_weak
 from bayestobit.lazy import xr
 from bayestobit.notices import BayesTobitWarning, ConvergenceWarning, IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
@@ -43,8 +43,6 @@ from bayestobit.sampling.centre import rough_mode
 from bayestobit.sampling.facts import RunFacts
 from bayestobit.sampling.fast import misweighed_modes, sample_fast
 from bayestobit.sampling.independence.sampler import Run
-
-_GROUPS_FOR_A_SANDWICH = 4  # for each parameter; with fewer, Pearson's dispersion is the steadier
 
 
 class _Sampled(NamedTuple):
@@ -138,9 +136,9 @@ class Model(Document):
         notes: list[str] = []
         # With nested factors, the sandwich's posterior takes minutes.
         takes_sandwich = engine == "auto" and not (self.prior.shrinkage or self.family.factors[1:])
-        chosen = self._cov(cov, cluster, takes_sandwich)
+        chosen = chosen_covariance(self.family, cov, cluster, takes_sandwich)
         design = SamplingDesign(self.family.sample, chosen, cluster, notes)
-        self._check_instruments(design, self._default_mode, notes)
+        check_instruments(self.family, design, self._default_mode, notes)
         if design.cov in ("robust", "cluster"):
             if run := self._adjusted_run(design, engine, chains, draws, rng, exact):
                 words = f", with the spread of the sandwich: {design}"
@@ -165,20 +163,6 @@ class Model(Document):
         )
         return Posterior(self, tempered._natural, facts, tempered.own_notes, tempered._source)
 
-    def _cov(self, cov: str | None, cluster: str | None, takes_sandwich: bool = True) -> str:
-        """What `cov=` comes to. A quasi-likelihood's own variance is not to be trusted."""
-        family, top = self.family, self.family.top_factor
-        if cov == "pearson" and (family.sample.survey or not family.is_quasi_likelihood):
-            raise ValueError('cov="pearson" is for Hurdle(amount="gamma"), without a survey.')
-        if cov is not None:
-            return cov
-        if not family.is_quasi_likelihood or cluster is not None or family.sample.survey:
-            return "observed"
-        units = len(top.levels) if top else family.sample.weights.sum()
-        is_tied = bool(family.factors or family.layout.smooths) and not top
-        is_few = units < _GROUPS_FOR_A_SANDWICH * family.layout.size
-        return "robust" if takes_sandwich and not (is_tied or is_few) else "pearson"
-
     def _tempered(self, power: float) -> Self:
         other = self.with_priors(self.arguments["priors"])
         other.family = self.family.tempered(power)
@@ -188,22 +172,6 @@ class Model(Document):
         """Of the posterior under the default priors, as theta."""
         model = self.with_priors(None) if self.arguments["priors"] else self
         return self.family.layout.theta(model._mode.point)
-
-    def _check_instruments(
-        self, design: SamplingDesign, estimate: Callable[[], Array], notes: list[str]
-    ) -> None:
-        if not (stages := self.family.stages):
-            return
-        warn_if_weak(design, notes)
-        if not stages.is_binary or self.family.factors or self.family.layout.smooths:
-            return
-        if fault := contradiction(self.family, estimate(), design):
-            if not stages.is_chosen:
-                raise ValueError(
-                    f'{fault} Pass first_stage="linear", which rests on the instrument alone and '
-                    'is consistent in Linear; or first_stage="probit" to fit this model anyway.'
-                )
-            notes.append(fault)
 
     def _sample(
         self,
@@ -376,8 +344,8 @@ class Model(Document):
             extended = True
         words = "an extended PyMC model" if extended else "the PyMC model"
         fit = self._from_chains(idata, RunFacts("external", words, words, extended))
-        if not extended:
-            self._check_instruments(fit.design, self._default_mode, fit.own_notes)
+        if family.stages and not extended:
+            check_instruments(family, fit.design, self._default_mode, fit.own_notes)
         return fit
 
     def _refuse_survey(self, feature: str) -> None:
@@ -419,7 +387,7 @@ class Model(Document):
         """
         if start is not None:
             choose("method with start=", method, ("ml",))
-        cov = self._cov(cov, cluster)
+        cov = chosen_covariance(self.family, cov, cluster)
         if cov == "pearson":
             fit = self._with_pearson_dispersion(cluster, method, start)
         elif start is None:
@@ -428,7 +396,7 @@ class Model(Document):
             fit = fit_by_likelihood(self.family, cov, cluster, start)
         result, estimate = self.point_result(self, fit), fit.uncertainty.estimate
         if self.family.stages:
-            self._check_instruments(result.design, lambda: estimate, result.own_notes)
+            check_instruments(self.family, result.design, lambda: estimate, result.own_notes)
         return result
 
     def _with_pearson_dispersion(self, cluster: str | None, method: str, start: Any) -> PointFit:

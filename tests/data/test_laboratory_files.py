@@ -67,6 +67,12 @@ def test_a_blank_beside_words_is_missing_and_a_flagged_one_is_not():
         bt.Tobit("conc ~ x", DATA.assign(dl=DATA.dl.mask(X > 1)), censored="low", limit="dl")
 
 
+def test_blanks_beside_a_column_of_limits_are_not_dropped():
+    data = DATA.assign(conc=DATA.conc.mask(LOW), dl=DATA.dl.where(LOW))
+    with one_warning(bt.DataWarning, "Dropped"), pytest.raises(ValueError, match="limit='dl'"):
+        bt.Tobit("conc ~ x", data, lower="dl")
+
+
 def test_one_number_as_the_limit_leaves_upper_limits_alone():
     sides = np.select([REAL < 0.4, REAL > 3], ["<", ">"], "")
     expected = fit(REAL.clip(0.4, 3), sides, censored="flag")

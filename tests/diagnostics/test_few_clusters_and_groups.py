@@ -33,6 +33,7 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.filterwarnings("ignore::bayestobit.IdentificationWarning")
+@pytest.mark.stochastic
 def test_a_joint_test_keeps_its_level_with_15_degrees_of_freedom(way):
     tests = [WAYS[way](seed).wald_test() for seed in range(100)]
     assert stats.kstest([test.p_value for test in tests], "uniform").pvalue > 0.001
@@ -72,6 +73,7 @@ def schools():
     return data.assign(y=latent + rng.standard_normal(600) > 0, w=1.5 + data.school % 2)
 
 
+@pytest.mark.stochastic
 def test_both_maxima_of_a_likelihood_ratio_get_the_correction():
     data, groups = schools(), "(1 | school/id)"
     result, null = (bt.Probit(f"y ~ {terms} + {groups}", data).mle() for terms in ("noise", "1"))
@@ -84,6 +86,7 @@ def test_both_maxima_of_a_likelihood_ratio_get_the_correction():
     assert result.lr_test(held).statistic == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.05)
 
 
+@pytest.mark.stochastic
 def test_a_survey_of_nested_groups():
     data, formula = schools(), "y ~ noise + (1 | school/id)"
     plain = bt.Probit(formula, data).mle(cluster="school").summary()

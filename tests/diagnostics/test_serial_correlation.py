@@ -25,12 +25,14 @@ def serial(flagged):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.stochastic
 def test_it_is_found_in_shuffled_rows(seed):
     found = check(panel(0.8, seed).sample(frac=1, random_state=0))
     assert serial(found.flagged) == ["serial correlation along k within id"]
     assert "fit(cluster=)" in repr(found)
 
 
+@pytest.mark.stochastic
 def test_it_is_found_in_other_models_and_along_other_columns():
     data, rng = panel(0.8), np.random.default_rng(0)
     assert serial(bt.Probit("yes ~ x", data, group="id").fit(seed=1).check().flagged)
@@ -43,6 +45,7 @@ def test_it_is_found_in_other_models_and_along_other_columns():
     assert serial(check(panel(0.8, groups=1, times=200), "y ~ x", time="k").flagged)
 
 
+@pytest.mark.stochastic
 def test_neither_the_order_of_rows_nor_a_copy_of_the_outcome_is_a_time():
     data = panel(0.8).drop(columns="k").reset_index()
     assert not serial(check(data).flagged)

@@ -65,6 +65,7 @@ def test_geometric_means_of_a_posterior_and_in_a_plot():
         zoo.mle("tobit").marginal_effects(units="geometric")
 
 
+@pytest.mark.stochastic
 def test_criteria_and_pointwise_likelihoods_are_on_the_scale_of_the_outcome():
     models = {name: logged(f"{name}(conc)") for name in ("log", "log10", "log1p")}
     comparison = bt.compare({name: model.mle() for name, model in models.items()})
@@ -147,6 +148,7 @@ def test_a_predictive_interval_solves_the_mixture():
 
 
 @pytest.mark.parametrize("name", zoo.MODELS)
+@pytest.mark.stochastic
 def test_predictive_intervals_hold_their_share_of_simulated_outcomes(name):
     fit, rows = zoo.fit(name), DATA[:4]
     ends = fit.predictive_interval(rows, 0.8)

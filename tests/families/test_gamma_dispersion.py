@@ -16,13 +16,15 @@ def error(result, name="female"):
     return result.summary().std_error[name]
 
 
+@pytest.mark.stochastic
 def test_medical_costs_get_the_sandwich():
     assert error(MODEL.mle()) == pytest.approx(0.110, abs=0.001)
     assert 0.105 < error(MODEL.fit(seed=1)) < 0.135  # leaving out a row moves it a little further
     assert error(MODEL.mle(cov="pearson")) == pytest.approx(0.103, rel=0.05)  # R's glm
     plain = MODEL.mle(cov="observed")
     assert error(plain) == pytest.approx(0.042, abs=0.001)
-    assert "sandwich's standard errors" in repr(plain)
+    tobit = bt.Tobit(MODEL.arguments["formula"], COSTS, lower=0).mle()
+    assert all("sandwich's standard errors" in result.notes[-1] for result in (plain, tobit))
 
 
 def skewed():
@@ -36,6 +38,7 @@ def skewed():
 
 @pytest.mark.parametrize("terms", ["s(v)", "sin(2 * v) + (1 | school) + (1 | item)"])
 @pytest.mark.parametrize("kind", ["mle", "fit"])
+@pytest.mark.stochastic
 def test_smooths_and_crossed_factors_get_the_pearson_dispersion(terms, kind, tmp_path):
     model = bt.Hurdle(f"cost ~ x + {terms}", skewed(), participation="~ x", amount="gamma")
     result, plain = getattr(model, kind)(), model.mle(cov="observed")

@@ -30,7 +30,7 @@ def two_stage(y, regressors, instruments):
     return np.linalg.lstsq(fitted, y)[0]
 
 
-@pytest.mark.parametrize("offset", ["offset(off)", "offset(1 * off)"])
+@pytest.mark.parametrize("offset", ["offset(off)", "offset(off + 0)", "off + offset(2 * off)"])
 def test_an_offset_is_a_term_of_the_first_stage_and_no_instrument(offset):
     for model in (
         bt.Tobit(f"y ~ a + x + {offset}", DATA, lower=0, endogenous="a ~ z"),

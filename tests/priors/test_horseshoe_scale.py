@@ -21,6 +21,7 @@ def model(noise, **options):
 
 
 @pytest.mark.parametrize("noise", [0.1, 1.0])
+@pytest.mark.stochastic
 def test_the_prior_of_a_slope(noise):
     """Near zero the slab does not matter, and a slope is a normal times two half-Cauchys."""
     rng, built = np.random.default_rng(0), model(noise)
