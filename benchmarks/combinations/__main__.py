@@ -70,6 +70,7 @@ def level(shares, kind):
     rate, count = np.mean(shares), len(shares)
     error = max(np.std(shares), 0.1 if "interval" in kind else 0.22) / np.sqrt(count)
     is_off = rate - 3 * error > 0.08 or (kind in EXACT_LEVELS and rate + 3 * error < 0.03)
+    is_off &= count >= 10
     return f"{100 * rate:.1f} ({count:,}){' !' if is_off else ''}"
 
 

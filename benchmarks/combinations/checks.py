@@ -191,7 +191,7 @@ def misses(cell, seed):
     """
     is_null, has_posterior = seed % 2 == 0, seed % 4 == 1 or "horseshoe" in cell
     idle, parameters = _with_eight_restrictions(cell)
-    clusters = 15 if "clusters" in cell else 18 if "survey" in cell else 20
+    clusters = 18 if "survey" in cell else 15 if "clusters" in cell else 20
     if parameters > 14 and has_design(cell) and (has_posterior or "survey" in cell):
         clusters = 36  # these refuse more parameters than degrees of freedom
     world = World(cell, seed, clusters, 1 + has_design(cell), is_null, idle)

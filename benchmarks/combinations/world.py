@@ -75,8 +75,12 @@ class World:
         for factor in dict.fromkeys(factor for factor, _, _ in self.effects):
             spread *= rng.uniform(0.6, 1.4, data[factor].max() + 1)[data[factor]]
         data["x"] = spread * (0.7 * data.z + 0.6 * data.v) + self.total("moves_x", data)
-        data["m"] = 0.6 * data.x + column()
+        data["m"] = self._mean_of_m(data) + column()
         return data
+
+    def _mean_of_m(self, data):
+        """A control must not follow an endogenous x, so it then follows the instrument."""
+        return 0.6 * (data.z if self.rho else data.x)
 
     def _noise(self, data, draws, is_clustered=False):
         """Draws x rows. A cluster's shock lies in its groups' effects if there are any."""
@@ -228,7 +232,9 @@ class World:
         rng, rooms = np.random.default_rng(0), data.room.to_numpy()
         source = rooms if "counted" in self.steps else np.arange(len(data))
         draws = rng.standard_normal((2, source.max() + 1))[:, source]
-        return [data.assign(m=data.m.where(rooms % 3 > 0, 0.6 * data.x + own)) for own in draws]
+        return [
+            data.assign(m=data.m.where(rooms % 3 > 0, self._mean_of_m(data) + own)) for own in draws
+        ]
 
     @property
     def call(self):
