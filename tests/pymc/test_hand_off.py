@@ -102,7 +102,7 @@ def shifted(fit, term):
 
 @every_model
 def test_an_added_constant_is_a_larger_intercept(name, tmp_path):
-    fit = zoo.model(name).fit(draws=150, seed=1)
+    fit = zoo.model(name).fit(draws=150, seed=1, cov="observed")
     term, layout = np.random.default_rng(0).normal(0.1, 0.03, (600, 1)), fit.family.layout
     with warnings.catch_warnings(action="ignore", category=bt.ConvergenceWarning):
         extended, natural = shifted(fit, term), fit._natural.copy()

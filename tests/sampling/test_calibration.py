@@ -16,6 +16,7 @@ SLOW = {
     "panel_heckman",
     "panel_hurdle",
     "crossed",
+    "truncated_t",
 }  # benchmarks/calibration.py has these too
 LIMIT = 3.7  # of |z|; a right sampler passes it in all but one in 5,000 statistics
 
