@@ -251,7 +251,7 @@ class Comparison(Document):
         except ValueError as reason:
             return [f"Not ranked by PSIS-LOO. {reason}"]
         numbers = table.select_dtypes(float).map("{:z.2f}".format, na_action="ignore")
-        shown = table.assign(**numbers).astype(object).fillna("")
+        shown = table.assign(**numbers).map(lambda cell: "" if pd.isna(cell) else cell)
         return [Heading("Posteriors ranked by PSIS-LOO"), shown.loc[:, (shown != "").any()]]
 
     def _warning_passages(self) -> list[Passage]:
