@@ -14,7 +14,12 @@ from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.diagnostics.checks import expected_in_rows
 from bayestobit.estimands.populations import Rows
 from bayestobit.families.family import Family
-from bayestobit.families.instrument_strength import WEAK, excluded_columns, strengths, warn_if_weak
+from bayestobit.families.instrument_strength import (
+    WEAK,
+    orthonormal_columns,
+    strengths,
+    warn_if_weak,
+)
 from bayestobit.numerics.autodiff import Array
 
 _TOO_FAR = 4.0  # standard errors
@@ -46,10 +51,8 @@ def _observed_outcome(family: Family, theta: Array) -> Array:
 def _optimal_instrument(family: Family, regressor: Array) -> tuple[Array, Array]:
     """What the instruments add to the regressor's fitted line; and the controls' columns."""
     sample = family.sample
-    matrix, root = sample.design(sample.stages[0]).matrix, np.sqrt(sample.weights)[:, None]
-    excluded = excluded_columns(sample)
-    ordered = np.hstack([np.delete(matrix, excluded, axis=1), matrix[:, excluded]])
-    controls, added = np.hsplit(np.linalg.qr(ordered * root)[0] / root, [-len(excluded)])
+    root = np.sqrt(sample.weights)[:, None]
+    controls, added = (columns / root for columns in orthonormal_columns(sample))
     return added @ (sample.weights * regressor @ added), controls
 
 

@@ -21,6 +21,15 @@ def excluded_columns(sample: Sample) -> Array:
     return np.array(stage.columns_of(instruments), dtype=int)
 
 
+def orthonormal_columns(sample: Sample) -> tuple[Array, Array]:
+    """The controls, and what the instruments add to them. Rows are times their weight's root."""
+    excluded = excluded_columns(sample)
+    matrix = sample.design(sample.stages[0]).matrix * np.sqrt(sample.weights)[:, None]
+    whole = np.linalg.qr(np.hstack([np.delete(matrix, excluded, axis=1), matrix[:, excluded]]))[0]
+    controls, instruments = np.hsplit(whole, [matrix.shape[1] - len(excluded)])
+    return controls, instruments
+
+
 def strengths(design: SamplingDesign) -> tuple[Array, int]:
     """Each regressor's F given the others, and its degrees of freedom.
 
@@ -28,14 +37,14 @@ def strengths(design: SamplingDesign) -> tuple[Array, int]:
     """
     sample = design.sample
     root, excluded = np.sqrt(sample.weights)[:, None], excluded_columns(sample)
-    matrix, count = sample.design(sample.stages[0]).matrix * root, len(sample.stages)
+    count = len(sample.stages)
     if len(excluded) < count:
         raise ValueError(
             f"There are {count} endogenous regressor(s), but {len(excluded)} instrument(s) that "
             "the formula lacks. Each needs one of its own."
         )
-    whole = np.linalg.qr(np.hstack([np.delete(matrix, excluded, axis=1), matrix[:, excluded]]))[0]
-    instruments = whole[:, -len(excluded) :]
+    controls, instruments = orthonormal_columns(sample)
+    whole = np.hstack([controls, instruments])
     values = np.column_stack([sample.outcome(key) for key in sample.stages]) * root
     explained = instruments.T @ values
     residuals = values - whole @ (whole.T @ values)
@@ -45,7 +54,7 @@ def strengths(design: SamplingDesign) -> tuple[Array, int]:
         mix = np.insert(-slopes, j, 1)
         signal, noise = explained @ mix, residuals @ mix
         if design.cov == "observed":
-            variance = noise @ noise / (sample.weights.sum() - matrix.shape[1])
+            variance = noise @ noise / (sample.weights.sum() - whole.shape[1])
             statistics.append(signal @ signal / variance)
             continue
         spread = design.sandwich_root(instruments * noise[:, None] / root**2, sample.weights)

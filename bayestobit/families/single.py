@@ -45,7 +45,8 @@ def _refuse_random_terms(sample: Sample) -> None:
             f"{name!r}, which biases the estimates. Leave that term out, and pass "
             f'cluster="{name}" to mle() or fit(); for a few large groups, write C({name}).'
         )
-    for term, _ in sample.formulas["formula"].smooths:
+    if smooths := sample.formulas["formula"].smooths:
+        term, _ = smooths[0]
         raise ValueError(
             f"endogenous= does not go with {term.label}: the first stage would lack that curve, "
             f"which biases the estimates. Write b{term.label[:-1]}, df=5), which enters both."
@@ -56,10 +57,8 @@ class SingleEquation(Family):
     latent: LatentResponse
 
     def __init__(self, sample: Sample, limits: Limits, name: str, response: LatentResponse):
-        self.latent, self.stages = (
-            response,
-            FirstStages(sample, sample.first_stage) if sample.stages else None,
-        )
+        self.latent = response
+        self.stages = FirstStages(sample, sample.first_stage) if sample.stages else None
         if not (stages := self.stages):
             super().__init__(sample, limits, name, response.observed, [response])
             return

@@ -260,7 +260,9 @@ class MaximumLikelihood(Result):
         def tested(delta: Delta) -> Array:
             constants = layout.evaluate(delta.theta, {})
             rows = [row.values for row in family.mills_coefficients(constants)]
-            return np.vstack(rows + [constants[key] for key in {"rho_group"} & set(constants)])
+            if "rho_group" in constants:
+                rows.append(constants["rho_group"])
+            return np.vstack(rows)
 
         return wald_test(family, self.fit, self.design, f"of {' = '.join(links)} = 0", tested)
 
