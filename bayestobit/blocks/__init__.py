@@ -1,1 +1,1 @@
-"""The parts of an equation: fixed terms, constants and groups."""
+"""Equations, and the blocks of normal coefficients that random terms and shrinkage add."""

@@ -1,42 +1,132 @@
-"""The factors and smooths that a sample's formulas ask for."""
+"""The blocks that a model's formulas and priors ask for. Nothing else knows them by kind."""
 
 import itertools
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from bayestobit.blocks.grouped import Factor
-from bayestobit.blocks.predictors import Predictor
+import numpy as np
+
+from bayestobit.blocks.block import Block
+from bayestobit.blocks.collection import Blocks
+from bayestobit.blocks.grouped import Grouped, VaryingTerm
+from bayestobit.blocks.heavy_tails import HeavyTails
+from bayestobit.blocks.identified import require_own_effects, require_repeated_levels
+from bayestobit.blocks.predictors import Equation, Predictor
+from bayestobit.blocks.shrinkage import Noise, Shrinkage, Slab
 from bayestobit.blocks.smooth import Smooth
+from bayestobit.data.grouping import Grouping
 from bayestobit.data.sample import Sample
+from bayestobit.numerics.autodiff import Array
 
 
-def random_blocks(
-    sample: Sample,
-    equations: Sequence[tuple[Predictor, Predictor | None]],
-    grouped_keys: Sequence[str],
-) -> tuple[list[Factor], list[Smooth]]:
-    """Each of the `equations` comes with its log scale. `group=` concerns the `grouped_keys`."""
-    factors, smooths = dict[frozenset[str], Factor](), list[Smooth]()
+def blocks_of_formulas(
+    sample: Sample, equations: Sequence[Equation], grouped_keys: Sequence[str]
+) -> Blocks:
+    """`group="id"` is `(1 | id)` in the equations `grouped_keys`, under other names."""
+    grouped = _grouped_blocks(sample, equations, grouped_keys)
+    for a, b in itertools.combinations(grouped, 2):
+        if set(a.terms) & set(b.terms) and a.grouping.makes_same_groups(b.grouping):
+            raise ValueError(f"{a.name!r} and {b.name!r} make the same groups. Keep one of them.")
+    return Blocks([*grouped, *_smooths(sample, equations)])
 
-    def factor(name: str, columns: Sequence[str]) -> Factor:
-        if frozenset(columns) not in factors:
-            factors[frozenset(columns)] = Factor(sample, name, columns, not factors)
-        return factors[frozenset(columns)]
 
+def _grouped_blocks(
+    sample: Sample, equations: Sequence[Equation], grouped_keys: Sequence[str]
+) -> list[Grouped]:
+    groupings: dict[frozenset[str], Grouping] = {}
+    varying: dict[Grouping, list[VaryingTerm]] = defaultdict(list)
+
+    def add(name: str, columns: Sequence[str], term: VaryingTerm, spelling: str) -> None:
+        if frozenset(columns) not in groupings:
+            groupings[frozenset(columns)] = Grouping(sample, name, columns)
+        grouping = groupings[frozenset(columns)]
+        require_repeated_levels(sample, grouping, spelling)
+        if term.design:
+            require_own_effects(sample, grouping, term.design, term.is_correlated)
+        varying[grouping].append(term)
+
+    by_key = {equation.predictor.key: equation for equation in equations}
     if sample.group is not None:
-        by_key = {pair[0].key: pair for pair in equations}
-        factor(sample.group, [sample.group]).add_intercepts([by_key[key] for key in grouped_keys])
-    for equation, scale in equations:
-        main = equation.design
+        intercepts = VaryingTerm([by_key[key] for key in grouped_keys])
+        add(sample.group, [sample.group], intercepts, f"group={sample.group!r}")
+    for equation in equations:
+        main = equation.predictor.design
         assert main
         for bar, formula in main.formula.bars:
             design = sample.design_beside(formula, main)
-            factor(bar.label, bar.columns).add_term(equation, scale, design, bar.is_correlated)
+            slopes = None if design.names == ["Intercept"] else design
+            term = VaryingTerm([equation], slopes, bar.is_correlated)
+            add(bar.label, bar.columns, term, f"the factor {bar.label!r}")
+    blocks: list[Grouped] = []
+    for grouping, terms in varying.items():
+        is_first = not blocks
+        is_keyword = is_first and sample.group is not None
+        renamed = _names_of_keyword(grouping.name, terms) if is_keyword else {}
+        blocks.append(Grouped(grouping, terms, sample.weights, is_first, renamed))
+    return blocks
+
+
+def _names_of_keyword(name: str, terms: Sequence[VaryingTerm]) -> dict[str, Any]:
+    """What `group=` calls the things that `(1 | name)` has. Beside other terms, only its SDs."""
+    table: dict[str, Any] = {
+        f"{name}:sd(Intercept)": "sigma_group",
+        f"selection:{name}:sd(Intercept)": "selection:sigma_group",
+        f"{name}:cor(selection:Intercept,Intercept)": "rho_group",
+    }
+    if len(terms) > 1:
+        return table
+    return table | {
+        f"{name}:Intercept": "group_intercept",
+        f"{name}:selection:Intercept": "selection_group_intercept",
+        f"{name}:level": "group",
+        f"{name}:terms": ["selection", "outcome"],
+        f"the term for {name}": "group=",
+    }
+
+
+def _smooths(sample: Sample, equations: Sequence[Equation]) -> list[Smooth]:
+    smooths = []
+    for predictor, _ in equations:
+        main = predictor.design
+        assert main
         for term, formula in main.formula.smooths:
-            smooths.append(Smooth(term, sample.design_beside(formula, main), equation, sample))
-    if twice := [name for name, count in Counter(s.name for s in smooths).items() if count > 1]:
-        raise ValueError(f"The formula has {twice[0]} twice. Keep one.")
-    for a, b in itertools.combinations(factors.values(), 2):
-        if set(a.terms) & set(b.terms) and a.is_nested_in(b.codes) and b.is_nested_in(a.codes):
-            raise ValueError(f"{a.name!r} and {b.name!r} make the same groups. Keep one of them.")
-    return list(factors.values()), smooths
+            smooths.append(Smooth(term, sample.design_beside(formula, main), predictor, sample))
+    for name, count in Counter(smooth.name for smooth in smooths).items():
+        if count > 1:
+            raise ValueError(f"The formula has {name} twice. Keep one.")
+    return smooths
+
+
+class Slope(NamedTuple):
+    """A coefficient whose prior belongs to a block."""
+
+    position: int
+    name: str
+    equation: Predictor
+    unit: float  # what turns a standardised slope into this one
+
+
+def horseshoe_block(
+    slopes: Sequence[Slope],
+    global_scale: float,
+    slab: tuple[float, float],
+    log_scales: Mapping[str, tuple[Predictor, slice]],
+) -> Block:
+    """Slopes shrink in proportion to sigma, if their equation's is among the `log_scales`."""
+    noises = []
+    for equation in dict.fromkeys(slope.equation for slope in slopes):
+        if equation.scale_key in log_scales:
+            scale, at = log_scales[equation.scale_key]
+            weights = scale.basis.means if scale.basis else np.ones(1)
+            offset = np.mean(scale.design.shift) if scale.design else 0.0
+            concerned = np.array([slope.equation is equation for slope in slopes])
+            noises.append(Noise(scale.key, at, weights, offset - np.log(equation.unit), concerned))
+    positions, names, _, units = zip(*slopes, strict=True)
+    return Shrinkage(np.array(positions), names, np.array(units), global_scale, Slab(*slab), noises)
+
+
+def t_priors_block(positions: Array, laws: Array, sizes: Array) -> Block:
+    """Each row of `laws` has a t's degrees of freedom, centre and scale, and 1 if it is halved."""
+    df, centres, scales, halves = laws.T
+    return HeavyTails(positions, df, centres.copy(), scales, halves > 0, sizes)

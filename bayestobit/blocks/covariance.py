@@ -21,7 +21,11 @@ from bayestobit.numerics.autodiff import Array, Value
 class Covariance:
     sds: list[Predictor]
     correlations: list[Predictor]  # in the order of `pairs`
-    to_own: Array  # from effects of the centred columns to those of the formula's
+    uncentring: Array  # from effects of the centred columns to those of the formula's
+
+    @staticmethod
+    def of_one(sd: Predictor) -> "Covariance":
+        return Covariance([sd], [], np.eye(1))
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -34,9 +38,9 @@ class Covariance:
     @property
     def is_restated(self) -> bool:
         """Whether the summary's rows are other than theta through its links."""
-        return len(self.sds) > 2 or bool(np.triu(self.to_own, 1).any())
+        return len(self.sds) > 2 or bool(np.triu(self.uncentring, 1).any())
 
-    def factor(self, p: Predictors) -> list[list[Value]]:
+    def cholesky_rows(self, p: Predictors) -> list[list[Value]]:
         """The rows of the centred effects' Cholesky factor."""
         links = dict(zip(self.pairs, (p[c.key] for c in self.correlations), strict=True))
         rows = []
@@ -50,10 +54,13 @@ class Covariance:
 
     def matrix(self, values: Array, own: bool) -> Array:
         """A root (draws x size x size) for entries of theta, in the `own` or centred columns."""
-        root, keys = np.zeros((len(values), *self.to_own.shape)), [p.key for p in self.predictors]
-        for j, row in enumerate(self.factor(dict(zip(keys, values.T, strict=True)))):
+        root, keys = (
+            np.zeros((len(values), *self.uncentring.shape)),
+            [p.key for p in self.predictors],
+        )
+        for j, row in enumerate(self.cholesky_rows(dict(zip(keys, values.T, strict=True)))):
             root[:, j, : j + 1] = np.column_stack(row)
-        return self.to_own @ root if own else root
+        return self.uncentring @ root if own else root
 
     def stated(self, values: Array, own: bool) -> tuple[Array, Array]:
         """Log SDs and atanh of plain correlations, and the log Jacobian of that change."""
@@ -75,13 +82,13 @@ class Covariance:
     @np.errstate(all="ignore")
     def unstated(self, stated: Array, own: bool) -> Array:
         """The inverse. Correlations that no covariance has give NaN."""
-        size, root = len(self.sds), np.zeros((len(stated), *self.to_own.shape))
+        size, root = len(self.sds), np.zeros((len(stated), *self.uncentring.shape))
         plain = dict(zip(self.pairs, np.tanh(stated[:, size:].T), strict=True))
         for j, row in enumerate(cholesky_of(list(np.exp(stated[:, :size].T)), plain, np.sqrt)):
             root[:, j, : j + 1] = np.column_stack(row)
         valid = np.isfinite(root).all(axis=(1, 2))
         if own:
-            upper = np.linalg.qr(np.linalg.solve(self.to_own, np.nan_to_num(root)).mT, "r")
+            upper = np.linalg.qr(np.linalg.solve(self.uncentring, np.nan_to_num(root)).mT, "r")
             root = upper.mT * np.sign(np.diagonal(upper, axis1=1, axis2=2))[:, None]
         links = [
             np.arcsinh(root[:, j, k] / np.linalg.norm(root[:, j, k + 1 :], axis=1))

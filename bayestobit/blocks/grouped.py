@@ -1,8 +1,7 @@
 """Normal effects of the levels of one factor: intercepts and slopes, in any equations."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,327 +10,219 @@ import pandas as pd
 from scipy import linalg
 
 from bayestobit.blocks.basis import Basis
+from bayestobit.blocks.block import Block, Component, InPyMC, Loading, Part, Words
 from bayestobit.blocks.covariance import Covariance
-from bayestobit.blocks.predictors import Predictor, Predictors, constant
-from bayestobit.data.observed import Observed
-from bayestobit.data.sample import Sample
-from bayestobit.data.table import Table
+from bayestobit.blocks.predictors import Equation, Predictor, Predictors, constant, storable
+from bayestobit.data.grouping import Grouping
 from bayestobit.formula.design import Design
-from bayestobit.formula.levels import as_labels, is_category, spelt_as
 from bayestobit.numerics.autodiff import Array, Value
 
-_LOG_SCALE_SPREAD = 0.25  # a tenth of the default prior's width, for effects on log sigma
+MAIN_SD = "sigma_group"  # the key of the first factor's intercept SD in the main equation
+_INTERCEPT = "Intercept"
+# Where log SDs start, below the log of sigma. Slopes usually explain less than intercepts do.
+_INTERCEPT_START = 0.4
+_SLOPE_START = 1.0
 
 
-class Part(NamedTuple):
-    """The effects that one term gives one equation."""
+class VaryingTerm(NamedTuple):
+    """`(design | factor)`. In several equations, it is their correlated intercepts."""
 
-    key: str
-    design: Design | None  # None for an intercept alone
-    dimensions: range
+    equations: Sequence[Equation]
+    design: Design | None = None  # None for an intercept alone
+    is_correlated: bool = True
 
-
-def effects_of(loading: list[list[Value]], a: Sequence[Value] | Array) -> list[Value]:
-    """b = L a. Zeros of L are None."""
-    products = ([x * a[m] for m, x in enumerate(row) if x is not None] for row in loading)
-    return [sum(parts[1:], parts[0]) for parts in products]
+    @property
+    def names(self) -> list[str]:
+        return self.design.names if self.design else [_INTERCEPT]
 
 
-def level_labels(frame: pd.DataFrame) -> pd.Series:
-    """The combinations of some columns' labels."""
-    if frame.shape[1] == 1:
-        return as_labels(frame.iloc[:, 0])
-    columns = [as_labels(values) for _, values in frame.items()]
-    codes = pd.MultiIndex.from_arrays([column.cat.codes for column in columns])
-    rows, combined = codes.factorize(sort=True)
-    names = [
-        ":".join(str(c.cat.categories[i]) for c, i in zip(columns, key, strict=True))
-        if min(key) >= 0
-        else None
-        for key in combined
-    ]
-    known = pd.Index(list(dict.fromkeys(filter(None, names))), dtype=object)
-    return pd.Series(pd.Categorical.from_codes(known.get_indexer(names)[rows], known))
+class Grouped(Block):
+    """All the terms that vary by one factor. `renamed` replaces any of the names that it makes."""
 
+    grouping: Grouping
 
-class Factor:
-    """A factor's levels, and the terms that have an effect for each.
+    def __init__(
+        self,
+        grouping: Grouping,
+        varying: Sequence[VaryingTerm],
+        weights: Array,
+        is_first: bool,
+        renamed: Mapping[str, Any],
+    ):
+        self.grouping = grouping
+        self.name = grouping.name
+        self.codes = grouping.codes
+        self._is_first = is_first
+        self._renamed = renamed
+        self.parts: list[Part] = []
+        self.terms: list[str] = []
+        self.components: list[Component] = []
+        for term in varying:
+            self._add_term(term, weights)
+        self.words = self._describe()
 
-    Attributes:
-        terms: The name of each effect that a level has; `keys` gives its equation.
-        is_keyword: Whether it comes from `group=` alone.
-    """
+    def _named(self, name: str) -> Any:
+        return self._renamed.get(name, name)
 
-    def __init__(self, sample: Sample, name: str, columns: Sequence[str], is_first: bool):
-        self.name, self.columns, self._sample, self._is_first = (
-            name,
-            list(columns),
-            sample,
-            is_first,
-        )
-        labels = level_labels(sample.frame[self.columns]).cat.remove_unused_categories()
-        self.codes, self.levels = labels.cat.codes.to_numpy().astype(np.intp), labels.cat.categories
-        self.parts, self.covariances = list[Part](), list[Covariance]()
-        self.terms, self.keys, self.is_keyword = list[str](), list[str](), True
-        self.scale_keys: dict[str, str | None] = {}
+    def _add_term(self, term: VaryingTerm, weights: Array) -> None:
+        first = self.width
+        uncentring, sizes = _centring(term, weights)
+        sds = []
+        for equation in term.equations:
+            self._add_part(equation.predictor, term)
+            sds += [self._sd(equation, *column) for column in zip(term.names, sizes, strict=True)]
+        positions = np.arange(first, self.width)
+        if term.is_correlated:
+            uncentring = np.kron(np.eye(len(term.equations)), uncentring)
+            covariance = Covariance(sds, self._correlations(term, positions), uncentring)
+            self.components.append(Component(covariance, positions[None]))
+            return
+        for sd, position in zip(sds, positions, strict=True):
+            self.components.append(Component(Covariance.of_one(sd), np.array([[position]])))
 
-    def __len__(self) -> int:
-        return len(self.terms)
-
-    def _check(self, spelt: str) -> None:
-        if len(self.levels) < 2:
-            raise ValueError(f"{spelt} has one level. Leave it out.")
-        counts = None if self._sample.survey else self._sample.weights
-        if np.bincount(self.codes, counts).max() <= 1 and not self._sample.is_saved:
-            raise ValueError(
-                f"Every level of {spelt} has one row, so its variance cannot be told from the "
-                "error's. Leave it out, or name the column that repeats."
-            )
-
-    def _add_part(
-        self, equation: Predictor, scale: Predictor | None, design: Design | None
-    ) -> list[str]:
-        names = [equation.prefix + name for name in (design.names if design else ["Intercept"])]
+    def _add_part(self, equation: Predictor, term: VaryingTerm) -> None:
+        names = [equation.prefix + name for name in term.names]
         if twice := [name for name in names if name in self.terms]:
             raise ValueError(
                 f"{twice[0]} varies by {self.name!r} twice. Keep it in one term, as in "
                 f"(1 + x | {self.name}), or (1 | {self.name}) + (0 + x | {self.name})."
             )
-        self.parts.append(Part(equation.key, design, range(len(self), len(self) + len(names))))
-        self.terms, self.keys = self.terms + names, self.keys + [equation.key] * len(names)
-        self.scale_keys[equation.key] = scale.key if scale else None
-        return [name.removeprefix(equation.prefix) for name in names]
+        positions = range(self.width, self.width + len(names))
+        self.parts.append(Part(equation.key, term.design, positions))
+        self.terms += names
 
-    def _sd(
-        self,
-        equation: Predictor,
-        scale: Predictor | None,
-        name: str,
-        size: float,
-        is_intercept: bool,
-    ) -> Predictor:
-        spread = _LOG_SCALE_SPREAD if equation.role == "log_scale" else equation.spread
-        start = (scale.start[0] if scale else np.log(spread)) - (0.4 if is_intercept else 1.0)
-        main = self._is_first and is_intercept and equation.key == "location"
+    def _sd(self, equation: Equation, column: str, size: float) -> Predictor:
+        predictor, scale = equation
+        name = self._named(f"{predictor.prefix}{self.name}:sd({column})")
+        is_intercept = column == _INTERCEPT
+        is_main = self._is_first and is_intercept and predictor.key == "location"
+        log_sigma = scale.start[0] if scale else np.log(predictor.effect_spread)
+        start = log_sigma - (_INTERCEPT_START if is_intercept else _SLOPE_START) - np.log(size)
         return constant(
-            "sigma_group" if main else name,
+            MAIN_SD if is_main else name,
             "sigma_group",
             name,
-            start - np.log(size),
-            spread=spread / size,
+            start,
+            spread=predictor.effect_spread / size,
+            if_zero="the groups do not differ",
         )
 
-    def add_intercepts(self, equations: Sequence[tuple[Predictor, Predictor | None]]) -> None:
-        """Those of `group=`, which are correlated if there are two."""
-        self._check(f"group={self.name!r}")
-        for equation, scale in equations:
-            self._add_part(equation, scale, None)
-        sds = [self._sd(e, scale, e.prefix + "sigma_group", 1.0, True) for e, scale in equations]
-        correlations = [constant("rho_group", "rho", "rho_group")] if len(sds) == 2 else []
-        self.covariances.append(Covariance(sds, correlations, np.eye(len(sds))))
+    def _correlations(self, term: VaryingTerm, positions: Array) -> list[Predictor]:
+        if len(term.equations) > 1:  # between equations, it is a kind of rho
+            pairs = itertools.combinations((self.terms[j] for j in positions), 2)
+            names = [self._named(f"{self.name}:cor({a},{b})") for a, b in pairs]
+            return [constant(name, "rho", name) for name in names]
+        stem = term.equations[0].predictor.prefix + self.name
+        names = [f"{stem}:cor({a},{b})" for a, b in itertools.combinations(term.names, 2)]
+        return [constant(name, "correlation", name) for name in names]
 
-    def add_term(
-        self, equation: Predictor, scale: Predictor | None, design: Design, is_correlated: bool
-    ) -> None:
-        self._check(f"the factor {self.name!r}")
-        if not (is_correlated or self._sample.is_saved):
-            self._refuse_categories(design)
-        self.is_keyword, is_lone = False, design.names == ["Intercept"]
-        names, size = (
-            self._add_part(equation, scale, None if is_lone else design),
-            len(design.names),
+    def _describe(self) -> Words:
+        kind, effects = "intercept", "a normal random intercept"
+        if self.has_slopes:
+            kind, effects = "effects", f"normal random effects ({', '.join(self.terms)})"
+        return Words(
+            feature=f"random {kind} by {self.name}",
+            sentence=f"Each of the {self.level_count:,} levels of {self.name} had {effects}, "
+            "assumed independent of the predictors.",
+            remark="Coefficients hold those fixed, and marginal effects average over them.",
+            spelling=self._named(f"the term for {self.name}"),
         )
-        rows = slice(None) if design.complete is None else design.complete
-        matrix, weights = design.matrix[rows], self._sample.weights[rows]
-        self._require_variation(names, matrix, self.codes[rows], design.has_intercept)
-        to_own, stem = np.eye(size), f"{equation.prefix}{self.name}"
-        if is_correlated and design.has_intercept and size > 1:
-            to_own = Basis(matrix, weights, names, True).to_coefficients
-            to_own = to_own / np.diag(to_own)
-        sizes = np.sqrt(np.average((matrix @ to_own) ** 2, axis=0, weights=weights))
-        sds = [
-            self._sd(
-                equation, scale, f"{stem}:sd({name})", sizes[j], design.has_intercept and not j
-            )
-            for j, name in enumerate(names)
+
+    @property
+    def hyperparameters(self) -> list[Predictor]:
+        """Within each covariance, the main equation's SD comes first."""
+        return [
+            predictor
+            for covariance, _ in self.components
+            for predictor in sorted(covariance.predictors, key=lambda p: p.key != MAIN_SD)
         ]
-        if not is_correlated:
-            self.covariances += [Covariance([sd], [], np.eye(1)) for sd in sds]
-            return
-        pairs = (f"{stem}:cor({a},{b})" for a, b in itertools.combinations(names, 2))
-        self.covariances.append(
-            Covariance(sds, [constant(n, "correlation", n) for n in pairs], to_own)
-        )
-
-    def _refuse_categories(self, design: Design) -> None:
-        """Under `||`, lme4 leaves a category's effects correlated."""
-        frame, expressions = self._sample.frame, design.formula.expressions.values()
-        for name in design.formula.variables:
-            is_bare = any(e.is_column and name in e.variables for e in expressions)
-            if name in design.formula.categories or (is_bare and is_category(frame[name])):
-                raise ValueError(
-                    f"|| with the category {name!r} would give a model that depends on its base "
-                    f"level, and that is not lme4's. Write (1 + {name} | {self.name}) for effects "
-                    f"with any covariance, or (1 | {self.name}) + (1 | {self.name}:{name}) for "
-                    "independent ones of one variance."
-                )
-
-    def _require_variation(
-        self, names: list[str], matrix: Array, codes: Array, has_intercept: bool
-    ) -> None:
-        first = np.zeros((len(self.levels), matrix.shape[1]))
-        first[codes] = matrix
-        for j in np.flatnonzero((matrix == first[codes]).all(axis=0)):
-            if j or (not has_intercept and len(np.unique(matrix[:, j])) > 2):
-                raise ValueError(
-                    f"{names[j]} is constant within every level of {self.name!r}, so no level has "
-                    f"a slope of its own. Keep {names[j]} among the fixed terms only."
-                )
-
-    @property
-    def predictors(self) -> list[Predictor]:
-        found = [p for covariance in self.covariances for p in covariance.predictors]
-        return [found[1], found[0], found[2]] if self.is_keyword and len(found) == 3 else found
-
-    @property
-    def has_slopes(self) -> bool:
-        return any(part.design for part in self.parts)
 
     @cached_property
-    def to_own(self) -> Array:
-        return linalg.block_diag(*(covariance.to_own for covariance in self.covariances))
+    def uncentring(self) -> Array:
+        return linalg.block_diag(*(covariance.uncentring for covariance, _ in self.components))
 
-    def own_columns(self) -> Array:
-        """What each effect is multiplied by in each fitted row."""
-        return np.hstack(
-            [p.design.matrix if p.design else np.ones((len(self.codes), 1)) for p in self.parts]
-        )
+    def centred_columns(self) -> Array:
+        return self.columns() @ self.uncentring
 
-    def loading(self, p: Predictors) -> list[list[Value]]:
-        """The rows of the centred effects' Cholesky factor, with None for zero."""
+    def cholesky_rows(self, constants: Predictors) -> list[list[Value]]:
         rows: list[list[Value]] = []
-        for covariance in self.covariances:
-            before = len(rows)
-            rows += [[None] * before + row for row in covariance.factor(p)]
+        for covariance, _ in self.components:
+            zeros = [None] * len(rows)
+            rows += [zeros + row for row in covariance.cholesky_rows(constants)]
         return rows
 
-    def root(self, p: Predictors) -> Array:
-        """That factor as an array (effects x effects x draws)."""
-        rows = self.loading(p)
-        root = np.zeros((len(self), len(self), np.size(rows[0][0])))
+    def root(self, constants: Predictors) -> Array:
+        rows = self.cholesky_rows(constants)
+        root = np.zeros((1, self.width, self.width, np.size(rows[0][0])))
         for j, row in enumerate(rows):
             for m, entry in enumerate(row):
-                root[j, m] = 0 if entry is None else np.ravel(entry)
+                if entry is not None:
+                    root[0, j, m] = np.ravel(entry)
         return root
 
     @cached_property
-    def loadings(self) -> dict[str, tuple[Part, int]]:
-        """Predictors that say how much of a level's m-th standard normal each row gets, by name."""
-        owner = [i for i, covariance in enumerate(self.covariances) for _ in covariance.sds]
-        return {
-            f"{self.name} loading {i} {m}": (part, m)
-            for i, part in enumerate(self.parts)
-            for m in range(part.dimensions.stop)
-            if owner[m] in [owner[j] for j in part.dimensions]
-        }
+    def loadings(self) -> dict[str, Loading]:
+        component_of = [i for i, (_, positions) in enumerate(self.components) for _ in positions[0]]
+        loadings = {}
+        for number, part in enumerate(self.parts):
+            components = {component_of[j] for j in part.positions}
+            for source in range(part.positions.stop):
+                if component_of[source] in components:
+                    loadings[f"{self.name} loading {number} {source}"] = Loading(part, source)
+        return loadings
 
-    def in_levels(
-        self, p: Predictors, matrices: Mapping[str, Any], codes: Array, effects: Array
-    ) -> Predictors:
-        """The predictors given the `effects` (terms x levels x draws). A code of -1 is a
-        new level.
-        """
-        p, is_new = dict(p), (codes < 0)[:, None]
-        for part, name in {part: name for name, (part, _) in self.loadings.items()}.items():
-            for column, j in enumerate(part.dimensions):
-                added = (
-                    effects[j, codes] * matrices[name][:, [column]]
-                    if part.design
-                    else effects[j, codes]
-                )
-                p[part.key] = p[part.key] + (
-                    np.where(is_new, 0.0, added) if is_new.any() else added
-                )
-        if is_new.any():
-            return p | {name: p[name] * is_new + 1e-150 for name in self.loadings}
-        return {key: value for key, value in p.items() if key not in self.loadings}
+    def lacking_in(self, others: Sequence[Block]) -> str | None:
+        """Factors are matched by their groups, whatever their names and their order."""
+        alike = [b for b in others if b.grouping and self.grouping.makes_same_groups(b.grouping)]
+        if not alike:
+            return f"{self.name!r} and the other model's factors make different groups"
+        offered = [terms for block in alike for terms in _correlated_terms(block)]
+        for terms in _correlated_terms(self):
+            if not any(terms <= larger for larger in offered):
+                return f"the other model lacks {', '.join(sorted(terms))} by {self.name!r}"
+        return None
 
-    def _labels_in(self, data: Table) -> pd.Series:
-        fitted = {name: self._sample.labels(name).cat.categories for name in self.columns}
-        columns = {name: spelt_as(data.column(name), known) for name, known in fitted.items()}
-        return level_labels(pd.DataFrame(columns))
+    def labelled(self, effects: Array) -> tuple[pd.Index, Array]:
+        levels = pd.Index(list(self.grouping.levels), name=self.name)
+        if (equations := self._renamed.get(f"{self.name}:terms")) is None:
+            index = pd.MultiIndex.from_product([levels, self.terms], names=[self.name, "term"])
+            return index, effects.transpose(1, 0, 2).reshape(self.size, -1)
+        if self.width > 1:
+            levels = pd.MultiIndex.from_product([equations, levels], names=["equation", self.name])
+        return levels, effects.reshape(self.size, -1)
 
-    def codes_in(self, data: Table) -> Array:
-        """The fitted level of each new row; -1 where it is new, and -2 where it is missing."""
-        labels = self._labels_in(data)
-        return (
-            self.levels.get_indexer(pd.Index(labels.astype(object), dtype=object))
-            - labels.isna().to_numpy()
-        )
+    @property
+    def variable_names(self) -> list[str]:
+        return [storable(self._named(f"{self.name}:{term}")) for term in self.terms]
 
-    def shared_in(self, data: Table) -> Array:
-        """Codes that tell which new rows share a level. Without the columns, none do."""
-        codes = np.arange(len(data))
-        if set(self.columns) <= {*data.names, *data.index.names}:
-            known = self._labels_in(data).cat.codes.to_numpy()
-            codes = np.where(known < 0, -1 - codes, known)
-        return codes
+    @property
+    def coordinates(self) -> dict[str, Any]:
+        dimension = storable(self._named(f"{self.name}:level"))
+        return {dimension: np.array(self.grouping.levels.astype(str), dtype=object)}
 
-    def is_nested_in(self, codes: Array) -> bool:
-        """Whether the rows of each level share one of the `codes`."""
-        return len(np.unique(self.codes * (codes.max() + 1) + codes)) == len(self.levels)
+    def in_pymc(self, context: Any) -> InPyMC:
+        from bayestobit.blocks.pymc_forms import add_effects
 
-    def require_outcome_varies(self, observed: Observed, name: str) -> None:
-        exact = observed.exact
-        values = pd.Series(observed.value[exact]).groupby(self.codes[exact])
-        repeated = exact.sum() > values.ngroups + 2 and exact.sum() > len(exact) / 4
-        if repeated and (values.min() == values.max()).all():
-            raise ValueError(
-                f"{name!r} is constant within each level of {self.name!r}, so sigma would be zero. "
-                "Keep one row for each level, and leave the groups out."
-            )
+        return add_effects(self, context)
 
 
-def _covariance_key(first: str, second: str) -> str:
-    return " with ".join(sorted((first, second)))
+def _correlated_terms(block: Block) -> list[set[str]]:
+    return [{block.terms[j] for j in positions[0]} for _, positions in block.components]
 
 
-def group_covariance(p: Predictors, first: str, second: str) -> Value | None:
-    """What unknown groups add to the covariance of two equations in each row; None if nothing."""
-    return p.get(_covariance_key(first, second))
+def _centring(term: VaryingTerm, weights: Array) -> tuple[Array, Array]:
+    """The map from the effects of its centred columns to the formula's, and those columns' sizes.
 
-
-def with_covariances(factors: Sequence[Factor], p: Predictors) -> Predictors:
-    """The predictors, with the covariances that their loadings give."""
-    p = dict(p)
-    for factor in factors:
-        shares: dict[int, Predictors] = defaultdict(dict)
-        for name, (part, m) in factor.loadings.items():
-            if name in p:
-                shares[m][part.key] = (
-                    shares[m][part.key] + p[name] if part.key in shares[m] else p[name]
-                )
-        for own in shares.values():
-            for a, b in itertools.combinations_with_replacement(own, 2):
-                key, product = _covariance_key(a, b), own[a] * own[b]
-                p[key] = p[key] + product if key in p else product
-    return p
-
-
-def without_covariances(p: Predictors, keys: Collection[str]) -> Predictors:
-    """As if the groups of these equations were known."""
-    known = {_covariance_key(a, b) for a in keys for b in keys}
-    return {key: value for key, value in p.items() if key not in known}
-
-
-def in_new_levels(
-    factors: Sequence[Factor], p: Predictors, rng: np.random.Generator, codes: Sequence[Array]
-) -> Predictors:
-    """The predictors of rows whose levels, which each factor's `codes` give, are drawn afresh."""
-    p = without_covariances(p, {key for factor in factors for key in factor.keys})
-    for factor, own in zip(factors, codes, strict=True):
-        levels, rows = np.unique(own, return_inverse=True)
-        a = rng.standard_normal((len(factor), len(levels), p[factor.keys[0]].shape[1]))
-        for name, (part, m) in factor.loadings.items():
-            p[part.key] = p[part.key] + p.pop(name) * a[m, rows]
-    return p
+    Each column has the earlier ones regressed out, so that no prior depends on an origin.
+    """
+    design = term.design
+    if design is None:
+        return np.eye(1), np.ones(1)
+    rows = slice(None) if design.complete is None else design.complete
+    matrix = design.matrix[rows]
+    uncentring = np.eye(len(design.names))
+    if term.is_correlated and design.has_intercept:
+        uncentring = Basis(matrix, weights[rows], design.names, True).to_coefficients
+        uncentring = uncentring / np.diag(uncentring)
+    sizes = np.sqrt(np.average((matrix @ uncentring) ** 2, axis=0, weights=weights[rows]))
+    return uncentring, sizes

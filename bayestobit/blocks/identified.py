@@ -1,29 +1,85 @@
-"""Whether the rows can tell the variances of group effects from each other, and from sigma.
-
-The covariance of the latent outcomes is a sum of known matrices, each times one variance or
-covariance. These are identified if the matrices are linearly independent, which their
-inner products tell.
-"""
+"""Refusals of grouped terms whose variances the rows cannot tell apart, or from sigma."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from bayestobit.blocks.grouped import Factor
-from bayestobit.blocks.predictors import Predictor
+from bayestobit.blocks.collection import Blocks
+from bayestobit.blocks.predictors import Equation
+from bayestobit.data.grouping import Grouping
+from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
+from bayestobit.formula.design import Design
+from bayestobit.formula.levels import is_category
 from bayestobit.numerics.autodiff import Array
 
 _DEPENDENT = 1e-11  # an eigenvalue of the matrices' correlations
 
 
+def require_repeated_levels(sample: Sample, grouping: Grouping, spelling: str) -> None:
+    if len(grouping.levels) < 2:
+        raise ValueError(f"{spelling} has one level. Leave it out.")
+    counts = None if sample.survey else sample.weights
+    if np.bincount(grouping.codes, counts).max() <= 1 and not sample.is_saved:
+        raise ValueError(
+            f"Every level of {spelling} has one row, so its variance cannot be told from the "
+            "error's. Leave it out, or name the column that repeats."
+        )
+
+
+def require_own_effects(
+    sample: Sample, grouping: Grouping, design: Design, is_correlated: bool
+) -> None:
+    """Each column must vary within some level, and under `||` none may be a category."""
+    if not (is_correlated or sample.is_saved):
+        _refuse_categories(sample, grouping.name, design)
+    rows = slice(None) if design.complete is None else design.complete
+    matrix, codes = design.matrix[rows], grouping.codes[rows]
+    one_row_of_each = np.zeros((len(grouping.levels), matrix.shape[1]))
+    one_row_of_each[codes] = matrix
+    for j in np.flatnonzero((matrix == one_row_of_each[codes]).all(axis=0)):
+        acts_as_intercept = j == 0 and len(np.unique(matrix[:, j])) <= 2
+        if not acts_as_intercept:
+            name = design.names[j]
+            raise ValueError(
+                f"{name} is constant within every level of {grouping.name!r}, so no level has "
+                f"a slope of its own. Keep {name} among the fixed terms only."
+            )
+
+
+def _refuse_categories(sample: Sample, factor: str, design: Design) -> None:
+    """Under `||`, lme4 leaves a category's effects correlated."""
+    formula = design.formula
+    for name in formula.variables:
+        is_bare = any(e.is_column and name in e.variables for e in formula.expressions.values())
+        if name in formula.categories or (is_bare and is_category(sample.frame[name])):
+            raise ValueError(
+                f"|| with the category {name!r} would give a model that depends on its base "
+                f"level, and that is not lme4's. Write (1 + {name} | {factor}) for effects "
+                f"with any covariance, or (1 | {factor}) + (1 | {factor}:{name}) for "
+                "independent ones of one variance."
+            )
+
+
+def require_outcome_varies(grouping: Grouping, observed: Observed, name: str) -> None:
+    exact = observed.exact
+    values = pd.Series(observed.value[exact]).groupby(grouping.codes[exact])
+    is_repeated = exact.sum() > values.ngroups + 2 and exact.sum() > len(exact) / 4
+    if is_repeated and (values.min() == values.max()).all():
+        raise ValueError(
+            f"{name!r} is constant within each level of {grouping.name!r}, so sigma would be zero. "
+            "Keep one row for each level, and leave the groups out."
+        )
+
+
 class _Effects(NamedTuple):
     """Effects with one covariance matrix, in the rows that inform their equation."""
 
-    factor: Factor
+    factor: str
     names: list[str]
     codes: Array
     columns: Array
@@ -34,14 +90,14 @@ class _Effects(NamedTuple):
         return first, second
 
 
-def _effects_in(factors: Sequence[Factor], key: str, rows: Array) -> Iterator[_Effects]:
-    for factor in factors:
-        centred, start = (factor.own_columns() @ factor.to_own)[rows], 0
-        for covariance in factor.covariances:
-            own = range(start, start := start + len(covariance.sds))
-            if own_here := [j for j in own if factor.keys[j] == key]:
-                names = [factor.terms[j] for j in own_here]
-                yield _Effects(factor, names, factor.codes[rows], centred[:, own_here])
+def _effects_in(blocks: Blocks, key: str, rows: Array) -> Iterator[_Effects]:
+    for block in blocks.by_grouping.values():
+        columns = block.centred_columns()[rows]
+        for _, (positions,) in block.components:
+            in_equation = [j for j in positions if block.keys[j] == key]
+            if in_equation:
+                names = [block.terms[j] for j in in_equation]
+                yield _Effects(block.name, names, block.codes[rows], columns[:, in_equation])
 
 
 def _inner_products(a: _Effects, b: _Effects, weights: Array) -> Array:
@@ -55,11 +111,17 @@ def _inner_products(a: _Effects, b: _Effects, weights: Array) -> Array:
 
 
 def require_identified_variances(
-    factors: Sequence[Factor], key: str, scale: Predictor | None, seen: Array, sample: Sample
+    random: Blocks, equation: Equation, seen: Array, sample: Sample
 ) -> None:
-    """Of the equation `key`. A probit's error counts too, since it sets the latent scale."""
+    """The covariance of the latent outcomes is a sum of known matrices, each times a parameter.
+
+    These are identified if the matrices are linearly independent, which their inner products
+    tell. A probit's error counts too, since it sets the latent scale.
+    """
     rows = np.flatnonzero(seen)
-    if not (blocks := list(_effects_in(factors, key, rows))):
+    scale = equation.scale
+    blocks = list(_effects_in(random, equation.predictor.key, rows))
+    if not blocks:
         return
     weights = np.ones(len(rows)) if sample.survey else sample.weights[rows]
     errors = scale.orthonormal(rows) if scale else np.ones((len(rows), 1))
@@ -74,7 +136,7 @@ def require_identified_variances(
     involved = np.linalg.norm(vectors[:, values <= _DEPENDENT], axis=1) > 1e-4
     ends = np.cumsum([0, *(len(block.pairs[0]) for block in blocks)])
     culprits = [
-        f"{', '.join(block.names)} by {block.factor.name!r}"
+        f"{', '.join(block.names)} by {block.factor!r}"
         for block, (start, stop) in zip(blocks, itertools.pairwise(ends), strict=True)
         if involved[start:stop].any()
     ]
@@ -83,5 +145,5 @@ def require_identified_variances(
         f"The variances of {' and of '.join(culprits)} are not identified: these rows cannot tell "
         f"them from {other}, as when each level has one row for each of its effects, at the same "
         "times as all others. Drop a random slope or its correlation; (1 | "
-        f"{blocks[0].factor.name}) alone needs two rows in some levels."
+        f"{blocks[0].factor}) alone needs two rows in some levels."
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,14 @@ _LINKS = {
 }
 
 
+_LOG_SCALE_EFFECT = 0.25  # a tenth of the default prior's width for a slope of log sigma
+
+
+def storable(name: str) -> str:
+    """Without the symbols that PyMC or netCDF reserve."""
+    return name.replace(":", "_").replace("/", "_")
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """An equation with a design, or a constant, which is a predictor without one."""
@@ -55,10 +63,30 @@ class Predictor:
     prefix: str = ""  # of its names
     scale_key: str = ""  # of the log scale of its errors, if it has one
     outlier_allowance: float = 0.0  # what a log scale's spread gains if outliers inflate its centre
+    if_zero: str = ""  # what it means if this SD is zero
 
     @property
     def link(self) -> Link:
         return _LINKS.get(self.role, IDENTITY)
+
+    @property
+    def effect_spread(self) -> float:
+        """The plausible size of what a block adds to this equation."""
+        return _LOG_SCALE_EFFECT if self.role == "log_scale" else self.spread
+
+    @property
+    def variable(self) -> str:
+        """Its name in PyMC and ArviZ."""
+        return self.prefixed("beta") if self.design else storable(self.names[0])
+
+    @property
+    def dimension(self) -> str | None:
+        """That of its coefficients there."""
+        return self.prefixed("coefficient") if self.design else None
+
+    def prefixed(self, name: str) -> str:
+        """The name of one of this equation's variables there."""
+        return self.prefix.replace(":", "_") + name
 
     def orthonormal(self, rows: Array) -> Array:
         """Some rows of the design in its basis; for a constant, a column of ones."""
@@ -67,7 +95,21 @@ class Predictor:
         return np.ones((len(rows), 1))
 
 
-def constant(key: str, role: Role, name: str, start: float = 0.0, **prior: float) -> Predictor:
-    return Predictor(
-        key, role, [name], np.array([start]), prior.get("centre", 0.0), prior.get("spread", 1.0)
-    )
+class Equation(NamedTuple):
+    """An equation, with the log scale of its errors if those are added to it."""
+
+    predictor: Predictor
+    scale: Predictor | None = None
+
+
+def constant(
+    key: str,
+    role: Role,
+    name: str,
+    start: float = 0.0,
+    *,
+    centre: float = 0.0,
+    spread: float = 1.0,
+    if_zero: str = "",
+) -> Predictor:
+    return Predictor(key, role, [name], np.array([start]), centre, spread, if_zero=if_zero)

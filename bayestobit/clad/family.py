@@ -53,7 +53,7 @@ class WorkingLikelihood(Likelihood):
         columns = {"y": family.observed.value, "lower": lower, "upper": upper}
         columns |= {"floor": self.floors, "ceiling": self.ceilings}
         term = Term(np.arange(len(lower)), ("location",), self._row, columns)
-        super().__init__(family.layout, [term], family.sample.weights)
+        super().__init__(family.equations, [term], family.sample.weights)
 
     def stretched(self, points: Array) -> Array:
         centre = self._sandwich.centre

@@ -142,7 +142,7 @@ class _Replicator:
     def means(self, theta: Array) -> Array | None:
         if not self._residuals:
             return None
-        p = self._family.layout.at_rows(theta, slice(None))
+        p = self._family.equations.at_rows(theta)
         return expected_in_rows(self._family, p, self._family.means_inside)
 
     def of_data(self, means: Array | None, imputed: Array | None) -> dict[Any, Array]:
@@ -154,7 +154,7 @@ class _Replicator:
         self, theta: Array, means: Array | None, rng: np.random.Generator
     ) -> dict[Any, Array]:
         family = self._family
-        p = family.given_new_groups(family.layout.at_rows(theta, slice(None)), rng)
+        p = family.given_new_groups(family.equations.at_rows(theta), rng)
         replicate = inside = stack([family.draw(p, rng, family.row_limits) for _ in self._rounds])
         if family.is_partial:
             fair = [family.draw_informing(p, rng) for _ in self._rounds]

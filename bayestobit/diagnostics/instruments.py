@@ -21,7 +21,7 @@ def _overidentification(family: Family, design: SamplingDesign, point: Array) ->
     instruments = layout.designs[sample.stages[0]].matrix[:, excluded]
     sd = instruments.std(axis=0)
     spare = instruments / sd @ linalg.null_space(slopes * sd)
-    if not spare.size or family.likelihood.units is not None or layout.smooths:
+    if not spare.size or family.likelihood.units is not None:
         return np.nan, spare.shape[1]
     rows = layout.predictors["location"].orthonormal(np.arange(len(sample)))
 

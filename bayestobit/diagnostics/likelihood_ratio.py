@@ -28,11 +28,11 @@ class Maximised(NamedTuple):
 
     def by_laplace(self) -> float:
         """The same by Laplace's method alone."""
-        family, layout = self.family, self.family.layout
-        if self.is_approximate or not (family.factors or layout.smooths):
+        family = self.family
+        if self.is_approximate or not (family.blocks):
             return self.loglik
         plain = family.changed(
-            likelihood=family.integrating(layout, family.factors, layout.smooths)
+            likelihood=family.integrating(family.equations, family.blocks, by_laplace=True)
         )
         return maximum(plain, self.fixed, self.start).modes[0].value
 
@@ -93,7 +93,10 @@ def against_intercepts(fit: Maximised) -> ChiSquare:
     """The null keeps the groups. It has no curves, whose SDs are then at their boundary."""
     family, layout = fit.family, fit.family.layout
     curves = [
-        p for s in layout.smooths if s.key not in family.kept_under_null for p in s.predictors
+        p
+        for block in family.blocks.in_theta
+        if block.keys[0] not in family.kept_under_null
+        for p in block.hyperparameters
     ]
     flat, zero = layout.mask(lambda p: p in curves), slopes(family)
     start = np.select([zero, flat], [0.0, layout.bounds[0]], layout.start)

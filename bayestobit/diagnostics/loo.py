@@ -9,7 +9,7 @@ import numpy as np
 from bayestobit.arguments import refuse_oversize
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
-from bayestobit.likelihood.integrated import IntegratedLikelihood
+from bayestobit.likelihood.marginal.quadrature import QuadratureLikelihood
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import spans
@@ -65,7 +65,7 @@ def _by_few_draws(likelihood: Likelihood, points: Array, efficiency: float) -> A
     One that hardly moves the posterior needs only draws with the right mean and covariance.
     """
     count = max(_FEW_DRAWS, 4 * points.shape[1])
-    is_separable = likelihood.units is None or isinstance(likelihood, IntegratedLikelihood)
+    is_separable = likelihood.units is None or isinstance(likelihood, QuadratureLikelihood)
     if not is_separable or len(likelihood.weights) <= _SMOOTH_ALL_UP_TO or 4 * count > len(points):
         return None
     few = StandIns(points, count // 2).points
@@ -136,4 +136,4 @@ def loo(
 
 def usual_unit(family: Family) -> str:
     """What is left out by default: levels of a lone factor, or else rows."""
-    return family.factors[0].name if len(family.factors) == 1 else "row"
+    return family.groupings[0].name if len(family.groupings) == 1 else "row"

@@ -85,11 +85,11 @@ def criteria(results: Mapping[str, Any]) -> pd.DataFrame:
 
 def _shared_unit(families: Sequence[Family], leave_out: str | None) -> tuple[str, Array | None]:
     """By default the levels of a factor, if that is what every grouped model would leave out."""
-    usual = {usual_unit(family) for family in families if family.factors}
+    usual = {usual_unit(family) for family in families if family.groupings}
     unit = leave_out or (usual.pop() if len(usual) == 1 else "row")
     if unit == "row":
         return unit, None
-    known = [f.codes for family in families for f in family.factors if f.name == unit]
+    known = [f.codes for family in families for f in family.groupings if f.name == unit]
     first, *others = known or [families[0].sample.labels(unit).cat.codes.to_numpy(np.intp)]
     if not all(np.array_equal(first, codes) for codes in others):
         raise ValueError(

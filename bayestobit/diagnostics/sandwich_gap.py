@@ -22,10 +22,10 @@ _FEW_CLUSTERS = 10  # for each parameter, beyond which no cluster has much lever
 @np.errstate(all="ignore")
 def sandwich_gap(family: Family, theta: Array) -> str | None:
     """The model's own against the sandwich's (King and Roberts, 2015), near `theta`."""
-    layout, top = family.layout, family.top_factor
-    has_units = len(top.levels) >= _FEWEST_GROUPS if top else not (family.factors or layout.smooths)
+    layout, top = family.layout, family.blocks.top_grouping
+    has_units = len(top.levels) >= _FEWEST_GROUPS if top else not (family.blocks)
     is_wide = any(p.basis and p.basis.underdetermined for p, _ in layout)
-    if not (has_units and family.is_generative) or layout.known or is_wide:
+    if not (has_units and family.is_generative) or family.equations.known or is_wide:
         return None
     point = layout.points(theta)
     likelihood = family.likelihood.tuned(point[None], 1e-4)

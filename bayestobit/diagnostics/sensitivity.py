@@ -9,10 +9,10 @@ from scipy import special
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import inverse_root
-from bayestobit.priors.horseshoe import Horseshoe
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.centre import rough_mode
 from bayestobit.sampling.independence.mixture import kish_size
+from bayestobit.sampling.target import Target
 
 THRESHOLD = 0.05
 _POWERS = (0.99, 1.01)
@@ -52,12 +52,12 @@ def priors_in_conflict(family: Family, prior: JointPrior) -> Array:
     chosen = [
         i
         for i, c in enumerate(prior.choices)
-        if c.by_user and not prior.flat[i] and not isinstance(c.prior, Horseshoe)
+        if c.by_user and c.prior and not (prior.flat[i] or c.prior.is_hierarchical)
     ]
     if not chosen:
         return found
-    others = {c.name: c.prior for c in prior.choices if isinstance(c.prior, Horseshoe)}
-    mode = rough_mode(family, JointPrior(layout, others, prior.defaults))
+    hierarchical = {c.name: c.prior for c in prior.choices if c.prior and c.prior.is_hierarchical}
+    mode = rough_mode(Target(family, JointPrior(layout, hierarchical, prior.defaults)))
     axes = inverse_root(mode.curvature).T
     stated = prior.restated(layout.theta(mode.point + 1e-3 * np.vstack([0 * mode.point, axes])))[0]
     sd = np.linalg.norm(stated[1:] - stated[0], axis=0) / 1e-3

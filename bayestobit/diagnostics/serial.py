@@ -90,7 +90,7 @@ def _candidates(family: Family) -> dict[str, Array]:
     Any other column may follow the outcome, and would then put the residuals in order itself.
     """
     sample, found = family.sample, {}
-    longest = max(int(np.bincount(factor.codes).max()) for factor in family.factors)
+    longest = max(int(np.bincount(factor.codes).max()) for factor in family.groupings)
     levels = [name for name in sample.source.index.names if isinstance(name, str)]
     for name in sorted({*sample.source.names, *levels}):
         if name in sample.frame and name not in sample.variables:
@@ -114,10 +114,10 @@ def _candidates(family: Family) -> dict[str, Array]:
 def _found_series(family: Family) -> dict[tuple[str, str], _Series]:
     """By column and factor, those in which the column orders every level's rows."""
     series: dict[tuple[str, str], _Series] = {}
-    if not family.factors or (family.sample.weights != 1).any():
+    if not family.groupings or (family.sample.weights != 1).any():
         return series
     for name, times in _candidates(family).items():
-        for factor in family.factors:
+        for factor in family.groupings:
             if (
                 len(series) == _MOST_SERIES
                 or len(pd.unique(times)) < np.bincount(factor.codes).max()
@@ -141,7 +141,7 @@ def _asked_series(family: Family, time: str) -> dict[tuple[str, str], _Series]:
     times = _as_times(sample, time)
     if count := (~np.isfinite(times)).sum():
         raise ValueError(f"time={time!r} is missing in {count:,} of the rows used. Fill it in.")
-    groups = {factor.name: factor.codes for factor in family.factors}
+    groups = {factor.name: factor.codes for factor in family.groupings}
     groups = groups or {"": np.zeros(len(sample), dtype=int)}
     series = {(time, name): _Series(codes, times) for name, codes in groups.items()}
     if not any(one.is_long for one in series.values()):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from bayestobit.blocks.grouped import Factor
+from bayestobit.blocks.block import Block
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 
@@ -15,7 +15,7 @@ class SlopeCheck:
     by level.
     """
 
-    def __init__(self, factor: Factor, columns: dict[str, Array]):
+    def __init__(self, factor: Block, columns: dict[str, Array]):
         self.name, self._factor, self.terms = factor.name, factor, list(columns)
         rows = np.arange(len(factor.codes))
         self._sums = [
@@ -49,10 +49,9 @@ class SlopeCheck:
             if key == "location" and t != "Intercept"
         ]
         term = f"({' + '.join(['1', *kept, worst.split('[T.')[0]])} | {self.name})"
-        old = "group=" if self._factor.is_keyword else f"the term for {self.name}"
         return (
             f"the slope of {worst} differs between levels of {self.name}; write {term} in "
-            f"place of {old}"
+            f"place of {self._factor.words.spelling}"
         )
 
 
@@ -60,7 +59,7 @@ def slope_checks(family: Family) -> list[SlopeCheck]:
     if family.observed.selector or family.is_partial or (family.sample.weights != 1).any():
         return []
     design, checks = family.layout.designs["location"], []
-    for factor in family.factors:
+    for factor in family.blocks.by_grouping.values():
         columns, counts = dict[str, Array](), np.bincount(factor.codes)
         for name, x in zip(design.names, design.matrix.T, strict=True):
             centred = x - (np.bincount(factor.codes, x) / counts)[factor.codes]

@@ -16,6 +16,7 @@ from bayestobit.families.family import Family
 from bayestobit.families.responses import LatentResponse
 from bayestobit.formula.parsing import sides
 from bayestobit.likelihood import terms
+from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics.autodiff import Array
@@ -53,11 +54,11 @@ def _judged(
 
 def _single_equation(family: Family) -> LatentResponse:
     advice = family.wording.if_untestable
-    if family.factors or family.layout.smooths:
+    if family.blocks:
         advice = "They need independent rows. To test group= itself, pass lr_test() the pooled fit."
     if family.sample.stages:
         advice = "They need exogenous regressors. See first_stage()."
-    if family.layout.offsets:
+    if family.equations.offsets:
         advice = "They take no offset(). Subtract it from the outcome and from its limits."
     if advice or not family.latent:
         raise ValueError(f"No specification test applies to '{family.title}'. {advice}")
@@ -172,7 +173,7 @@ def _two_part_gain(
         ),
         *terms.bracketed("normal", "passing", "", np.arange(len(y)), *signs.ends),
     ]
-    likelihood = Likelihood(layout, parts, family.sample.weights)
+    likelihood = Likelihood(Equations(layout), parts, family.sample.weights)
     # From the Tobit's own maximum, every step is a gain.
     start = np.append(point, (point[:width] - limit * np.eye(width)[0]) / np.exp(point[width]))
     olsen = Olsen((ScaledEquation(slice(0, width), width, 2),))

@@ -29,12 +29,12 @@ def _implied_means(family: Family, theta: Array) -> tuple[Array, Array]:
     """Of the outcome and of the regressor, given the instruments and the controls."""
     sample, (key,) = family.sample, family.sample.stages
     which = "unconditional" if "unconditional" in family.quantities else "latent"
-    chance = special.ndtr(family.layout.at_rows(theta[None], slice(None))[key][:, 0])
+    chance = special.ndtr(family.equations.at_rows(theta[None])[key][:, 0])
     mean = np.zeros(len(sample))
     for value, share in ((0.0, 1 - chance), (1.0, chance)):
         example = sample.frame.iloc[np.argmax(sample.outcome(key) == value)]
         settings = {name: example[name] for name in sample.left_side(key).variables}
-        p = family.layout.predicted(theta[None], Rows(family, slice(None), settings).matrices)
+        p = family.equations.predicted(theta[None], Rows(family, slice(None), settings).matrices)
         p[f"{key} value"] = np.full((len(sample), 1), value)
         mean += share * np.nan_to_num(expected_in_rows(family, p, [which])[0, :, 0])
     return mean, chance
@@ -44,7 +44,7 @@ def _observed_outcome(family: Family, theta: Array) -> Array:
     """A row that shows only a bracket counts at values that the fit draws within it."""
     if not family.observed.brackets:
         return family.observed.value
-    p = family.layout.at_rows(np.tile(theta, (4, 1)), slice(None))
+    p = family.equations.at_rows(np.tile(theta, (4, 1)))
     return family.draw_latent(p, np.random.default_rng(0))[0].mean(axis=1)
 
 
@@ -90,7 +90,7 @@ def check_instruments(
     if not (stages := family.stages):
         return
     warn_if_weak(design, notes)
-    if not stages.is_binary or family.factors or family.layout.smooths:
+    if not stages.is_binary or family.blocks:
         return
     if fault := _contradiction(family, estimate(), design):
         if not stages.is_chosen:

@@ -84,7 +84,7 @@ def over_rows(function: Sums, population: Rows, uncertainty: Uncertainty) -> Arr
         return value + jacobian @ (theta - theta[0]).T
     large = len(population.family.sample) > EXACT_UP_TO and len(weights) > 3 * _FEW
     large &= not uncertainty.is_exact
-    large &= not population.family.layout.known  # those vary from row to row at random
+    large &= not population.family.equations.known  # those vary from row to row at random
     shortcut = (
         _shortcut(function, population, theta, everyone) if large and len(theta) > 50 else None
     )
@@ -153,18 +153,18 @@ def strata_of(population: Rows, theta: Array) -> list[tuple[Array, float]]:
     An effect bends with the square of the change in a row's predictors between draws, so
     rows whose predictors vary much more than most form classes of their own.
     """
-    layout, some = population.family.layout, theta[:: len(theta) // 24]
+    equations, some = population.family.equations, theta[:: len(theta) // 24]
     leverage, first = np.zeros(len(population.weights)), next(iter(population.matrices))
     for key, matrix in reversed(population.matrices.items()):
-        if key in layout.offsets or key not in layout.slices:
+        if key in equations.offsets or key not in equations.slices:
             continue
-        coefficients = some[:, layout.slices[key]]
+        coefficients = some[:, equations.slices[key]]
         moves = (coefficients - coefficients.mean(axis=0)).T
         blocks = (matrix[span] @ moves for span in spans(len(leverage), 8192))
         variance = np.concatenate([np.vecdot(changes, changes) for changes in blocks])
         leverage = np.maximum(leverage, variance / (population.weights @ variance + 1e-300))
     order = np.argsort(
-        (population.matrices[first] @ some[0, layout.slices[first]]).astype(np.float32)
+        (population.matrices[first] @ some[0, equations.slices[first]]).astype(np.float32)
     )
     classes = np.log(np.maximum(leverage[order], 1)) // np.log(3)
     members = [order[classes == c] for c in np.unique(classes)]

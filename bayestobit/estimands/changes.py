@@ -57,12 +57,12 @@ class Slopes:
     ):
         """`relative` slopes are those in the variables' logarithms."""
         self.population, self.quantities, self.count = population, quantities, len(names)
-        self.layout = population.family.layout
+        self.equations = population.family.equations
         # For each equation: derivative columns, and which of them times which coefficient
         # adds to which variable's slope. A variable that is its own term needs no column but 1.
         self._columns: dict[str, Array] = {}
         self._links: dict[str, Array] = {}
-        for key, design in self.layout.every_design.items():
+        for key, design in self.equations.designs.items():
             columns, links = [np.ones(len(population.weights))], []
             for owner, name in enumerate(names):
                 terms = design.terms_with([name])
@@ -84,29 +84,31 @@ class Slopes:
         """The coefficients through which a variable has its slope."""
         return np.concatenate(
             [
-                coefficients[owners == position] + self.layout.slices[key].start
+                coefficients[owners == position] + self.equations.slices[key].start
                 for key, (owners, _, coefficients) in self._links.items()
             ]
         )
 
     def coefficient_of(self, position: int) -> int | None:
         owners, columns, coefficients = self._links.get("location", np.zeros((3, 0), dtype=int))
-        curved = any(position in self._links[k][0] for k in self.layout.added if k in self._links)
+        curved = any(
+            position in self._links[k][0] for k in self.equations.added if k in self._links
+        )
         if curved or list(columns[owners == position]) != [0]:
             return None
-        return self.layout.slices["location"].start + coefficients[owners == position].item()
+        return self.equations.slices["location"].start + coefficients[owners == position].item()
 
     def sums(self, batch: RowBatch, theta: Array, jacobian: bool) -> tuple[Array, Array]:
-        layout, count = self.layout, self.count
+        equations, count = self.equations, self.count
         matrices = {key: m[batch.rows] for key, m in self.population.matrices.items()}
-        p = layout.apart(theta, matrices)
+        p = equations.by_term(theta, matrices)
         p |= {key: ad.seed(key, p[key], 1 + jacobian) for key in (p if jacobian else self._links)}
-        quantities = self.quantities(layout.merged(p), batch.window)
+        quantities = self.quantities(equations.summed(p), batch.window)
         values = np.zeros((len(quantities), count, len(theta)))
         derivatives = np.zeros((len(quantities), count, theta.shape[1] * jacobian))
         for key, (owners, columns, coefficients) in self._links.items():
             weighted = self._columns[key][batch.rows] * batch.weights[:, None]
-            coefficients = coefficients + layout.slices[key].start
+            coefficients = coefficients + equations.slices[key].start
             factors, owned = theta.T[coefficients], np.eye(count)[:, owners]
             for q, products in enumerate(quantities):
                 for weight, value in products:
@@ -124,7 +126,7 @@ class Slopes:
                                 if other in matrices
                                 else scaled.sum(1)[:, None]
                             )
-                            derivatives[q, :, layout.slices[other]] += owned @ (
+                            derivatives[q, :, equations.slices[other]] += owned @ (
                                 moments[columns] * factors
                             )
         return values, derivatives
@@ -140,10 +142,10 @@ class Contrasts:
     ):
         self.population, self.quantities, self.name = population, quantities, name
         self.count = max(len(levels) - 1, 1)
-        self.layout, self.cost = population.family.layout, max(len(levels), 1)
+        self.equations, self.cost = population.family.equations, max(len(levels), 1)
         self._moved: dict[str, Array] = {}
         self._settings: list[dict[str, Array]] = [{} for _ in levels]
-        for key, design in self.layout.every_design.items():
+        for key, design in self.equations.designs.items():
             if terms := design.terms_with([name]):
                 self._moved[key] = np.array(design.columns_of(terms))
                 alone = all(design.formula.variables_of(term) == {name} for term in terms)
@@ -160,7 +162,7 @@ class Contrasts:
     @property
     def entries(self) -> Array:
         """Those of theta that the variable's columns in the `shifted_key` meet."""
-        return self._moved[self.shifted_key] + self.layout.slices[self.shifted_key].start
+        return self._moved[self.shifted_key] + self.equations.slices[self.shifted_key].start
 
     def shifts(self, size: int) -> Array:
         """Each level's shift of that predictor, as a combination of `size` entries of theta."""
@@ -179,7 +181,7 @@ class Contrasts:
         base, level = self._settings[0], self._settings[position + 1]
         return np.concatenate(
             [
-                moved[(base[key] != level[key]).any(axis=0)] + self.layout.slices[key].start
+                moved[(base[key] != level[key]).any(axis=0)] + self.equations.slices[key].start
                 for key, moved in self._moved.items()
             ]
         )
@@ -191,25 +193,25 @@ class Contrasts:
         moved = np.flatnonzero(step.any(axis=0))
         if len(moved) != 1 or (step[:, moved] != 1).any():
             return None
-        return self.layout.slices["location"].start + self._moved["location"][moved].item()
+        return self.equations.slices["location"].start + self._moved["location"][moved].item()
 
     def sums(self, batch: RowBatch, theta: Array, jacobian: bool) -> tuple[Array, Array]:
-        layout, others = self.layout, theta.copy()
+        equations, others = self.equations, theta.copy()
         for key, moved in self._moved.items():
-            others[:, moved + layout.slices[key].start] = 0
+            others[:, moved + equations.slices[key].start] = 0
         matrices = {key: m[batch.rows] for key, m in self.population.matrices.items()}
-        rest = layout.apart(others, matrices)
+        rest = equations.by_term(others, matrices)
 
         def scenario(
             tag: str, setting: Mapping[str, Array]
         ) -> tuple[dict[str, Array], list[Products]]:
             columns = {key: m if len(m) == 1 else m[batch.rows] for key, m in setting.items()}
             p = rest | {
-                k: rest[k] + m @ theta.T[layout.slices[k]][self._moved[k]]
+                k: rest[k] + m @ theta.T[equations.slices[k]][self._moved[k]]
                 for k, m in columns.items()
             }
             seeded = {key: ad.seed(f"{tag} {key}", value, jacobian) for key, value in p.items()}
-            return columns, self.quantities(layout.merged(seeded), batch.window)
+            return columns, self.quantities(equations.summed(seeded), batch.window)
 
         base_columns, base = scenario("base", self._settings[0] if self._settings else {})
         values = np.zeros((len(base), self.count, len(theta)))
@@ -229,11 +231,11 @@ class Contrasts:
                     slopes[key][q, i] += weighted
                     if (m := (base_columns if tag == "base" else columns).get(key)) is not None:
                         own = weighted.sum() * m[0] if len(m) == 1 else weighted @ m
-                        derivatives[q, i, layout.slices[key]][self._moved[key]] += own
+                        derivatives[q, i, equations.slices[key]][self._moved[key]] += own
         for key, weighted in slopes.items() if jacobian else ():
             shared = weighted @ matrices.get(key, np.ones((len(batch.rows), 1)))
             shared[..., self._moved.get(key, [])] = 0
-            derivatives[..., layout.slices[key]] += shared
+            derivatives[..., equations.slices[key]] += shared
         return values, derivatives
 
 

@@ -24,7 +24,7 @@ _DENSITY_POINTS = 400
 def least_squares_lines(family: Family, at: At) -> dict[str, Array]:
     """Least squares on the model's own terms, averaged over the rows at each setting of `at`."""
     design, seen = family.layout.designs.get("location"), np.isfinite(family.observed.value)
-    if design is None or family.layout.added or not (seen.all() or family.observed.selector):
+    if design is None or family.equations.added or not (seen.all() or family.observed.selector):
         raise ValueError(
             "least_squares=True needs one equation, no offset or smooth, and an outcome that is a "
             "number."
@@ -55,7 +55,7 @@ class LatentDistribution:
         if isinstance(uncertainty, Delta):
             theta = theta[:1]
         theta = theta[:: max(len(theta) // _DENSITY_DRAWS, 1)]
-        self._p = row.family.layout.predicted(theta, row.matrices)
+        self._p = row.family.equations.predicted(theta, row.matrices)
         self.lower, self.upper = (float(end[0]) for end in row.limits)
         self._means = latent.averaged(self._p, Window())
         self.mean = float(np.mean(self._p["location"]))

@@ -19,7 +19,7 @@ _SPLINES = ("s", "bs", "cr", "cs")
 def _variables_of_splines(family: Family) -> list[str]:
     names = {
         name
-        for design in family.layout.every_design.values()
+        for design in family.equations.designs.values()
         for expression in design.formula.expressions.values()
         for call, _ in named_calls(expression)
         if ast.unparse(call.func) in _SPLINES

@@ -48,7 +48,7 @@ class Switch:
 
 
 def _switches(family: Family, name: str) -> Iterator[Switch]:
-    for design in family.layout.every_design.values():
+    for design in family.equations.designs.values():
         for expression in design.formula.expressions.values():
             for node in ast.walk(expression.tree) if name in expression.variables else ():
                 if name in expression.variables_in(node) and derivatives.may_jump(expression, node):
@@ -58,7 +58,7 @@ def _switches(family: Family, name: str) -> Iterator[Switch]:
 def patterns(family: Family, name: str, values: Array) -> Array:
     """The columns that hold a variable, at each of its `values`, in a few telling rows."""
     found = []
-    for design in family.layout.every_design.values():
+    for design in family.equations.designs.values():
         for term in design.terms_with([name]):
             # An interaction shows a change only in rows where its other factors are not zero.
             for row in np.unique(np.abs(design.matrix[:, design.columns[term]]).argmax(axis=0)):

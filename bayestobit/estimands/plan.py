@@ -38,7 +38,7 @@ class Effect(NamedTuple):
 
 def _base_first(family: Family, name: str, levels: list[Any]) -> list[Any]:
     """Put first the level that the formula's own coding takes as its base."""
-    for design in family.layout.every_design.values():
+    for design in family.equations.designs.values():
         row = 0 if design.complete is None else design.complete.argmax()
         everyone = Rows(family, np.full(len(levels), row), {})
         terms = [t for t in design.terms_with([name]) if design.formula.variables_of(t) == {name}]
@@ -58,7 +58,7 @@ def _level_labels(levels: Sequence[Any]) -> list[Any]:
 def _has_slope(family: Family, name: str) -> bool:
     """False for a number that the formula only cuts into classes."""
     holding = [
-        (d, terms) for d in family.layout.every_design.values() if (terms := d.terms_with([name]))
+        (d, terms) for d in family.equations.designs.values() if (terms := d.terms_with([name]))
     ]
     if any(design.is_bare(term) for design, terms in holding for term in terms):
         return True
@@ -152,7 +152,7 @@ class Plan:
             # Columns that involve another variable must be rebuilt in every row, for each level.
             width = sum(
                 len(design.columns[term])
-                for design in population.family.layout.every_design.values()
+                for design in population.family.equations.designs.values()
                 for term in design.terms_with([name])
                 if len(design.formula.variables_of(term)) > 1 or design.complete is not None
             )

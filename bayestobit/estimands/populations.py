@@ -56,7 +56,7 @@ class Rows:
         weights = family.sample.weights[rows]
         self.weights = weights / weights.sum()
         self.rows, self._settings = rows, settings
-        by_factor = family.layout.level_effects.items()
+        by_factor = family.equations.level_effects.items()
         self._effects = [effects[:, factor.codes[rows][0]].T for factor, effects in by_factor]
         for name, value in settings.items():
             value = value.array[rows] if isinstance(value, pd.Series) else value
@@ -64,7 +64,7 @@ class Rows:
 
     def expanded(self, theta: Array) -> Array:
         """As the layout's, with the effects of the levels that these rows share, if any."""
-        return self.family.layout.expanded(np.hstack([theta, *self._effects]))
+        return self.family.equations.expanded(np.hstack([theta, *self._effects]))
 
     @cached_property
     def limits(self) -> tuple[Array, Array]:
@@ -73,7 +73,7 @@ class Rows:
     @cached_property
     def matrices(self) -> dict[str, Array]:
         matrices = {}
-        for key, design in self.family.layout.every_design.items():
+        for key, design in self.family.equations.designs.items():
             matrices[key] = design.matrix[self.rows]
             if terms := design.terms_with(self._settings):
                 matrices[key] = matrices[key].copy()
@@ -83,7 +83,7 @@ class Rows:
 
     @cached_property
     def known(self) -> dict[str, Any]:
-        return {name: term.matrix[self.rows] for name, term in self.family.layout.known.items()}
+        return {name: term.matrix[self.rows] for name, term in self.family.equations.known.items()}
 
     def changed(
         self,
@@ -154,7 +154,7 @@ class AverageRow(Rows):
 
     @cached_property
     def matrices(self) -> dict[str, Array]:
-        designs = self.family.layout.every_design
+        designs = self.family.equations.designs
         return {
             key: self._averaged(d, list(d.columns), self.frame, "")
             for key, d in designs.items()

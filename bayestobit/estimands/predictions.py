@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bayestobit.blocks.grouped import Factor
+from bayestobit.blocks.block import Effects
+from bayestobit.blocks.levels import in_known_levels
 from bayestobit.blocks.predictors import Predictors
+from bayestobit.data.grouping import MISSING_LEVEL
 from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
 from bayestobit.estimation.uncertainty import Uncertainty
@@ -21,26 +23,20 @@ def new_rows(
     family: Family, data: Table, equations: Sequence[str] = ()
 ) -> tuple[dict[str, Array], tuple[Array, Array], Array]:
     """The designs and limits of new data, and which rows have what the `equations` need."""
-    if family.layout.known:
+    if family.equations.known:
         raise ValueError(
             "The term that adjust= added is known in the fitted rows only. For others, use "
             "to_pymc(data=, adjust=) with pm.sample_posterior_predictive()."
         )
-    designs, owners = (
-        family.layout.every_design,
-        family.layout.added
-        | {
-            name: part.key
-            for factor in family.factors
-            for name, (part, _) in factor.loadings.items()
-        },
-    )
+    designs = family.equations.designs
     # Rows that lack the instruments tell nothing of their errors, which are then averaged over.
     given = {*data.names, *data.index.names}
     if not all(given >= set(d.formula.variables) for d in designs.values() if d.is_held):
         designs = {key: design for key, design in designs.items() if not design.is_held}
     read = {
-        k: design for k, design in designs.items() if not equations or owners.get(k, k) in equations
+        k: design
+        for k, design in designs.items()
+        if not equations or family.equations.equation_of(k) in equations
     }
     variables = list(dict.fromkeys(v for design in read.values() for v in design.formula.variables))
     frame = family.sample.conform_frame(data, variables, family.limits.columns)
@@ -58,14 +54,12 @@ class Predictions:
     factors.
     """
 
-    def __init__(
-        self, family: Family, theta: Array, data: Any, which: Quantity, effects: dict[Factor, Array]
-    ):
+    def __init__(self, family: Family, theta: Array, data: Any, which: Quantity, effects: Effects):
         self._family, self._which, self._effects = family, which, effects
-        self._theta = np.asfortranarray(family.layout.expanded(theta))
+        self._theta = np.asfortranarray(family.equations.expanded(theta))
         if data is None:
             self.index, self._limits = family.sample.index, family.row_limits
-            self._matrices = family.layout.matrices
+            self._matrices = family.equations.matrices
             rows = family.rows_for(replace(which, among=None))
             self._complete = np.ones(len(self.index), bool) if rows is None else rows
         else:
@@ -73,18 +67,20 @@ class Predictions:
             self.index = data.index
             self._matrices, self._limits, self._complete = new_rows(family, data, which.equations)
         self._codes = {f: f.codes if data is None else f.codes_in(data) for f in effects}
-        self._complete = np.all([self._complete, *(c > -2 for c in self._codes.values())], axis=0)
+        self._complete = np.all(
+            [self._complete, *(c != MISSING_LEVEL for c in self._codes.values())], axis=0
+        )
         self.bounds = which.range(*self._limits)
 
     def under(self, uncertainty: Uncertainty) -> "Predictions":
         other = copy.copy(self)
-        other._theta = self._family.layout.expanded(uncertainty.theta)
+        other._theta = self._family.equations.expanded(uncertainty.theta)
         return other
 
     @property
     def depends_on_theta_alone(self) -> bool:
         """And not on draws of groups' effects, or of a term that `adjust=` added."""
-        return not (self._effects or self._family.layout.known)
+        return not (self._effects or self._family.equations.known)
 
     def _evaluated(
         self, rows: Array, count: int, apart: Callable[[Array, dict[str, Array]], Predictors]
@@ -95,20 +91,23 @@ class Predictions:
             own = rows[present[part]]
             matrices = {key: matrix[own] for key, matrix in self._matrices.items()}
             p = apart(present[part], matrices)
-            for factor, effects in self._effects.items():
-                p = factor.in_levels(p, matrices, self._codes[factor][own], effects)
-            p = family.layout.merged(p)
+            for grouping, effects in self._effects.items():
+                block = family.blocks.by_grouping[grouping]
+                p = in_known_levels(block, p, matrices, self._codes[grouping][own], effects)
+            p = family.equations.summed(p)
             out[present[part]] = family.expect(p, window.as_columns(), [self._which])[0]
         return self._which.geometric.undone(out) if self._which.geometric else out
 
     def __call__(self, rows: Array) -> Array:
         """Some of the rows (rows x vectors of theta)."""
-        layout, theta = self._family.layout, self._theta
-        return self._evaluated(rows, len(theta), lambda _, matrices: layout.apart(theta, matrices))
+        equations, theta = self._family.equations, self._theta
+        return self._evaluated(
+            rows, len(theta), lambda _, matrices: equations.by_term(theta, matrices)
+        )
 
     def at_own_draws(self, rows: Array, picks: Array) -> Array:
         """Each of the `rows` at the vectors of theta that its row of `picks` names."""
-        layout, theta = self._family.layout, np.ascontiguousarray(self._theta)
+        equations, theta = self._family.equations, np.ascontiguousarray(self._theta)
         return self._evaluated(
-            rows, picks.shape[1], lambda part, m: layout.apart_by_row(theta.take(picks[part], 0), m)
+            rows, picks.shape[1], lambda part, m: equations.by_term(theta.take(picks[part], 0), m)
         )

@@ -27,7 +27,7 @@ class _Mixture:
         self._family = family
         self._window = Window() if family.observed.selector else window  # a selector's own limits
         self.means: Any = family.means(
-            family.layout.predicted(theta, matrices), window.as_columns()
+            family.equations.predicted(theta, matrices), window.as_columns()
         )
 
     def _excess(self, share: float, c: Array) -> Array:

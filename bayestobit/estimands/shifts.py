@@ -68,13 +68,13 @@ class Shifts:
         )
 
     def sums(self, batch: RowBatch, theta: Array, jacobian: bool) -> tuple[Array, Array]:
-        layout, others = self.population.family.layout, theta.copy()
+        equations, others = self.population.family.equations, theta.copy()
         others[:, self.left_out] = 0
         matrices = {key: m[batch.rows] for key, m in self.population.matrices.items()}
-        rest, found = layout.apart(others, matrices), []
+        rest, found = equations.by_term(others, matrices), []
         for node in self._middle + self._half * chebyshev.chebpts1(self.cost):
             p = rest | {self._key: rest[self._key] + node}
-            p = layout.merged({key: ad.seed(key, value, jacobian) for key, value in p.items()})
+            p = equations.summed({key: ad.seed(key, value, jacobian) for key, value in p.items()})
             found.append([products[0][1] for products in self.quantities(p, batch.window)])
         values = np.zeros((len(found[0]), self.count, len(theta)))
         derivatives = np.zeros((len(found[0]), self.count, theta.shape[1] * jacobian))
@@ -92,7 +92,7 @@ class Shifts:
                     slopes = np.array([as_rows(v.grad[key], batch, 1)[:, 0] for v in nodes])
                     design = matrices.get(key, np.ones((len(batch.rows), 1)))
                     through = np.zeros_like(derivatives[q])
-                    through[:, layout.slices[key]] = (
+                    through[:, equations.slices[key]] = (
                         counts[:, 0] @ (slopes * weights @ design)
                         if rows is None
                         else counts[:, 0] @ slopes * weights @ design

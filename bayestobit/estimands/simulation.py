@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bayestobit.blocks.grouped import in_new_levels
+from bayestobit.blocks.block import Effects
+from bayestobit.blocks.levels import in_known_levels, in_new_levels
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
@@ -25,7 +26,7 @@ def replicate(
     """
     out = np.empty((len(theta), len(family.sample)))
     for span in spans(len(theta), 4 * CELLS // len(family.sample)):
-        p = family.given_new_groups(family.layout.at_rows(theta[span], slice(None)), rng)
+        p = family.given_new_groups(family.equations.at_rows(theta[span]), rng)
         drawn = (
             family.draw_informing(p, rng)
             if informing
@@ -35,23 +36,27 @@ def replicate(
     return out
 
 
-def given_effects(family: Family, theta: Array, effects: list[Array]) -> Predictors:
-    """The predictors of the fitted rows, with each factor's `effects` (terms x levels x draws)."""
-    layout = family.layout
-    p = layout.apart(layout.expanded(theta), layout.matrices)
-    for factor, own in zip(family.factors, effects, strict=True):
-        p = factor.in_levels(p, layout.matrices, factor.codes, own)
-    return family.where_complete(layout.merged(p))
+def in_draws(effects: Effects, draws: slice | Array) -> Effects:
+    return {grouping: values[..., draws] for grouping, values in effects.items()}
+
+
+def given_effects(family: Family, theta: Array, effects: Effects) -> Predictors:
+    """The predictors of the fitted rows, with each factor's `effects`."""
+    equations = family.equations
+    p = equations.by_term(equations.expanded(theta), equations.matrices)
+    for grouping, block in family.blocks.by_grouping.items():
+        p = in_known_levels(block, p, equations.matrices, grouping.codes, effects[grouping])
+    return family.where_complete(equations.summed(p))
 
 
 @np.errstate(all="ignore")
-def impute(family: Family, theta: Array, effects: list[Array], rng: np.random.Generator) -> Array:
+def impute(family: Family, theta: Array, effects: Effects, rng: np.random.Generator) -> Array:
     """The latent outcomes (locations x draws x rows), given what was seen and the groups'
     `effects`.
     """
     out = np.empty((len(family.locations), len(theta), len(family.sample)))
     for span in spans(len(theta), 4 * CELLS // len(family.sample)):
-        p = given_effects(family, theta[span], [own[..., span] for own in effects])
+        p = given_effects(family, theta[span], in_draws(effects, span))
         out[:, span] = family.draw_latent(p, rng).mT
     return out
 
@@ -64,16 +69,16 @@ class NewOutcomes:
         if data is None:
             self.index, self.matrices, self.limits = (
                 family.sample.index,
-                family.layout.matrices,
+                family.equations.matrices,
                 family.row_limits,
             )
             self.complete = family.sample.having(family.sample.variables)
-            self._codes = [factor.codes for factor in family.factors]
+            self._codes = {g: g.codes for g in family.groupings}
         else:
             table = Table(data)
             self.index, self._codes = (
                 table.index,
-                [factor.shared_in(table) for factor in family.factors],
+                {g: g.shared_in(table) for g in family.groupings},
             )
             self.matrices, self.limits, self.complete = new_rows(family, table)
 
@@ -82,8 +87,8 @@ class NewOutcomes:
         """Rows x draws. A row that lacks a variable is NaN."""
         family, parts = self._family, []
         for span in spans(len(theta), 4 * CELLS // max(len(self.index), 1)):
-            p = family.layout.predicted(theta[span], self.matrices)
-            p = in_new_levels(family.factors, p, rng, self._codes)
+            p = family.equations.predicted(theta[span], self.matrices)
+            p = in_new_levels(family.blocks, p, rng, self._codes)
             parts.append(family.draw(p, rng, self.limits).value)
         return np.where(self.complete[:, None], np.hstack(parts), np.nan)
 
@@ -93,7 +98,7 @@ def quantile_residuals(family: Family, theta: Array, rng: np.random.Generator) -
     """Standard normal under the model (Dunn and Smyth, 1996). `theta` is one vector."""
     out = np.empty(len(family.sample))
     for rows, window in windows(*family.row_limits):
-        p = family.where_complete(family.layout.at_rows(theta[None], rows), rows)
+        p = family.where_complete(family.equations.at_rows(theta[None], rows), rows)
         low, high = np.broadcast_arrays(*family.scores(family.means(p, window.as_columns()), rows))
         out[rows] = np.where(low < high, NORMAL.draw_between(rng, low, high), low)[:, 0]
     return out

@@ -15,8 +15,8 @@ def chosen_covariance(
         return cov
     if not family.is_quasi_likelihood or cluster is not None or family.sample.survey:
         return "observed"
-    top = family.top_factor
+    top = family.blocks.top_grouping
     units = len(top.levels) if top else family.sample.weights.sum()
-    is_tied = bool(family.factors or family.layout.smooths) and not top
+    is_tied = bool(family.blocks) and not top
     is_few = units < _UNITS_FOR_A_SANDWICH * family.layout.size
     return "robust" if takes_sandwich and not (is_tied or is_few) else "pearson"

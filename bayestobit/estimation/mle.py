@@ -10,6 +10,7 @@ import pandas as pd
 from bayestobit.data.sampling_design import CovarianceKind, SamplingDesign
 from bayestobit.estimation.correction import concluded
 from bayestobit.estimation.search import Landscape, Search, distance
+from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Delta
 from bayestobit.families.family import Family
 from bayestobit.notices import ConvergenceWarning, IdentificationWarning, SeparationWarning, notify
@@ -37,6 +38,13 @@ class PointFit:
     cluster: str | None = None
     is_approximate: bool = False  # whether Laplace's method could not be corrected
     power: float = 1.0  # of a quasi-likelihood, which makes its dispersion Pearson's
+
+    @property
+    def settings(self) -> FitSettings:
+        """Clusters and surveys need no `cov=` to be named again."""
+        return FitSettings(
+            self.cov if self.cov in ("robust", "pearson") else "observed", self.cluster
+        )
 
 
 def maximum(family: Family, fixed: Array | None = None, start: Array | None = None) -> Landscape:
@@ -155,13 +163,11 @@ def _runaway(family: Family, best: Optimum, start: Array) -> str | None:
 def at_boundary(family: Family, best: Optimum, notes: list[str]) -> Array:
     """The constants that have run to the edge of their range, with a warning for each."""
     point, mask = best.point, np.zeros(len(best.point), dtype=bool)
-    of_smooths = [p for smooth in family.layout.smooths for p in smooth.predictors]
     for predictor, at in family.layout:
         value = predictor.link.natural(point[at])[0]
         reason = {
             "rho": abs(value) > RHO_BOUNDARY and "the equations' errors look perfectly correlated",
-            "sigma_group": point[at][0] < predictor.start[0] - 6
-            and ("the curve is a line" if predictor in of_smooths else "the groups do not differ"),
+            "sigma_group": point[at][0] < predictor.start[0] - 6 and predictor.if_zero,
             "correlation": abs(value) > RHO_BOUNDARY and "the effects look perfectly correlated",
             "nu": (value > 500 and "the errors look normal")
             or (value < 1.01 and "the tails are too heavy for expected values to exist"),
@@ -261,7 +267,7 @@ def fit_by_likelihood(family: Family, cov: str, cluster: str | None, start: Any 
         df = min(df, rows - width)
     # Steps along separated directions are as long as the largest standard error.
     unbounded = layout.to_theta @ family.separation * np.abs(root).max(initial=1.0)
-    point, root = likelihood.with_smooths(best.point, root)
+    point, root = likelihood.with_coefficients(best.point, root)
     unbounded = np.pad(unbounded, ((0, len(point) - layout.size), (0, 0)))
     uncertainty = Delta(layout.theta(point), layout.theta(root.T).T, unbounded, df)
     if survey:  # which is no likelihood, and so has no ratio test or information criterion

@@ -16,13 +16,10 @@ def require_proper(family: Family, prior: JointPrior) -> None:
     family.require_proper(prior.flat)
     if not prior.flat[0]:
         return
-    for factor in family.factors:
-        if (
-            len(factor.levels) <= 2
-            and not factor.is_keyword
-            and prior.flat[family.layout.slices[factor.predictors[0].key]]
-        ):
-            raise _improper(f"{factor.name!r} has only two levels")
+    for grouping, block in family.blocks.by_grouping.items():
+        first_sd = family.layout.positions(block.hyperparameters)[0]
+        if block.level_count <= 2 and prior.flat[first_sd]:
+            raise _improper(f"{grouping.name!r} has only two levels")
     family.require_identified("flat priors")
     for key, response in family.responses.items():
         names, seen = family.layout.predictors[key].names, response.observed.bounded

@@ -17,7 +17,7 @@ class Profile:
     """The extremes of a function over all points whose likelihood is not rejected."""
 
     def __init__(self, family: Family, delta: Delta, prob: float, is_approximate: bool):
-        if family.layout.smooths:
+        if family.equations.has_coefficients:
             raise ValueError('A smooth is no parameter of the likelihood. Use interval="eti".')
         self._layout, self._olsen = family.layout, family.olsen
         self._start, self._root = (

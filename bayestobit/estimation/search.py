@@ -91,7 +91,7 @@ class Search:
         )
         self.start, self.penalty, self.tolerance = start, penalty, tolerance
         self.held = np.zeros(len(start), dtype=bool) if fixed is None else fixed
-        self.grouped = bool(family.factors or self.layout.smooths)
+        self.grouped = bool(family.blocks)
         self.ridge: list[RidgePoint] = []
         self.modes: list[Optimum] = []
         self._scales = self.layout.mask(lambda p: p.role != "location")

@@ -42,7 +42,7 @@ class _Outcome(NamedTuple):
 def _first_step(family: SelectionFamily) -> tuple[Likelihood, Array, Array]:
     """The selection equation's likelihood, its maximum, and the root of its covariance."""
     layout = family.layout
-    likelihood = Likelihood(layout, family.selector.terms, family.sample.weights)
+    likelihood = Likelihood(family.equations, family.selector.terms, family.sample.weights)
     fixed = layout.mask(lambda p: p not in family.selector.predictors)
     tolerance = 1e-8 if family.separation.size else 1e-13
     best = maximise(likelihood.derivatives, layout.start, None, layout.bounds, fixed, tolerance)
@@ -62,7 +62,7 @@ def _selection_error(
     """Its mean in the `rows`, that mean's gradient, and how far its variance is below 1."""
     layout, low, high = family.layout, *family.selector.observed.ends
     design = layout.predictors["selection"].orthonormal(rows)
-    p = layout.evaluate(point[None], {"selection": design}, order=1)
+    p = family.equations.evaluate(point[None], {"selection": design}, order=1)
     p["selection"] += np.broadcast_to(layout.designs["selection"].shift, len(low))[rows, None]
     edge = (low if regime.selected else high)[rows, None]
     index = (p["selection"] - edge) * ad.exp(-p.get("selection_scale", 0.0))

@@ -64,9 +64,9 @@ class WorkingFits:
         rows = np.flatnonzero(response.observed.seen)
         enough = max(_ROWS, 10 * self.layout.size)
         self.rng = np.random.default_rng(0)
-        if family.factors:
-            chosen = self.rng.random(len(family.factors[0].levels)) < _GROUPED_ROWS / len(rows)
-            rows = rows[chosen[family.factors[0].codes[rows]]] if chosen.sum() > 50 else rows
+        if family.groupings:
+            chosen = self.rng.random(len(family.groupings[0].levels)) < _GROUPED_ROWS / len(rows)
+            rows = rows[chosen[family.groupings[0].codes[rows]]] if chosen.sum() > 50 else rows
         elif len(rows) > enough:
             rows = np.sort(self.rng.choice(rows, enough, replace=False))
         self.rows, self.weights = rows, family.sample.weights[rows]
@@ -175,8 +175,8 @@ class WorkingFits:
 
         Given the ratio of sigma_group to sigma, a likelihood with normal errors has one maximum.
         """
-        assert self.family.factors
-        group = np.unique(self.family.factors[0].codes[self.rows], return_inverse=True)[1]
+        assert self.family.groupings
+        group = np.unique(self.family.groupings[0].codes[self.rows], return_inverse=True)[1]
         weights = weights / np.mean(weights / self.weights)
         add = sparse.csr_array((weights, (group, np.arange(len(group)))))
         counts, binary = add.sum(axis=1), self.scale_key not in self.layout.slices

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from bayestobit.blocks.assembly import random_blocks
-from bayestobit.blocks.grouped import Factor, in_new_levels
-from bayestobit.blocks.identified import require_identified_variances
-from bayestobit.blocks.predictors import Predictor, Predictors
-from bayestobit.blocks.smooth import Smooth
+from bayestobit.blocks.assembly import blocks_of_formulas
+from bayestobit.blocks.collection import Blocks
+from bayestobit.blocks.identified import require_identified_variances, require_outcome_varies
+from bayestobit.blocks.levels import in_new_levels
+from bayestobit.blocks.predictors import Equation, Predictor, Predictors
+from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import Limits, RowLimits, Window
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
@@ -28,11 +29,12 @@ from bayestobit.families.responses import InPyMC, LatentResponse, Response
 from bayestobit.families.wording import Wording
 from bayestobit.formula.design import Design
 from bayestobit.formula.logarithm import Logarithm
-from bayestobit.likelihood.integrated import IntegratedLikelihood
+from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.layout import Layout
+from bayestobit.likelihood.marginal.choose import marginal_likelihood
 from bayestobit.likelihood.reweighted import WeightedUnits
 from bayestobit.likelihood.rows import Likelihood
-from bayestobit.likelihood.terms import ERRORS, Term
+from bayestobit.likelihood.terms import ERRORS
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
 from bayestobit.numerics.olsen import Olsen, ScaledEquation
@@ -68,7 +70,7 @@ class Family(ABC):
     treatment_effects: tuple[str, ...] = ()
     means_inside: tuple[str, ...] = ("conditional",)  # of an exact outcome, by regime
     correlations: Mapping[str, str] = {"icc": "intraclass correlation of the latent outcome"}
-    grouped_keys: tuple[str, ...] = ("location",)  # the equations that group= gives an intercept
+    grouped_keys: tuple[str, ...] = ()  # the equations that group= gives an intercept, if it may
     derived_names: tuple[str, ...] = ()  # which no coefficient may take
     kept_under_null: tuple[str, ...] = ()
     latent: LatentResponse | None = None  # the one behind the outcome, if there is only one
@@ -93,26 +95,37 @@ class Family(ABC):
         self.observed, self.responses = observed, {r.names.key: r for r in responses}
         self.terms = [term for response in responses for term in response.terms]
         predictors = list(predictors or (p for r in responses for p in r.predictors))
-        equations = [(r.predictors[0], r.scale if r.olsen_power else None) for r in responses]
-        equations += [(r.scale, None) for r in responses if r.scale and r.scale.design]
-        self.factors, smooths = random_blocks(sample, equations, self.grouped_keys)
-        for factor in () if sample.is_saved else self.factors:
-            if set(factor.keys) & set(self.locations):
-                factor.require_outcome_varies(observed, outcome_name)
-        for key, response in () if sample.is_saved else self.responses.items():
-            scale = response.scale if response.olsen_power else None
-            require_identified_variances(self.factors, key, scale, response.observed.seen, sample)
-        blocks = [f.predictors for f in self.factors] + [smooth.predictors for smooth in smooths]
+        equations = [
+            Equation(r.predictors[0], r.scale if r.olsen_power else None) for r in responses
+        ]
+        scales = [Equation(r.scale) for r in responses if r.scale and r.scale.design]
+        blocks = blocks_of_formulas(sample, equations + scales, self.grouped_keys)
+        if not sample.is_saved:
+            for grouping, block in blocks.by_grouping.items():
+                if set(block.keys) & set(self.locations):
+                    require_outcome_varies(grouping, observed, outcome_name)
+            for equation, response in zip(equations, responses, strict=True):
+                require_identified_variances(blocks, equation, response.observed.seen, sample)
         at = len(predictors) - (predictors[-1].role == "nu")
-        predictors[at:at] = [p for own in blocks for p in own]
-        taken = [*self.derived_names, *(["icc", "inverse_mills"] if self.factors else ())]
-        self.layout = Layout(predictors, taken, self.factors, smooths, data)
+        predictors[at:at] = blocks.hyperparameters
+        taken = [*self.derived_names, *(["icc", "inverse_mills"] if blocks.groupings else ())]
+        covariances = [covariance for block in blocks for covariance, _ in block.components]
+        self.layout = Layout(predictors, taken, covariances)
+        self.equations = Equations(self.layout, blocks, data)
         self.separation = np.hstack(
             [
                 separated_directions(sample, self.layout, k, r.observed)
                 for k, r in self.responses.items()
             ]
         )
+
+    @property
+    def blocks(self) -> Blocks:
+        return self.equations.blocks
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return self.blocks.groupings
 
     @abstractmethod
     def means(self, p: Predictors, window: Window) -> Any:
@@ -208,7 +221,8 @@ class Family(ABC):
     ) -> Predictors:
         """The predictors of fitted rows in fresh groups."""
         p = self.where_complete(p, rows)
-        return in_new_levels(self.factors, p, rng, [factor.codes[rows] for factor in self.factors])
+        codes = {grouping: grouping.codes[rows] for grouping in self.groupings}
+        return in_new_levels(self.blocks, p, rng, codes)
 
     def changed(self, **attributes: Any) -> Self:
         """A copy with other attributes, whose likelihood follows them."""
@@ -227,10 +241,10 @@ class Family(ABC):
 
     def with_row_terms(self, keys: Sequence[str]) -> "Family":
         """With a term in each of these equations, whose value in each row follows in theta."""
-        layout, identity = self.layout, sparse.eye_array(len(self.sample), format="csr")
+        equations, identity = self.equations, sparse.eye_array(len(self.sample), format="csr")
         for key in keys:
-            layout = layout.with_known(f"{key} by row", key, identity)
-        return self.changed(layout=layout)
+            equations = equations.with_known(f"{key} by row", key, identity)
+        return self.changed(equations=equations)
 
     def rows_for(self, quantity: Quantity) -> Array | None:
         """The mask of the rows that a quantity concerns and can be computed in, if not all."""
@@ -262,92 +276,52 @@ class Family(ABC):
 
     @property
     def features(self) -> list[str]:
-        grouped = [
-            f"random {'effects' if factor.has_slopes else 'intercept'} by {factor.name}"
-            for factor in self.factors
-        ]
-        return [
-            *self.wording.features,
-            *grouped,
-            *(["penalised splines"] if self.layout.smooths else []),
-        ]
+        return [*self.wording.features, *self.blocks.features]
 
     @property
     def has_intercepts_only(self) -> bool:
-        """Whether one factor's intercepts are all that is random, and quadrature is cheap."""
-        if len(self.factors) != 1 or self.layout.smooths or self.factors[0].has_slopes:
-            return False
-        absorbed = self.latent is not None and self.latent.absorbs_groups
-        return self.factors[0].is_keyword or (self.factors[0].keys == ["location"] and absorbed)
-
-    @property
-    def top_factor(self) -> Factor | None:
-        """The one whose levels hold all others', and so are independent, if there is one."""
-        top = min(self.factors, key=lambda factor: len(factor.levels), default=None)
-        if top is None or self.layout.smooths:
-            return None
-        return top if all(factor.is_nested_in(top.codes) for factor in self.factors) else None
+        """Whether all that is random is what `group=` gives, for which quadrature is cheap."""
+        return self.blocks.are_intercepts_of(self.grouped_keys)
 
     @property
     def is_multilevel(self) -> bool:
-        """Whether the random effects are sampled, and not integrated out."""
-        return bool(self.factors or self.layout.smooths) and not self.has_intercepts_only
+        """Whether the blocks' coefficients are sampled, and not integrated out."""
+        return bool(self.blocks) and not self.has_intercepts_only
 
     @property
     def title(self) -> str:
         return ", ".join([self.wording.name, *self.features])
 
     def describe_rows(self) -> str:
-        nouns = [f"levels of {f.name}" if len(self.factors) > 1 else "groups" for f in self.factors]
-        counts = (f"{len(f.levels):,} {noun}" for f, noun in zip(self.factors, nouns, strict=True))
+        counts = [f"{len(g.levels):,} levels of {g.name}" for g in self.groupings]
+        if len(counts) == 1:
+            counts = [f"{len(self.groupings[0].levels):,} groups"]
         return "; ".join([self.wording.rows, *counts])
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        if self.sample.survey and (self.factors or self.layout.smooths):
-            return WeightedUnits(self._of_rows(), self.sample.weights)
-        return self._of_rows()
-
-    def _of_rows(self) -> Likelihood:
-        if self.factors and self.layout.known:
+        """The marginal likelihood, which every test, profile and criterion shares."""
+        if self.groupings and self.equations.known:
             raise ValueError(
                 "Groups cannot be integrated out of a model that adjust= has extended. Use "
                 'loo(leave_out="row"), and group_effects().'
             )
-        if len(self.factors) == 1 and len(self.factors[0]) <= 3 and not self.layout.smooths:
-            return IntegratedLikelihood(self.layout, *self._rows)
-        if self.is_multilevel:
-            return self.integrating(self.layout, self.factors, self.layout.smooths)
-        return Likelihood(self.layout, *self._rows)
-
-    @property
-    def _rows(self) -> tuple[list[Term], Array, Array | None]:
-        offset = self.responses["location"].log_jacobian if "location" in self.responses else None
-        by_group = self.sample.survey and self.factors
-        return self.terms, np.ones(len(self.sample)) if by_group else self.sample.weights, offset
+        likelihood = self.integrating(self.equations, self.blocks)
+        if self.sample.survey and self.blocks:
+            return WeightedUnits(likelihood, self.sample.weights)
+        return likelihood
 
     def integrating(
-        self, layout: Layout, factors: Sequence[Factor], smooths: Sequence[Smooth] = ()
+        self, equations: Equations, blocks: Blocks, by_laplace: bool = False
     ) -> Likelihood:
-        """The likelihood with these integrated out. Other effects must follow in the
-        `layout`'s theta.
-        """
-        from bayestobit.likelihood.laplace import LaplaceLikelihood
-
-        if not (factors or smooths):
-            return Likelihood(layout, *self._rows)
-        return LaplaceLikelihood(layout, *self._rows, factors, smooths)
-
-    def given_effects(self, known: Sequence[Factor]) -> Layout:
-        """The layout in which these factors' effects follow in theta, term by term."""
-        layout, rows = self.layout, np.arange(len(self.sample))
-        for factor in known:
-            for j, column in enumerate(factor.own_columns().T):
-                matrix = sparse.csr_array(
-                    (column, (rows, factor.codes)), (len(rows), len(factor.levels))
-                )
-                layout = layout.with_known(f"{factor.name} effect {j}", factor.keys[j], matrix)
-        return layout
+        """The likelihood with only these integrated out. It gives no group a sampling weight."""
+        offset = self.responses["location"].log_jacobian if "location" in self.responses else None
+        weights = self.sample.weights
+        if self.sample.survey and self.groupings:
+            weights = np.ones(len(weights))
+        return marginal_likelihood(
+            equations, blocks, self.terms, weights, offset, by_laplace=by_laplace
+        )
 
     @cached_property
     def row_limits(self) -> RowLimits:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayestobit.blocks.grouped import group_covariance, without_covariances
+from bayestobit.blocks.levels import group_covariance, without_covariances
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.families.means import normal_score
 from bayestobit.formula.logarithm import Logarithm

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bayestobit.blocks.grouped import Factor
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.families.family import Family
 from bayestobit.families.hurdle import HurdleFamily
@@ -34,31 +33,9 @@ def _require_within(small: Predictor, large: Predictor, count: int) -> None:
 
 
 def _fixed_part(family: Family) -> dict[str, Predictor]:
-    """All predictors but the SDs and correlations of groups and smooths."""
-    random = [p for factor in family.factors for p in factor.predictors]
-    random += [p for smooth in family.layout.smooths for p in smooth.predictors]
+    """All predictors but the blocks' hyperparameters."""
+    random = family.blocks.hyperparameters
     return {key: p for key, p in family.layout.predictors.items() if p not in random}
-
-
-def _correlated_terms(factor: Factor) -> list[set[str]]:
-    terms = iter(factor.terms)
-    return [{next(terms) for _ in covariance.sds} for covariance in factor.covariances]
-
-
-def _require_random_terms_within(small: Family, large: Family) -> None:
-    """Factors are matched by their groups, whatever their names and their order."""
-    for a in small.factors:
-        alike = [b for b in large.factors if a.is_nested_in(b.codes) and b.is_nested_in(a.codes)]
-        if not alike:
-            raise _not_nested(f"{a.name!r} and the other model's factors make different groups")
-        offered = [terms for b in alike for terms in _correlated_terms(b)]
-        for terms in _correlated_terms(a):
-            if not any(terms <= others for others in offered):
-                raise _not_nested(f"the other model lacks {', '.join(sorted(terms))} by {a.name!r}")
-    curves = {smooth.name: smooth.design.matrix for smooth in large.layout.smooths}
-    for smooth in small.layout.smooths:
-        if not np.array_equal(smooth.design.matrix, curves.get(smooth.name, ())):
-            raise _not_nested(f"the other model has no {smooth.name} with the same knots")
 
 
 def boundary_count(small: Family, large: Family) -> int:
@@ -83,7 +60,9 @@ def boundary_count(small: Family, large: Family) -> int:
     same_errors = errors[0] == errors[1] or errors == ["normal", "t"]
     if kinds[0] != kinds[1] or not same_errors or not set(inner) <= set(outer):
         raise _not_nested(f"'{small.title}' is no special case of '{large.title}'")
-    _require_random_terms_within(small, large)
+    for block in small.blocks:
+        if reason := block.lacking_in(large.blocks):
+            raise _not_nested(reason)
     for key, design in small.layout.designs.items():
         gap = np.zeros(count) + design.shift - getattr(outer[key].design, "shift", 0.0)
         if gap.any() and outside_span(gap[:, None], outer[key].orthonormal(np.arange(count))).any():

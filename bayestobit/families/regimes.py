@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from bayestobit.blocks.fixed import EquationNames
-from bayestobit.blocks.grouped import group_covariance
+from bayestobit.blocks.levels import group_covariance
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import Window
 from bayestobit.families.means import CensoredMeans

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestobit.arguments import choose
 from bayestobit.blocks.fixed import MAIN, EquationNames, binary_index, location_and_scale
-from bayestobit.blocks.grouped import group_covariance
+from bayestobit.blocks.levels import group_covariance
 from bayestobit.blocks.predictors import Predictor, Predictors, constant
 from bayestobit.data.limits import Limits, RowLimits, Window, windows
 from bayestobit.data.observed import Observed

@@ -55,6 +55,7 @@ def _refuse_random_terms(sample: Sample) -> None:
 
 class SingleEquation(Family):
     latent: LatentResponse
+    grouped_keys: tuple[str, ...] = ("location",)
 
     def __init__(self, sample: Sample, limits: Limits, name: str, response: LatentResponse):
         self.latent = response
@@ -113,8 +114,8 @@ class SingleEquation(Family):
     def _offer(self, *which: str, logarithm: Logarithm | None = None) -> None:
         # The exponential of t errors has no mean. That of logistic ones has, if sigma is below 1.
         errors = self.latent.errors
-        has_mean = errors == "normal" or (errors == "logistic" and not self.factors)
-        has_mean &= not any("scale" in factor.keys for factor in self.factors)
+        has_mean = errors == "normal" or (errors == "logistic" and not self.groupings)
+        has_mean &= not any("scale" in block.keys for block in self.blocks.by_grouping.values())
         self.offer(
             partial(self._described, which=which),
             logarithm or self.sample.logarithm("formula"),
@@ -251,6 +252,7 @@ class NonDetectFamily(SingleEquation):
 
 
 class TruncatedFamily(SingleEquation):
+    grouped_keys = ()
     default_effects = ("conditional",)
 
     def __init__(self, sample: Sample, limits: Limits, errors: str):
@@ -335,7 +337,7 @@ class LinearFamily(SingleEquation):
         name, y = sample.outcome_name("formula"), sample.outcome("formula")
         observed = Observed(y, is_binary=bool(np.isin(y, (0, 1)).all()))
         super().__init__(sample, Limits(), name, Exact(sample, observed, name))
-        self.is_least_squares = not (self.factors or self.layout.smooths or self.stages)
+        self.is_least_squares = not (self.blocks or self.stages)
         self._offer("unconditional", "latent")
         meaning = (
             f"None of the {len(y):,} observations was treated as censored, and coefficients "

@@ -1,7 +1,6 @@
-"""All random coefficients as one sparse vector, with its normal prior and the rows that it moves.
+"""The coefficients of all blocks as one sparse vector, with its normal prior and its rows.
 
-Arrays are entries x chains. Factors with more levels come first, which keeps Cholesky's factor
-sparse.
+This is the latent Gaussian field of Rue, Martino and Chopin (2009). Arrays are entries x chains.
 """
 
 from collections import defaultdict
@@ -11,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayestobit.blocks.grouped import Factor
+from bayestobit.blocks.block import Block, Effects
+from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.predictors import Predictors
-from bayestobit.blocks.smooth import Smooth
 from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.terms import Term
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
-from bayestobit.numerics.chain_loops import multiply_blocks
+from bayestobit.numerics.block_diagonal import add_product, precision_from_root
 from bayestobit.numerics.sparse_cholesky import SparseCholesky
 
 
@@ -31,12 +30,18 @@ class TermRows(NamedTuple):
     transposed: dict[str, Any]
 
 
+class LatentPrior(NamedTuple):
+    precisions: list[Array]  # of a level of each block, in the form of `Block.root`
+    log_sds: list[Array]  # the same level's log diagonal of that root (width x chains)
+    log_volume: Any  # half the log determinant of the whole covariance
+
+
 class LatentVector:
-    """The centred effects of the `factors`, the `smooths`' coefficients, and if asked the fixed
-    ones.
+    """The centred coefficients of the `blocks`, and then, if asked, the fixed ones.
 
     Attributes:
-        at: Where each factor's and each smooth's entries stand, by name.
+        blocks: Those with more levels first, which keeps the Cholesky factor sparse.
+        at: Where each block's entries stand, level by level.
         fixed: The positions, among the parameters, of those that end the vector.
     """
 
@@ -45,128 +50,108 @@ class LatentVector:
         layout: Layout,
         terms: Sequence[Term],
         weights: Array,
-        factors: Sequence[Factor],
-        smooths: Sequence[Smooth],
+        blocks: Blocks,
         with_fixed: bool,
     ):
-        self.layout, self.smooths, count = layout, smooths, len(weights)
-        self.factors = sorted(factors, key=lambda factor: -len(factor.levels))
-        self.at, self.size, rows = dict[str, slice](), 0, np.arange(count)
-        entries: dict[str, list[tuple[Array, Array]]] = defaultdict(list)
-        for factor in self.factors:
-            for j, (key, column) in enumerate(
-                zip(factor.keys, (factor.own_columns() @ factor.to_own).T, strict=True)
-            ):
-                entries[key].append((self.size + factor.codes * len(factor) + j, column))
-            self._claim(factor.name, len(factor) * len(factor.levels))
-        dense = [(smooth.name, smooth.key, smooth.design.matrix) for smooth in smooths]
-        dense += [
-            (key, key, layout.predictors[key].orthonormal(rows))
-            for key in layout.designs
-            if with_fixed
-        ]
-        for name, key, matrix in dense:
-            entries[key] += [
-                (np.full(count, self.size + j), column) for j, column in enumerate(matrix.T)
-            ]
-            self._claim(name, matrix.shape[1])
+        self.layout = layout
+        self.blocks = Blocks(sorted(blocks, key=lambda block: -block.level_count))
+        self.at: dict[Block, slice] = {}
+        self.size = 0
         self.fixed = np.flatnonzero(layout.mask(lambda p: with_fixed and p.design is not None))
-        self.designs = {key: self._sparse(pairs) for key, pairs in entries.items()}
-        self.rows = []
-        for term in terms:
-            own = {
-                k: design[term.rows] for k, design in self.designs.items() if k in term.equations
-            }
-            self.rows.append(
-                TermRows(term, weights[term.rows], own, {k: x.T.tocsr() for k, x in own.items()})
-            )
-        touched: Any = sum(abs(design) for design in self.designs.values())
-        blocks = [self._blocks(factor) for factor in self.factors]
-        tied = np.hstack(
-            [np.zeros((2, 0), int), *(b.reshape(2, -1) for b in blocks), self._ending()]
-        )
+        self.designs = self._lay_out(len(weights), with_fixed)
+        self.rows = [self._rows_of(term, weights) for term in terms]
+        patterns = [self._prior_pattern(block) for block in self.blocks]
+        among_fixed = self.size - len(self.fixed) + np.array(np.tril_indices(len(self.fixed)))
+        tied = np.hstack([*(pattern.reshape(2, -1) for pattern in patterns), among_fixed])
         prior = sparse.coo_array((np.ones(tied.shape[1]), tuple(tied)), (self.size, self.size))
+        touched: Any = sum(abs(design) for design in self.designs.values())
         self.cholesky = SparseCholesky(touched.T @ touched + prior)
-        self._prior_at = [self.cholesky.position(*block) for block in blocks]
+        self._prior_entries = [self.cholesky.position(*pattern) for pattern in patterns]
 
-    def _claim(self, name: str, count: int) -> None:
-        self.at[name] = slice(self.size, self.size + count)
-        self.size += count
+    def _lay_out(self, count: int, with_fixed: bool) -> dict[str, Any]:
+        """Give each coefficient its place. Returns the sparse columns of each equation."""
+        entries: dict[str, list[tuple[Array, Array]]] = defaultdict(list)  # places and values
+        for block in self.blocks:
+            starts = self.size + block.codes * block.width
+            columns = block.centred_columns().T
+            for j, key in enumerate(block.keys):
+                entries[key].append((starts + j, columns[j]))
+            self.at[block] = slice(self.size, self.size + block.size)
+            self.size += block.size
+        if with_fixed:
+            for key in self.layout.designs:
+                for column in self.layout.predictors[key].orthonormal(np.arange(count)).T:
+                    entries[key].append((np.full(count, self.size), column))
+                    self.size += 1
+        return {key: self._sparse(pairs) for key, pairs in entries.items()}
 
     def _sparse(self, pairs: list[tuple[Array, Array]]) -> Any:
-        columns, values = (np.column_stack(part) for part in zip(*pairs, strict=True))
-        starts = np.arange(len(values) + 1) * len(pairs)
-        matrix = sparse.csr_array(
-            (values.ravel(), columns.ravel(), starts), (len(values), self.size)
-        )
+        places, values = (np.column_stack(part) for part in zip(*pairs, strict=True))
+        row_starts = np.arange(len(values) + 1) * len(pairs)
+        shape = (len(values), self.size)
+        matrix = sparse.csr_array((values.ravel(), places.ravel(), row_starts), shape)
         matrix.eliminate_zeros()
         return matrix
 
-    def _blocks(self, factor: Factor) -> Array:
-        """The rows and columns (2 x levels x pairs) of the lower triangles of its prior."""
-        starts = self.at[factor.name].start + len(factor) * np.arange(len(factor.levels))
-        return starts[:, None] + np.array(np.tril_indices(len(factor)))[:, None]
+    def _rows_of(self, term: Term, weights: Array) -> TermRows:
+        designs = {
+            key: self.designs[key][term.rows] for key in self.designs if key in term.equations
+        }
+        transposed = {key: design.T.tocsr() for key, design in designs.items()}
+        return TermRows(term, weights[term.rows], designs, transposed)
 
-    def _ending(self) -> Array:
-        return self.size - len(self.fixed) + np.array(np.tril_indices(len(self.fixed)))
+    def _prior_pattern(self, block: Block) -> Array:
+        """The rows and columns of its precision's entries (2 x levels x squares x pairs)."""
+        squares, side, _, _ = block.root(self.layout.constants(self.layout.start[None])).shape
+        corners = np.arange(self.at[block].start, self.at[block].stop, side).reshape(-1, squares)
+        return corners[..., None] + np.array(np.tril_indices(side))[:, None, None]
 
-    def prior(self, constants: Predictors) -> "LatentPrior":
-        precisions, log_volume = [], 0.0
-        for factor in self.factors:
-            root = np.moveaxis(factor.root(constants), 2, 0)
-            diagonal = np.maximum(np.diagonal(root, axis1=1, axis2=2), 1e-150)
-            inverse = np.linalg.inv(
-                np.tril(np.nan_to_num(root), -1) + diagonal[:, None] * np.eye(len(factor))
-            )
-            precisions.append(np.ascontiguousarray(np.moveaxis(inverse.mT @ inverse, 0, 2)))
-            log_volume = log_volume + len(factor.levels) * np.log(diagonal).sum(axis=1)
-        for smooth in self.smooths:
-            precisions.append(np.exp(-2 * (log_sds := smooth.log_sds(constants))))
-            log_volume = log_volume + log_sds.sum(axis=0)
-        return LatentPrior(precisions, log_volume)
+    def prior(self, constants: Predictors) -> LatentPrior:
+        precisions, log_sds = [], []
+        log_volume = 0.0
+        for block in self.blocks:
+            precision, log_diagonal = precision_from_root(block.root(constants))
+            precisions.append(precision)
+            log_sds.append(log_diagonal)
+            log_volume = log_volume + block.level_count * log_diagonal.sum(axis=0)
+        return LatentPrior(precisions, log_sds, log_volume)
 
-    def add_precision(self, prior: "LatentPrior", values: Array) -> None:
-        for factor, at, precision in zip(
-            self.factors, self._prior_at, prior.precisions, strict=False
-        ):
-            values[at] += precision[np.tril_indices(len(factor))]
-        for smooth, precision in zip(
-            self.smooths, prior.precisions[len(self.factors) :], strict=True
-        ):
-            values[self.cholesky.diagonal[self.at[smooth.name]]] += precision
+    def add_precision(self, prior: LatentPrior, values: Array) -> None:
+        """To a matrix that is given by the `values` of its Cholesky pattern."""
+        for entries, precision in zip(self._prior_entries, prior.precisions, strict=True):
+            rows, columns = np.tril_indices(precision.shape[1])
+            values[entries] += precision[:, rows, columns]
 
-    def pull(self, prior: "LatentPrior", x: Array) -> Array:
-        """The prior's precision times `x`."""
-        out = np.zeros_like(x)
-        for factor, precision in zip(self.factors, prior.precisions, strict=False):
-            multiply_blocks(precision, x[self.at[factor.name]], out[self.at[factor.name]])
-        for smooth, precision in zip(
-            self.smooths, prior.precisions[len(self.factors) :], strict=True
-        ):
-            out[self.at[smooth.name]] = precision * x[self.at[smooth.name]]
-        return out
+    def precision_times(self, prior: LatentPrior, x: Array) -> Array:
+        product = np.zeros_like(x)
+        for at, precision in zip(self.at.values(), prior.precisions, strict=True):
+            add_product(precision, x[at], product[at])
+        return product
 
     def evaluate(
         self, rows: TermRows, base: Predictors, x: Array, order: int, scale: str = ""
     ) -> Value:
-        """A term's rows, given the predictors' `base` in them. Derivatives are in what
-        `x` moves.
+        """A term's rows, with `x` added to the predictors' `base`.
+
+        The derivatives are in the equations that `x` moves, and in the log scale of that key.
         """
         p = dict(base)
         for key, design in rows.designs.items():
-            p[key] = ad.seed(key, design @ x + base[key] if key in base else design @ x, order)
-        p |= {scale: ad.seed(scale, p[scale], order)} if scale else {}
-        return rows.term.function(
-            p, {name: values[:, None] for name, values in rows.term.columns.items()}
-        )
+            index = design @ x
+            p[key] = ad.seed(key, index + base[key] if key in base else index, order)
+        if scale:
+            p[scale] = ad.seed(scale, p[scale], order)
+        columns = {name: values[:, None] for name, values in rows.term.columns.items()}
+        return rows.term.function(p, columns)
 
-    def effects(self, factor: Factor, x: Array) -> Array:
-        """For the formula's own columns (terms x levels x chains)."""
-        return np.tensordot(
-            factor.to_own, x[self.at[factor.name]].reshape(-1, len(factor), x.shape[1]), (1, 1)
-        )
+    def effects(self, x: Array) -> Effects:
+        """For the formula's own columns."""
+        effects = {}
+        for grouping, block in self.blocks.by_grouping.items():
+            centred = x[self.at[block]].reshape(block.level_count, block.width, -1)
+            effects[grouping] = np.tensordot(block.uncentring, centred, (1, 1))
+        return effects
 
-
-class LatentPrior(NamedTuple):
-    precisions: list[Array]  # of each factor's effects in one level, and of each smooth's
-    log_volume: Any
+    def in_theta(self, x: Array) -> Array:
+        """The coefficients that follow the parameters in theta."""
+        return np.vstack([x[:0], *(x[self.at[block]] for block in self.blocks.in_theta)])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayestobit.blocks.block import Effects
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, Peak
@@ -29,6 +30,7 @@ class WeightedUnits(Likelihood):
             inner.error,
             inner.nodes,
         )
+        self.equations = inner.equations
         self.weights[inner.units] = row_weights
         if len(self.weights) < 2 or not np.allclose(
             self.weights[inner.units], row_weights, 1e-6, 0
@@ -79,7 +81,7 @@ class WeightedUnits(Likelihood):
         ) / (2 * steps[:, None])
         return float(self.total(point[None])[0]), gradient, (rows + rows.T) / 2
 
-    def draw_effects(self, points: Array, rng: np.random.Generator) -> list[Array]:
+    def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
         return self.inner.draw_effects(points, rng)
 
 

@@ -10,7 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayestobit.blocks.block import Effects
 from bayestobit.blocks.predictors import Predictors
+from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.terms import Columns, RowFunction, Term
 from bayestobit.numerics import autodiff as ad
@@ -43,9 +45,9 @@ class Piece:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def evaluate(self, layout: Layout, points: Array, order: int = 0) -> Value:
+    def evaluate(self, equations: Equations, points: Array, order: int = 0) -> Value:
         columns = {name: values[:, None] for name, values in self.columns.items()}
-        return self.function(layout.evaluate(points, self.designs, order), columns)
+        return self.function(equations.evaluate(points, self.designs, order), columns)
 
     def design(self, key: str) -> Array:
         return self.designs[key] if key in self.designs else np.ones((len(self), 1))
@@ -91,9 +93,16 @@ class Likelihood:
     nodes = 1.0  # evaluations of a typical row for each draw
 
     def __init__(
-        self, layout: Layout, terms: Sequence[Term], weights: Array, offset: Array | None = None
+        self,
+        equations: Equations,
+        terms: Sequence[Term],
+        weights: Array,
+        offset: Array | None = None,
     ):
-        self.layout, self.terms, self.row_weights = layout, terms, weights
+        self.equations = equations
+        self.layout = equations.layout
+        self.terms = terms
+        self.row_weights = weights
         self.weights = weights  # of the independent units, which here are rows
         self._offset = np.broadcast_to(0.0, len(weights)) if offset is None else offset
         self._constant = 0.0 if offset is None else float(weights @ offset)
@@ -104,15 +113,15 @@ class Likelihood:
         designs = {key: self.layout.predictors[key].orthonormal(rows) for key in equations}
         designs |= {
             k: m[rows]
-            for k, m in self.layout.matrices.items()
-            if k in self.layout.added or k in self.layout.known
+            for k, m in self.equations.matrices.items()
+            if k in self.equations.added or k in self.equations.known
         }
         columns = {name: values[part] for name, values in term.columns.items()}
         return Piece(term.function, rows, self.row_weights[rows], columns, designs)
 
     def collapsible(self, term: Term) -> tuple[str, str] | None:
         varies = term.normal and term.normal[1] in self.layout.designs
-        return None if varies or self.layout.known or self.layout.added else term.normal
+        return None if varies or self.equations.known or self.equations.added else term.normal
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -136,9 +145,9 @@ class Likelihood:
         """The same, for the points of a posterior."""
         return self
 
-    def draw_effects(self, points: Array, rng: np.random.Generator) -> list[Array]:
+    def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
         """Each factor's effects given its rows (terms x levels x draws)."""
-        return []
+        return {}
 
     def corrected(self) -> Likelihood:
         """The same without its approximation; itself, if that is exact."""
@@ -148,8 +157,8 @@ class Likelihood:
         """Of the importance sample behind a corrected likelihood, in the worst unit."""
         return 1.0
 
-    def with_smooths(self, point: Array, root: Array) -> tuple[Array, Array]:
-        """A point and the root of its covariance, with the coefficients of smooths below them."""
+    def with_coefficients(self, point: Array, root: Array) -> tuple[Array, Array]:
+        """A point and the root of its covariance, with the coefficients that theta adds."""
         return point, root
 
     def total(self, points: Array) -> Array:
@@ -165,7 +174,7 @@ class Likelihood:
             batch = np.asfortranarray(points[span])
             total = np.zeros(len(batch))
             for block in blocks:
-                total += block.weights @ block.evaluate(self.layout, batch)
+                total += block.weights @ block.evaluate(self.equations, batch)
             return total
 
         jobs = spans(len(points), draws)
@@ -175,7 +184,7 @@ class Likelihood:
         size = self.layout.size
 
         def work(block: Piece) -> Derivatives:
-            rows = block.evaluate(self.layout, point[None], order=2)
+            rows = block.evaluate(self.equations, point[None], order=2)
             gradient, hessian = np.zeros(size), np.zeros((size, size))
             block.add_derivatives(self.layout, rows, gradient, hessian)
             return block.weights @ rows.value[:, 0], gradient, hessian
@@ -196,7 +205,7 @@ class Likelihood:
         for span, pieces in self._blocks(32 * CELLS // len(points)):
             block = np.repeat(self._offset[span, None], len(points), axis=1)
             for piece in pieces:
-                block[piece.rows] += piece.evaluate(self.layout, points)
+                block[piece.rows] += piece.evaluate(self.equations, points)
             yield span, block
 
     def of_units(self, units: Array, points: Array) -> Array:
@@ -205,7 +214,7 @@ class Likelihood:
         for term in self.terms:
             at = np.minimum(term.rows.searchsorted(units), len(term.rows) - 1)
             if len(term.rows) and (has := term.rows[at] == units).any():
-                block[has] += self.bind(term, at[has]).evaluate(self.layout, points)
+                block[has] += self.bind(term, at[has]).evaluate(self.equations, points)
         return block
 
     def scores(self, point: Array) -> Array:
@@ -213,7 +222,7 @@ class Likelihood:
         scores = np.zeros((len(self.weights), self.layout.size))
         for span, pieces in self._blocks(_ROWS):
             for piece in pieces:
-                for key, slope in piece.evaluate(self.layout, point[None], order=1).grad.items():
+                for key, slope in piece.evaluate(self.equations, point[None], order=1).grad.items():
                     scores[span][piece.rows, self.layout.slices[key]] += slope * piece.design(key)
         return scores
 

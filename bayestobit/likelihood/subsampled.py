@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayestobit.likelihood.integrated import IntegratedLikelihood
+from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.layout import Layout
+from bayestobit.likelihood.marginal.quadrature import QuadratureLikelihood
 from bayestobit.likelihood.rows import Likelihood, Piece
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, Peak
@@ -69,14 +70,15 @@ def _squared_moves(layout: Layout, piece: Piece, key: str, root: Array) -> Array
     return np.vecdot(moves, moves)
 
 
-def _row_sizes(layout: Layout, piece: Piece, point: Array, root: Array) -> Array:
+def _row_sizes(equations: Equations, piece: Piece, point: Array, root: Array) -> Array:
     """Roughly each row's remainder: the cube of how far its predictors move, in units of their
     curvature.
     """
+    layout = equations.layout
     parts = []
     for span in spans(len(piece), 20_000):
         block, reach = piece[span], np.zeros(len(piece[span]))
-        curves = block.evaluate(layout, point[None], order=2).hess
+        curves = block.evaluate(equations, point[None], order=2).hess
         for key in sorted({a for a, b in curves if a == b}):
             bend = np.abs(curves[key, key]).ravel()
             reach += np.sqrt(_squared_moves(layout, block, key, root) * (bend + 0.05 * bend.mean()))
@@ -84,7 +86,7 @@ def _row_sizes(layout: Layout, piece: Piece, point: Array, root: Array) -> Array
     return np.concatenate(parts)
 
 
-def _group_sizes(likelihood: IntegratedLikelihood, point: Array, root: Array) -> Array:
+def _group_sizes(likelihood: QuadratureLikelihood, point: Array, root: Array) -> Array:
     """The same for groups, from how far their rows' predictors move and from their scores."""
     layout, moves = likelihood.layout, np.zeros(len(likelihood.weights))
     for piece in likelihood.by_group:
@@ -111,7 +113,7 @@ def _by_rows(likelihood: Likelihood, point: Array, root: Array) -> _Thinning:
         [p for p in likelihood.pieces if (len(p) > _FIRST["row"] // 4) == is_large]
         for is_large in (False, True)
     )
-    sizes = [_row_sizes(likelihood.layout, piece, point, root) for piece in large]
+    sizes = [_row_sizes(likelihood.equations, piece, point, root) for piece in large]
 
     def thinned(unit: float) -> tuple[Likelihood, int]:
         pieces = list(small)
@@ -123,7 +125,7 @@ def _by_rows(likelihood: Likelihood, point: Array, root: Array) -> _Thinning:
     return np.concatenate([[], *sizes]), thinned
 
 
-def _by_groups(likelihood: IntegratedLikelihood, point: Array, root: Array) -> _Thinning:
+def _by_groups(likelihood: QuadratureLikelihood, point: Array, root: Array) -> _Thinning:
     sizes = _group_sizes(likelihood, point, root)
 
     def thinned(unit: float) -> tuple[Likelihood, int]:
@@ -134,9 +136,9 @@ def _by_groups(likelihood: IntegratedLikelihood, point: Array, root: Array) -> _
 
 
 def can_subsample(likelihood: Likelihood) -> bool:
-    if isinstance(likelihood, IntegratedLikelihood):
+    if isinstance(likelihood, QuadratureLikelihood):
         return len(likelihood.weights) >= 5 * _FIRST["group"]
-    if likelihood.units is not None or likelihood.layout.known:
+    if likelihood.units is not None or likelihood.equations.known:
         return False
     return sum(map(len, likelihood.pieces)) >= _LEAST_GAIN * _FIRST["row"]
 
@@ -155,7 +157,7 @@ def subsamples(
     sketch = peak.root if size <= 12 else peak.root @ rng.standard_normal((size, 12)) / np.sqrt(12)
     sizes, thinned = (
         _by_groups(likelihood, peak.point, sketch)
-        if isinstance(likelihood, IntegratedLikelihood)
+        if isinstance(likelihood, QuadratureLikelihood)
         else _by_rows(likelihood, peak.point, sketch)
     )
     whole, total = likelihood.derivatives(peak.point), sizes.sum()

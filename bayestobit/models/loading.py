@@ -10,15 +10,15 @@ import numpy as np
 from bayestobit.arguments import choose
 from bayestobit.data.table import Table
 from bayestobit.estimation.mle import PointFit
+from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Delta
 from bayestobit.models.model import Model
 from bayestobit.notices import BayesTobitWarning
 from bayestobit.priors.choices import Defaults, default_priors
-from bayestobit.pymc.idata import from_tree
 from bayestobit.results import saving
 from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
-from bayestobit.sampling.facts import RunFacts
+from bayestobit.sampling.run import Method, Run
 
 
 def _classes(base: type[Model]) -> Iterator[type[Model]]:
@@ -47,8 +47,10 @@ def load(path: str | os.PathLike[str]) -> Posterior | MaximumLikelihood:
     model.family.sample.notes[:] = description["data_notes"]
     facts, notes = description["facts"], description["notes"]
     if "posterior" in idata.children:
-        natural = from_tree(model.family.layout, idata)
-        return Posterior(model, natural, RunFacts(**facts), notes, idata)
+        settings = FitSettings(
+            facts.pop("cov", "observed"), facts.pop("cluster", None), facts.pop("is_exact", False)
+        )
+        return Posterior(model, Run.of_tree(model.family, idata, Method(**facts)), settings, notes)
     uncertainty = Delta(
         arrays["estimate"], arrays["root"], arrays["unbounded"], float(arrays.get("df", np.inf))
     )

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,42 +18,28 @@ from bayestobit.diagnostics.two_stage import check_instruments
 from bayestobit.estimands.predictions import new_rows
 from bayestobit.estimation.default_covariance import chosen_covariance
 from bayestobit.estimation.mle import PointFit, fit_by_likelihood
-from bayestobit.estimation.posterior_modes import posterior_modes, require_proper
-from bayestobit.estimation.search import Landscape
+from bayestobit.estimation.posterior_modes import require_proper
+from bayestobit.estimation.settings import FitSettings
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
 from bayestobit.notices import BayesTobitWarning, ConvergenceWarning, IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.newton import Optimum
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.priors.choices import Defaults, Priors
 from bayestobit.priors.joint import JointPrior
 from bayestobit.progress import shows_progress
-from bayestobit.pymc.idata import from_tree, smooth_coefficients
 from bayestobit.report.document import Document, Passage
-from bayestobit.results import trees
 from bayestobit.results.fit import UNADJUSTED
 from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
 from bayestobit.results.predictive import PriorPredictive
-from bayestobit.sampling import external, nuts
-from bayestobit.sampling.adjusted import adjusted_likelihood, sample_adjusted
+from bayestobit.sampling import external
 from bayestobit.sampling.centre import rough_mode
-from bayestobit.sampling.facts import RunFacts
-from bayestobit.sampling.fast import misweighed_modes, sample_fast
-from bayestobit.sampling.independence.sampler import Run
-
-
-class _Sampled(NamedTuple):
-    natural: Array  # chains x draws x parameters
-    kind: str  # of sampler, as a paper names it
-    details: str
-    source: Any  # as `Posterior` takes it
-
-    def facts(self, adjustment: str = "", **settings: Any) -> RunFacts:
-        words = f"sampler ({self.details}){adjustment}"
-        return RunFacts("fast", f"the fast {words}", f"{self.kind} {words}", **settings)
+from bayestobit.sampling.choose import sample
+from bayestobit.sampling.nuts import with_faults
+from bayestobit.sampling.run import Method, Request, Run
+from bayestobit.sampling.target import Target
 
 
 class Model(Document):
@@ -86,13 +72,13 @@ class Model(Document):
             >>> sceptical = model.with_priors({"free_time": bt.Prior("Normal", sigma=0.5)})
         """
         other = copy.copy(self)
-        vars(other).pop("_landscape", None)
+        vars(other).pop("_target", None)
         other._set_priors(priors, self.prior.defaults)
         return other
 
     @cached_property
-    def _landscape(self) -> Landscape:
-        return posterior_modes(self.family, self.prior)
+    def _target(self) -> Target:
+        return Target(self.family, self.prior)
 
     @shows_progress("Sampling")
     @one_blas_thread
@@ -128,150 +114,60 @@ class Model(Document):
         choose("engine", engine, ("auto", "nuts"))
         require_count("draws", draws, 4)
         require_count("chains", chains, 1)
-        layout, rng = self.family.layout, generator(seed)
-        refuse_oversize(
-            10 * layout.size, chains * draws, "That is the sampler's work space. Take fewer draws."
-        )
+        request = Request(chains, draws, generator(seed), exact)
+        way_out = "That is the sampler's work space. Take fewer draws."
+        refuse_oversize(10 * self.family.layout.size, chains * draws, way_out)
         require_proper(self.family, self.prior)
-        notes: list[str] = []
         # With nested factors, the sandwich's posterior takes minutes.
-        takes_sandwich = engine == "auto" and not (self.prior.shrinkage or self.family.factors[1:])
+        takes_sandwich = engine == "auto" and not self.prior.blocks and len(self.family.blocks) < 2
         chosen = chosen_covariance(self.family, cov, cluster, takes_sandwich)
+        settings = FitSettings(chosen, cluster, exact)
+        notes: list[str] = []
         design = SamplingDesign(self.family.sample, chosen, cluster, notes)
         check_instruments(self.family, design, self._default_mode, notes)
         if design.cov in ("robust", "cluster"):
-            if run := self._adjusted_run(design, engine, chains, draws, rng, exact):
-                words = f", with the spread of the sandwich: {design}"
-                facts = run.facts(words, cov=chosen, cluster=cluster, is_exact=exact)
-                return Posterior(self, run.natural, facts, notes, run.source)
+            if run := self._adjusted_run(design, engine, request):
+                return self._posterior(run, settings, notes)
             if cov is not None or design.cov == "cluster":
                 raise ValueError(
                     "The sampler could not make a good run of the adjusted posterior, which PyMC "
                     "does not have. Remove terms, give more informative priors, or use mle()."
                 )
-        plain = self._sample(engine, chains, draws, rng, exact, notes)
+        run = sample(self._target, request, engine)
+        assert run
         if design.cov == "observed":
-            return plain
-        power = 1 / plain.pearson_dispersion()
-        tempered = self._tempered(power)._sample(engine, chains, draws, rng, exact, notes)
-        words = ", with the amount's likelihood scaled by the Pearson dispersion"
-        facts = tempered.facts._replace(
-            method=tempered.facts.method + words,
-            algorithm=tempered.facts.algorithm + words,
-            cov="pearson",
-            power=power,
-        )
-        return Posterior(self, tempered._natural, facts, tempered.own_notes, tempered._source)
+            return self._posterior(run, settings, notes)
+        plain = Posterior(self, run, FitSettings(exact=exact), [])
+        run = self._run_at_dispersion(plain.pearson_dispersion(), engine, request)
+        return self._posterior(run, replace(settings, cov="pearson"), notes)
 
-    def _tempered(self, power: float) -> Self:
-        other = self.with_priors(self.arguments["priors"])
-        other.family = self.family.tempered(power)
-        return other
+    def _posterior(self, run: Run, settings: FitSettings, notes: list[str]) -> Posterior:
+        for fault in run.faults:
+            notify(notes, ConvergenceWarning, fault)
+        return Posterior(self, run, settings, notes)
 
-    def _default_mode(self) -> Array:
-        """Of the posterior under the default priors, as theta."""
-        model = self.with_priors(None) if self.arguments["priors"] else self
-        return self.family.layout.theta(model._mode.point)
-
-    def _sample(
-        self,
-        engine: str,
-        chains: int,
-        draws: int,
-        rng: np.random.Generator,
-        exact: bool,
-        notes: list[str],
-    ) -> Posterior:
-        """The posterior of the likelihood as it stands."""
-        tries_fast = engine == "auto" and self._is_fast
-        if run := tries_fast and self._fast_run(chains, draws, rng, exact):
-            return Posterior(self, run.natural, run.facts(is_exact=exact), notes, run.source)
-        fit = self._by_nuts(chains, draws, rng, tries_fast, exact)
-        fit.own_notes[:0] = notes
-        return fit
-
-    @property
-    def _is_fast(self) -> bool:
-        """Whether a fast sampler knows these priors."""
-        if not self.prior.shrinkage:
-            return self.prior.is_fast
-        from bayestobit.sampling.shrinkage import is_supported
-
-        return is_supported(self.family, self.prior)
-
-    @property
-    def _has_landscape(self) -> bool:
-        """Whether all that is sampled are the parameters, whose modes can be searched."""
-        return not (self.family.is_multilevel or self.prior.shrinkage)
-
-    @property
-    def _mode(self) -> Optimum:
-        if self._has_landscape:
-            return self._landscape.modes[0]
-        return rough_mode(self.family, self.prior)
-
-    def _of_points(self, run: Run) -> _Sampled:
-        layout = self.family.layout
-        return _Sampled(
-            layout.natural(layout.theta(run.points)), run.kind, run.details, run.accepted
-        )
-
-    def _adjusted_run(
-        self,
-        design: SamplingDesign,
-        engine: str,
-        chains: int,
-        draws: int,
-        rng: np.random.Generator,
-        exact: bool,
-    ) -> _Sampled | None:
-        family, prior = self.family, self.prior
-        family.require_generative("cov= for its posterior, which is calibrated already")
-        if engine == "nuts" or prior.shrinkage:
+    def _adjusted_run(self, design: SamplingDesign, engine: str, request: Request) -> Run | None:
+        self.family.require_generative("cov= for its posterior, which is calibrated already")
+        if engine == "nuts" or self.prior.blocks:
             raise ValueError(
                 "NUTS and the Horseshoe do not follow a design, and this fit's errors are "
                 f"{design}."
             )
-        adjusted = adjusted_likelihood(
-            family, JointPrior(family.layout, None, prior.defaults), design
-        )
-        run = sample_adjusted(family, prior, adjusted, chains, draws, rng, exact)
-        return run and self._of_points(run)
+        run = sample(Target(self.family, self.prior, design), request)
+        return run and run.described(f", with the spread of the sandwich: {design}")
 
-    def _fast_run(
-        self, chains: int, draws: int, rng: np.random.Generator, exact: bool = False
-    ) -> _Sampled | None:
-        family, prior = self.family, self.prior
-        if self._has_landscape:
-            run = sample_fast(family, prior, self._landscape, chains, draws, rng, exact)
-            return run and self._of_points(run)
-        if not self._is_fast:
-            return None
-        from bayestobit.sampling.latent.sampler import LatentSampler
-        from bayestobit.sampling.shrinkage import ShrinkageSampler
+    def _run_at_dispersion(self, dispersion: float, engine: str, request: Request) -> Run:
+        """Of the quasi-likelihood (Wedderburn, 1974) that has this dispersion."""
+        power = 1 / dispersion
+        run = sample(Target(self.family.tempered(power), self.prior), request, engine)
+        assert run
+        run = run.described(", with the amount's likelihood scaled by the Pearson dispersion")
+        return replace(run, facts=run.facts._replace(power=power))
 
-        sampler = ShrinkageSampler if prior.shrinkage else LatentSampler
-        found = sampler(family, prior, rng).run(chains, draws)
-        kind = "a Gibbs" if prior.shrinkage else "a Metropolis-Hastings and Hamiltonian"
-        return found and _Sampled(
-            family.layout.natural(found.theta), kind, found.details, trees.of_run(prior, found)
-        )
-
-    def _by_nuts(
-        self, chains: int, draws: int, rng: np.random.Generator, gave_way: bool, exact: bool
-    ) -> Posterior:
-        from bayestobit.pymc.model import build
-
-        family, prior, words = self.family, self.prior, "NUTS (nutpie)"
-        words += ", since the fast sampler could not make a good run" if gave_way else ""
-        lean = build(family, prior, self._mode, handles=False)
-        idata = nuts.sample_nuts(family.layout, *lean, chains, draws, rng)
-        fit = self._from_chains(idata, RunFacts("nuts", words, words, is_exact=exact))
-        if self._has_landscape:
-            points = family.layout.points(fit.uncertainty.theta)
-            if fault := misweighed_modes(family, prior, self._landscape, points, rng):
-                notify(fit.own_notes, ConvergenceWarning, fault)
-        return fit
+    def _default_mode(self) -> Array:
+        """Of the posterior under the default priors, as theta."""
+        model = self.with_priors(None) if self.arguments["priors"] else self
+        return self.family.layout.theta(rough_mode(model._target).point)
 
     def prior_predictive(self, draws: int = 1000, seed: Seed = None) -> PriorPredictive:
         """What the priors imply for the outcome, its share at the limits, and the effects.
@@ -282,7 +178,7 @@ class Model(Document):
         require_count("draws", draws, 4)
         refuse_oversize(max(self.family.layout.size * 10, 250), draws, "Take fewer draws.")
         rng = generator(seed)
-        return PriorPredictive(self.family, self.prior.draw(rng, draws), rng)
+        return PriorPredictive(self.family, self.prior.draw(rng, draws, self.family.blocks), rng)
 
     def to_pymc(self, adjust: Callable[[Any], Any] | None = None, data: Any = None) -> Any:
         """A new `pymc.Model` of the same posterior, to inspect, extend or sample.
@@ -306,16 +202,14 @@ class Model(Document):
         if data is not None:
             table = Table(data)
             matrices, limits, complete = new_rows(family, table)
-            if len(matrices) < len(family.layout.every_design):
+            if len(matrices) < len(family.equations.designs):
                 raise ValueError("In to_pymc(), data= needs the instruments too.")
             if not complete.all():
                 raise ValueError(
                     f"{(~complete).sum():,} row(s) of data= lack a variable. Drop them."
                 )
-            other = OtherRows(
-                matrices, limits, [factor.shared_in(table) for factor in family.factors]
-            )
-        return build(family, self.prior, self._mode, adjust, other)[0]
+            other = OtherRows(matrices, limits, {g: g.shared_in(table) for g in family.groupings})
+        return build(family, self.prior, rough_mode(self._target), adjust, other)[0]
 
     @shows_progress("Checking the draws")
     @one_blas_thread
@@ -330,20 +224,12 @@ class Model(Document):
             'external'
         """
         self._refuse_survey("from_idata()")
-        family, layout = self.family, self.family.layout
-        natural, is_own = from_tree(layout, idata), external.is_from_own_model(family, idata)
-        observed = idata["observed_data"].data_vars if "observed_data" in idata.children else ()
-        theta = np.hstack(
-            [layout.from_natural(np.vstack(list(natural))), *smooth_coefficients(layout, idata)]
-        )
-        extended = bool(external.row_terms(family, idata, theta)) or (is_own and len(observed) > 1)
-        run = None if extended else self._fast_run(4, 1000, generator(0))
-        if run and (name := external.differs_from_posterior(family, natural, run.natural)):
-            if not is_own:
-                raise external.refusal(name)
-            extended = True
+        family = self.family
+        run = Run.of_tree(family, idata, Method("external", "", ""))
+        extended = external.is_extended(self._target, run)
         words = "an extended PyMC model" if extended else "the PyMC model"
-        fit = self._from_chains(idata, RunFacts("external", words, words, extended))
+        run = replace(run, facts=Method("external", words, words, extended), tree=idata.copy())
+        fit = self._posterior(with_faults(family, run), FitSettings(), [])
         if family.stages and not extended:
             check_instruments(family, fit.design, self._default_mode, fit.own_notes)
         return fit
@@ -354,12 +240,6 @@ class Model(Document):
                 f"{feature} would take a survey's rows for independent, and give too narrow "
                 "intervals. Use fit()."
             )
-
-    def _from_chains(self, idata: xr.DataTree, facts: RunFacts) -> Posterior:
-        natural, notes = from_tree(self.family.layout, idata), list[str]()
-        if fault := nuts.faults(self.family.layout, idata):
-            notify(notes, ConvergenceWarning, fault)
-        return Posterior(self, natural, facts, notes, idata.copy())
 
     @shows_progress("Maximising")
     @one_blas_thread

@@ -52,7 +52,7 @@ class _SelectionModel(Model):
     def _estimate(self, cov: str, cluster: str | None, method: str) -> PointFit:
         if choose("method", method, ("ml", "two-step")) == "ml":
             return super()._estimate(cov, cluster, method)
-        if self.family.factors or self.family.layout.smooths:
+        if self.family.blocks:
             raise ValueError(
                 "The two-step method has no random intercepts. Leave group= out, and use "
                 'mle(method="two-step", cov="cluster", '

@@ -12,7 +12,6 @@ from bayestobit.blocks.covariance import Covariance
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics.autodiff import Array
-from bayestobit.priors.horseshoe import Horseshoe
 from bayestobit.priors.prior import Prior
 
 type Priors = Mapping[str, Prior] | str | None
@@ -68,7 +67,7 @@ class Defaults(NamedTuple):
 
     priors: dict[str, Prior]
     origins: dict[str, list[float]]  # for each equation, the row at which its intercept has a prior
-    horseshoe_follows_sigma: bool = False  # files of format 2 scaled it by the outcome's spread
+    shrinkage_follows_sigma: bool = False  # in older files it follows the outcome's spread
 
 
 def _is_intercept(predictor: Predictor, position: int) -> bool:
@@ -87,7 +86,7 @@ def default_priors(layout: Layout, robust: bool = True) -> Defaults:
         for p, _ in layout
         if p.basis
     }
-    return Defaults(priors, origins, horseshoe_follows_sigma=True)
+    return Defaults(priors, origins, shrinkage_follows_sigma=True)
 
 
 def _default(predictor: Predictor, position: int, robust: bool) -> Prior:
@@ -124,10 +123,10 @@ def _unchosen(name: str, predictor: Predictor, position: int, prior: Prior, flat
 def _users(name: str, predictor: Predictor, position: int, prior: Prior) -> Choice:
     if not isinstance(prior, Prior):
         raise ValueError(f"The prior of {name!r} must be like bt.Prior('Normal', mu=0, sigma=1).")
-    if isinstance(prior, Horseshoe):
+    if prior.is_hierarchical:
         if not predictor.basis or _is_intercept(predictor, position):
             raise ValueError(
-                f'A Horseshoe is for many slopes, not for {name}. Give it to "coefficients".'
+                f'A {prior.name} is for many slopes, not for {name}. Give it to "coefficients".'
             )
         return Choice(
             name,
@@ -217,7 +216,7 @@ def choose_priors(layout: Layout, priors: Priors, defaults: Defaults) -> list[Ch
                 choices.append(_unchosen(name, predictor, position, default, flat))
             else:
                 choices.append(_users(name, predictor, position, given[key]))
-    for covariance, positions in layout.covariances:
+    for covariance, positions in layout.restated:
         _restate_defaults(covariance, positions, choices, flat)
     return choices
 
@@ -227,11 +226,11 @@ def _restate_defaults(
 ) -> None:
     """The defaults concern centred columns, unless another prior concerns the formula's own."""
     if not flat and not any(choices[i].by_user for i in positions):
-        for i in positions if np.triu(covariance.to_own, 1).any() else ():
+        for i in positions if np.triu(covariance.uncentring, 1).any() else ():
             choices[i] = replace(choices[i], of_centred_columns=True)
         return
     widths = WIDTH * np.linalg.norm(
-        covariance.to_own * [sd.spread for sd in covariance.sds], axis=1
+        covariance.uncentring * [sd.spread for sd in covariance.sds], axis=1
     )
     for i, width in zip(positions, widths, strict=False):
         if choices[i].prior and not choices[i].by_user:

@@ -24,6 +24,8 @@ class Density(NamedTuple):
     of_width: Callable[..., dict[str, float]] = lambda width, *_: {"sigma": width}
     powers: Mapping[str, int] = {"mu": 1, "sigma": 1}  # of the unit in each keyword; none if logged
     is_log_concave: bool = True
+    # If it is a t or half of one: its degrees of freedom, centre and scale.
+    as_student: Callable[..., tuple[float, float, float]] | None = None
     respelt: Callable[[dict[str, Any]], dict[str, Any]] = lambda given: _from_precision(
         given, "tau"
     )
@@ -79,6 +81,7 @@ DENSITIES = {
         {"nu": None, "mu": 0, "sigma": 1},
         _student,
         lambda rng, n, nu, mu, sigma: mu + sigma * rng.standard_t(nu, n),
+        as_student=lambda nu, mu, sigma: (nu, mu, sigma),
         centre="mu",
         is_log_concave=False,
         respelt=partial(_from_precision, name="lam"),
@@ -88,6 +91,7 @@ DENSITIES = {
         lambda x, alpha, beta: _student(x, 1.0, alpha, beta),
         lambda rng, n, alpha, beta: alpha + beta * rng.standard_cauchy(n),
         centre="alpha",
+        as_student=lambda alpha, beta: (1.0, alpha, beta),
         powers={"alpha": 1, "beta": 1},
         of_width=lambda width, *_: {"beta": width},
         is_log_concave=False,
@@ -111,6 +115,7 @@ DENSITIES = {
         lambda x, nu, sigma: _student(x, nu, 0.0, sigma) + LOG_2,
         lambda rng, n, nu, sigma: sigma * np.abs(rng.standard_t(nu, n)),
         _positive,
+        as_student=lambda nu, sigma: (nu, 0.0, sigma),
         is_log_concave=False,
         respelt=partial(_from_precision, name="lam"),
     ),
@@ -119,6 +124,7 @@ DENSITIES = {
         lambda x, beta: _student(x, 1.0, 0.0, beta) + LOG_2,
         lambda rng, n, beta: beta * np.abs(rng.standard_cauchy(n)),
         _positive,
+        as_student=lambda beta: (1.0, 0.0, beta),
         powers={"beta": 1},
         of_width=lambda width, *_: {"beta": width},
         is_log_concave=False,

@@ -1,16 +1,20 @@
-"""The regularised horseshoe (Piironen and Vehtari, 2017)."""
+"""How users ask for the regularised horseshoe (Piironen and Vehtari, 2017)."""
 
 import copy
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
-from bayestobit.numerics.autodiff import Array, Value
+from bayestobit.blocks.assembly import Slope, horseshoe_block
+from bayestobit.blocks.block import Block
+from bayestobit.likelihood.layout import Layout
 from bayestobit.priors.densities import DENSITIES
 from bayestobit.priors.prior import Prior
 
-SLAB_SCALE, SLAB_DF = 2.0, 4.0
+# The paper's suggestion for standardised slopes.
+_SLAB_SCALE = 2.0
+_SLAB_DF = 4.0
 
 
 class Horseshoe(Prior):
@@ -27,32 +31,39 @@ class Horseshoe(Prior):
         Horseshoe(nonzero=10)
     """
 
+    is_hierarchical = True
     nonzero: float
-    unit: Any
 
     def __init__(self, nonzero: float):
         if not (isinstance(nonzero, Real) and 0 < float(nonzero) < np.inf):
             raise ValueError(f"nonzero= is how many slopes you expect to matter, not {nonzero!r}.")
-        self.name, self.keywords, self.nonzero = "Horseshoe", {"nonzero": nonzero}, nonzero
-        self.standardised, self.is_fast, self.support, self.unit = (
-            False,
-            False,
-            (-np.inf, np.inf),
-            1.0,
-        )
+        self.name = "Horseshoe"
+        self.nonzero = nonzero
+        self.keywords = {"nonzero": nonzero}
+        self.standardised = False  # it always is, and so need not say so
+        self.support = (-np.inf, np.inf)
+        # A normal as wide as the slab guides the search for a start. The prior itself is a block.
+        self.density = DENSITIES["Normal"]
+        self.arguments = (0.0, _SLAB_SCALE)
+        self.unit = 1.0
 
-    def in_units(self, unit: Any) -> "Horseshoe":
+    def in_units(self, unit: float) -> "Horseshoe":
         other = copy.copy(self)
         other.unit = unit
+        other.arguments = (0.0, _SLAB_SCALE * unit)
         return other
 
-    def log_pdf(self, x: Value) -> Value:
-        """That of its slab, which only guides the search for a start."""
-        return DENSITIES["Normal"].log_pdf(x, 0.0, SLAB_SCALE * self.unit)
-
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
-        return rng.normal(0, SLAB_SCALE * self.unit, count)
-
-    @property
-    def quartiles(self) -> Array:  # type: ignore[override]
-        return np.array([-1.35, 0, 1.35]) * self.unit
+    def block(self, slopes: Sequence[Slope], layout: Layout, follows_sigma: bool) -> Block:
+        if self.nonzero >= len(slopes):
+            raise ValueError(
+                f"A model takes one Horseshoe, whose nonzero= must be below the {len(slopes)} "
+                "slopes that it covers."
+            )
+        if follows_sigma:
+            rows = max(p.basis.observations for p, _ in layout if p.basis)
+            log_scales = {p.key: (p, at) for p, at in layout}
+        else:
+            rows = len(next(iter(layout.designs.values())).matrix)
+            log_scales = {}
+        global_scale = self.nonzero / (len(slopes) - self.nonzero) / np.sqrt(rows)
+        return horseshoe_block(slopes, global_scale, (_SLAB_SCALE, _SLAB_DF), log_scales)

@@ -1,12 +1,14 @@
 """The joint prior of all parameters, as a density over theta."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayestobit.blocks.assembly import Slope
+from bayestobit.blocks.collection import Blocks
 from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
@@ -19,10 +21,7 @@ from bayestobit.priors.choices import (
     choose_priors,
     default_priors,
 )
-from bayestobit.priors.densities import DENSITIES
-from bayestobit.priors.horseshoe import Horseshoe
 from bayestobit.priors.prior import Prior
-from bayestobit.priors.shrinkage import shrinkage_of
 
 
 class AlikePriors(NamedTuple):
@@ -35,12 +34,17 @@ class AlikePriors(NamedTuple):
 
 
 class JointPrior:
+    """Attributes:
+    blocks: Those that hierarchical priors bring. The density here is then only a guide.
+    is_fast: Whether every density is known without PyMC.
+    """
+
     def __init__(self, layout: Layout, priors: Priors, defaults: Defaults | None = None):
         self.layout, self.defaults = layout, defaults or default_priors(layout)
         self.choices = choose_priors(layout, priors, self.defaults)
-        self.is_fast = all(c.prior is None or c.prior.is_fast for c in self.choices)
+        self.is_fast = all(c.prior is None or c.prior.density for c in self.choices)
         self.flat = np.array([c.prior is None or c.prior.is_flat for c in self.choices])
-        self.shrinkage = shrinkage_of(layout, self.choices, self.defaults.horseshoe_follows_sigma)
+        self.blocks = self._hierarchical()
         # Priors are independent in `subjects @ theta`, which is theta with intercepts centred.
         self.subjects = np.eye(layout.size)
         members = defaultdict(list)
@@ -49,17 +53,31 @@ class JointPrior:
                 key = choice.predictor.key
                 self.subjects[i, layout.slices[key]] = self.defaults.origins[key]
             prior = choice.prior
-            kind = prior and (
-                prior.name if prior.is_fast or isinstance(prior, Horseshoe) else prior
-            )
+            kind = prior and (prior.name if prior.density else prior)
             members[choice.predictor.key, kind].append(i)
         self._from_points = self.subjects @ layout.to_theta
         self.groups = [self._group(indices) for indices in members.values()]
 
+    def _hierarchical(self) -> Blocks:
+        priors, slopes = set(), []
+        for position, choice in enumerate(self.choices):
+            if choice.prior and choice.prior.is_hierarchical:
+                priors.add(choice.prior)
+                slopes.append(Slope(position, choice.name, choice.predictor, choice.prior.unit))
+        if len(priors) > 1:
+            raise ValueError(f"A model takes one {priors.pop().name}, for all that it is to cover.")
+        follows_sigma = self.defaults.shrinkage_follows_sigma
+        return Blocks(prior.block(slopes, self.layout, follows_sigma) for prior in priors)
+
+    def with_defaults_at(self, positions: Collection[int]) -> "JointPrior":
+        """The chosen priors but for those of these parameters, and the defaults for the rest."""
+        kept = (c for i, c in enumerate(self.choices) if c.by_user and i not in positions)
+        return JointPrior(self.layout, {c.name: c.prior for c in kept if c.prior}, self.defaults)
+
     def _group(self, indices: list[int]) -> AlikePriors:
         first = self.choices[indices[0]]
         priors = [prior for i in indices if (prior := self.choices[i].prior)]
-        arguments = np.array([prior.arguments for prior in priors if prior.is_fast]).T
+        arguments = np.array([prior.arguments for prior in priors if prior.density]).T
         support = np.array(
             [prior.support for prior in priors] or [(-np.inf, np.inf)] * len(indices)
         )
@@ -68,27 +86,30 @@ class JointPrior:
         walls = [np.where(low > domain[0], low, -np.inf), np.where(high < domain[1], high, np.inf)]
         return AlikePriors(np.array(indices), first, arguments, np.array(walls))
 
-    def _terms(self, subjects: Array, order: int = 0) -> Iterator[tuple[AlikePriors, Value, Value]]:
+    def _terms(
+        self, subjects: Array, order: int = 0, among: Array | None = None
+    ) -> Iterator[tuple[AlikePriors, Value, Value]]:
         """Each group's natural parameters, and their log density on the link scale."""
         for group in self.groups:
+            if among is not None and not among[group.indices[0]]:
+                continue
             choice, x = group.first, ad.seed("x", subjects[..., group.indices], order)
             link, prior = choice.predictor.link, choice.prior
             natural, log_slope = link.natural(x), x * 0.0 + link.log_slope(x)
             if prior is None:
                 density = -log_slope if choice.predictor.role == "dispersion" else 0.0
-            elif prior.is_fast:
-                density = DENSITIES[prior.name].log_pdf(natural - choice.shift, *group.arguments)
-            elif self.shrinkage and isinstance(prior, Horseshoe):
-                units = self.shrinkage.units[self.shrinkage.positions.searchsorted(group.indices)]
-                density = prior.in_units(units).log_pdf(natural)
+            elif prior.density:
+                density = prior.density.log_pdf(natural - choice.shift, *group.arguments)
             else:
                 density = prior.log_pdf(natural)
             yield group, natural, log_slope + density
 
-    def restated(self, subjects: Array) -> tuple[Array, Array]:
+    def restated(self, subjects: Array, among: Array | None = None) -> tuple[Array, Array]:
         """With the covariances of groups as their priors concern them, and the log Jacobian."""
         log_jacobian = np.zeros(len(subjects))
-        for covariance, at in self.layout.covariances:
+        for covariance, at in self.layout.restated:
+            if among is not None and not among[at[0]]:
+                continue
             subjects[:, at], own = covariance.stated(
                 subjects[:, at], not self.choices[at[0]].of_centred_columns
             )
@@ -105,9 +126,17 @@ class JointPrior:
             first[:, group.indices] = density.grad["x"]
         return first @ self._from_points
 
-    def log_density(self, points: Array) -> Array:
-        subjects, total = self.restated(points[:, : self.layout.size] @ self._from_points.T)
-        for group, natural, density in self._terms(subjects):
+    def log_density(self, points: Array, among: Array | None = None) -> Array:
+        """Of all parameters, or of a mask of them that splits no group of alike priors."""
+        return self._summed(points[:, : self.layout.size] @ self._from_points.T, among)
+
+    def log_density_of_constants(self, theta: Array, among: Array) -> Array:
+        """The same for a mask of constants, which need no change of basis."""
+        return self._summed(theta.copy(), among)
+
+    def _summed(self, subjects: Array, among: Array | None) -> Array:
+        subjects, total = self.restated(subjects, among)
+        for group, natural, density in self._terms(subjects, among=among):
             if np.isfinite(group.walls).any():
                 inside = (natural > group.walls[0]) & (natural < group.walls[1])
                 density = np.where(inside, density, -np.inf)
@@ -122,7 +151,9 @@ class JointPrior:
             predictor = group.first.predictor
             if predictor.role not in ("dispersion", "nu"):
                 density = density - predictor.link.log_slope(subjects[:, group.indices])
-            out[:, group.indices] = 0 if isinstance(group.first.prior, Horseshoe) else density
+            out[:, group.indices] = density
+        for block in self.blocks:
+            out[:, block.covered] = 0
         return out
 
     def derivatives(self, point: Array) -> Derivatives:
@@ -157,7 +188,7 @@ class JointPrior:
                 moved = True
         if not moved:
             return point
-        for covariance, at in self.layout.covariances:
+        for covariance, at in self.layout.restated:
             subjects[at] = covariance.unstated(
                 subjects[at][None], not self.choices[at[0]].of_centred_columns
             )[0]
@@ -201,8 +232,8 @@ class JointPrior:
                 return values[:count]
         raise ValueError(f"The prior of {choice.name} has next to no mass above {low:g}.")
 
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
-        """Draws of theta, with the coefficients of smooths."""
+    def draw(self, rng: np.random.Generator, count: int, blocks: Blocks) -> Array:
+        """Draws of theta, with the coefficients that it holds of the model's `blocks`."""
 
         def drawn(positions: Iterable[int], size: int) -> Array:
             return np.array(
@@ -213,11 +244,7 @@ class JointPrior:
             )
 
         layout, subjects = self.layout, drawn(range(self.layout.size), count)
-        if self.shrinkage:
-            subjects[self.shrinkage.positions] = self.shrinkage.draw(
-                rng, np.linalg.solve(self.subjects, subjects)
-            )
-        for covariance, at in layout.covariances:
+        for covariance, at in layout.restated:
             found, own = np.zeros((0, len(at))), not self.choices[at[0]].of_centred_columns
             for attempt in range(200):  # not all sets of correlations are possible
                 more = covariance.unstated(drawn(at, min(count * (1 + attempt), 100_000)).T, own)
@@ -229,8 +256,12 @@ class JointPrior:
                 )
             subjects[at] = found[:count].T
         theta = np.linalg.solve(self.subjects, subjects).T
-        log_sds = [smooth.log_sds(layout.evaluate(theta, {})).T for smooth in layout.smooths]
-        return np.hstack([theta, *(np.exp(x) * rng.standard_normal(x.shape) for x in log_sds)])
+        for block in (*self.blocks, *blocks):
+            theta = block.draw_prior(theta, layout.constants(theta), rng)
+            if len(block.covered):  # an intercept at the means follows its slopes
+                subjects[block.covered] = theta.T[block.covered]
+                theta[:, : layout.size] = np.linalg.solve(self.subjects, subjects).T
+        return theta
 
     def replacing(self, priors: dict[str, Prior]) -> Priors:
         """What `priors=` would take to change only these parameters' priors."""

@@ -1,6 +1,6 @@
 """One prior distribution, named as in PyMC."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from numbers import Real
 from operator import attrgetter
@@ -10,6 +10,9 @@ import numpy as np
 from scipy import special
 
 from bayestobit.arguments import choose, unknown
+from bayestobit.blocks.assembly import Slope
+from bayestobit.blocks.block import Block
+from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
 from bayestobit.priors.densities import DENSITIES
@@ -48,19 +51,35 @@ class Prior:
         Normal(mu=0, sigma=50)
     """
 
+    is_hierarchical = False  # whether the parameters that have it share hyperparameters
+    unit: float  # of a hierarchical one: what turns a standardised slope into the formula's
+
     def __init__(self, name: str, /, *, standardised: Any = False, **keywords: Any):
         if not isinstance(name, str):
             raise ValueError('Give the distribution by its name, as in Prior("Normal", sigma=1).')
         self.name, self.standardised = name, bool(standardised)
         self.keywords = {key: np.asarray(value).tolist() for key, value in keywords.items()}
-        self.is_fast = name in DENSITIES
-        if self.is_fast:
+        self.density = DENSITIES.get(name)
+        if self.density:
             self.arguments = self._checked_arguments()
-            self.support = DENSITIES[name].support(*self.arguments)
+            self.support = self.density.support(*self.arguments)
         else:
             self.support = self._support_in_pymc()
         if not self.support[0] < self.support[1]:
             raise ValueError(f"The prior {self} is empty: lower must be below upper.")
+
+    @staticmethod
+    def named(name: str, keywords: dict[str, Any]) -> "Prior":
+        """The prior that has this `name` and these `keywords`, be it of a subclass."""
+        subclass: Any
+        for subclass in Prior.__subclasses__():
+            if subclass.__name__ == name:
+                return subclass(**{k: v for k, v in keywords.items() if k != "standardised"})
+        return Prior(name, **keywords)
+
+    def block(self, slopes: Sequence[Slope], layout: Layout, follows_sigma: bool) -> Block:
+        """The joint prior of all the `slopes` that have this one, if it is hierarchical."""
+        raise NotImplementedError
 
     def _checked_arguments(self) -> tuple[float, ...]:
         density = DENSITIES[self.name]
@@ -113,8 +132,8 @@ class Prior:
         return getattr(pm, self.name).dist(**self.keywords)
 
     def log_pdf(self, x: Value) -> Value:
-        if self.is_fast:
-            return DENSITIES[self.name].log_pdf(x, *self.arguments)
+        if self.density:
+            return self.density.log_pdf(x, *self.arguments)
         function, value = _compiled(self), ad.value_of(x)
         if not isinstance(x, ad.Dual):
             return function(np.ravel(value)).reshape(np.shape(value))
@@ -128,7 +147,7 @@ class Prior:
     @cached_property
     def quartiles(self) -> Array:
         """Roughly. PyMC cannot draw from all its laws, so theirs come from a widening grid."""
-        if self.is_fast:
+        if self.density:
             return np.quantile(self.draw(np.random.default_rng(0), 400), [0.25, 0.5, 0.75])
         offsets = np.geomspace(1e-13, 1e13, 1500)
         grid = self._typical + np.concatenate([-offsets[::-1], offsets])
@@ -152,8 +171,7 @@ class Prior:
         same = partial(Prior, standardised=self.standardised)
         if "sigma" in self.keywords:
             return same(self.name, **self.keywords | {"sigma": width})
-        if self.is_fast:
-            density = DENSITIES[self.name]
+        if density := self.density:
             keywords = dict(zip(density.keywords, self.arguments, strict=True))
             return same(self.name, **keywords | density.of_width(width, *self.arguments))
         if self.name not in _WIDTH_IN_PYMC:
@@ -162,8 +180,7 @@ class Prior:
 
     def in_units(self, unit: float) -> "Prior":
         """The prior of `unit` times what this one concerns."""
-        if self.is_fast:
-            density = DENSITIES[self.name]
+        if density := self.density:
             keywords, powers = (
                 dict(zip(density.keywords, self.arguments, strict=True)),
                 density.powers,
@@ -180,13 +197,13 @@ class Prior:
     @property
     def spike(self) -> float | None:
         """If it can be a spike on a plain, as heavy tails allow: the place of the spike."""
-        if not self.is_fast or (density := DENSITIES[self.name]).is_log_concave:
+        if not (density := self.density) or density.is_log_concave:
             return None
         return 0.0 if self.support[0] == 0 else self.keywords.get(density.centre, 0.0)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        if self.is_fast:
-            return DENSITIES[self.name].draw(rng, count, *self.arguments)
+        if self.density:
+            return self.density.draw(rng, count, *self.arguments)
         import pymc as pm
 
         if self.is_flat:

@@ -7,13 +7,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bayestobit.blocks.pymc_forms import Context
+from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import RowLimits
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum
 from bayestobit.priors.joint import JointPrior
-from bayestobit.pymc.effects import add_factor, add_horseshoe, add_smooth
-from bayestobit.pymc.idata import FINGERPRINT, fingerprint, row_variable, variable_of
+from bayestobit.pymc.idata import FINGERPRINT, fingerprint
 from bayestobit.pymc.outcome import add_outcome, add_unseen_outcome
 from bayestobit.pymc.priors import add_parameter
 
@@ -29,7 +30,7 @@ _TO_LINK = {
 class OtherRows(NamedTuple):
     matrices: dict[str, Array]
     limits: RowLimits
-    levels: list[Array]  # for each factor, codes that tell which rows share one
+    levels: dict[Grouping, Array]  # codes that tell which rows share one
 
 
 def _adjusted(locations: list[Any], adjust: Callable[[Any], Any]) -> list[Any]:
@@ -54,40 +55,85 @@ def build(
 
     `handles` are the data containers and the named location, which a plain run need not store.
     """
-    layout, starts, p = family.layout, dict[str, Any](), dict[str, Any]()
-    matrices = other.matrices if other else layout.matrices
+    matrices = other.matrices if other else family.equations.matrices
     rows = np.arange(len(matrices[family.locations[0]]))
     with pm.Model(coords={"row": rows}, model=None) as model:
         pm.Data(FINGERPRINT, fingerprint(family, adjust is not None, other is not None))
-        variables: dict[str, Any] = {}
-        sds = add_horseshoe(prior.shrinkage, layout) if prior.shrinkage else None
-        first = [noise.key for noise in prior.shrinkage.noises] if prior.shrinkage else []
-        for predictor in sorted(layout.predictors.values(), key=lambda p: p.key not in first):
-            dimension, key = variable_of(predictor)[1], predictor.key
-            variable, start = add_parameter(prior, predictor, mode, sds and sds(variables))
-            variables[key], starts[variable.name] = variable, start
-            if not dimension:
-                p[key] = _TO_LINK[predictor.role](variable)
-            elif handles:
-                container = row_variable(predictor, "design")
-                p[key] = pm.Data(container, matrices[key], dims=("row", dimension)) @ variable
-            else:
-                p[key] = matrices[key] @ variable
-        for name in layout.offsets:
-            p[layout.added[name]] += matrices[name].sum(axis=1)
-        p |= {name: pt.as_tensor(matrices[name][:, 0]) for name in layout.data}
-        for smooth in layout.smooths:
-            p[smooth.key] += matrices[smooth.name] @ add_smooth(smooth, variables)
-        locations = [p[key] for key in family.locations]
-        locations = _adjusted(locations, adjust) if adjust else locations
-        for key, mu in zip(family.locations, locations, strict=True) if handles else ():
-            p[key] = pm.Deterministic(row_variable(layout.predictors[key], "mu"), mu, dims="row")
+        variables, starts = _add_parameters(prior, mode)
+        p = _fixed_predictors(family, variables, matrices, handles)
+        context = _context(family, prior, variables, matrices, is_fitted=other is None)
         effects: list[tuple[str, Any]] = []
-        for factor in family.factors:
-            loadings, added = add_factor(family, prior, factor, variables, matrices, not other)
-            p, effects = p | loadings, effects + added
+        for block in family.blocks:
+            form = block.in_pymc(context)
+            for key, addend in form.addends:
+                p[key] += addend
+            p |= form.loadings
+            effects += form.effects
+        locations = [p[key] for key in family.locations]
+        if adjust:
+            locations = _adjusted(locations, adjust)
+        if handles:
+            for key, mu in zip(family.locations, locations, strict=True):
+                name = family.layout.predictors[key].prefixed("mu")
+                p[key] = pm.Deterministic(name, mu, dims="row")
         if other:
             add_unseen_outcome(family, p, other.limits, other.levels)
         else:
             add_outcome(family, family.pymc_predictors(p), effects)
     return model, starts
+
+
+def _add_parameters(prior: JointPrior, mode: Optimum) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each predictor's variable by its key, and each variable's start by its name."""
+    layout = prior.layout
+    prior_sds = {block: block.prior_sds_in_pymc() for block in prior.blocks}
+    read_by_blocks = {key for block in prior.blocks for key in block.reads}
+    variables: dict[str, Any] = {}
+    starts = {}
+    for predictor in sorted(layout.predictors.values(), key=lambda p: p.key not in read_by_blocks):
+        sds = pt.ones(layout.size)
+        for block, sds_given in prior_sds.items():
+            sds = sds[block.covered].set(sds_given(variables))
+        variable, start = add_parameter(prior, predictor, mode, sds)
+        variables[predictor.key] = variable
+        starts[variable.name] = start
+    return variables, starts
+
+
+def _fixed_predictors(
+    family: Family, variables: dict[str, Any], matrices: dict[str, Array], handles: bool
+) -> dict[str, Any]:
+    """On their link scales, with offsets and without blocks."""
+    equations = family.equations
+    p = {}
+    for key, predictor in family.layout.predictors.items():
+        if not predictor.design:
+            p[key] = _TO_LINK[predictor.role](variables[key])
+            continue
+        design: Any = matrices[key]
+        if handles:
+            design = pm.Data(
+                predictor.prefixed("design"), design, dims=("row", predictor.dimension)
+            )
+        p[key] = design @ variables[key]
+    for name in equations.offsets:
+        p[equations.added[name]] += matrices[name].sum(axis=1)
+    return p | {name: pt.as_tensor(matrices[name][:, 0]) for name in equations.data}
+
+
+def _context(
+    family: Family,
+    prior: JointPrior,
+    variables: dict[str, Any],
+    matrices: dict[str, Array],
+    is_fitted: bool,
+) -> Context:
+    layout = family.layout
+    residuals = None
+    if "location" in layout.designs:
+        start = layout.theta(layout.start)[layout.slices["location"]]
+        fitted = layout.designs["location"].matrix @ start
+        residuals = np.clip(fitted, *family.responses["location"].observed.ends) - fitted
+    centred = {choice.predictor.key for choice in prior.choices if choice.of_centred_columns}
+    exact_rows = int(np.isfinite(family.observed.value).sum())
+    return Context(variables, matrices, is_fitted, centred, residuals, exact_rows)

@@ -8,24 +8,17 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayestobit.blocks.grouped import in_new_levels
+from bayestobit.blocks.levels import in_new_levels
 from bayestobit.blocks.predictors import Predictors
+from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import RowLimits
 from bayestobit.families.family import Family
 from bayestobit.families.pymc_outcome import in_rows
+from bayestobit.likelihood.repeated_rows import repeated_rows
 from bayestobit.numerics.autodiff import Array
 
 # Predictive draws come from NumPy, on which Numba would remark in every call.
 warnings.filterwarnings("ignore", "Numba will use object mode to run CustomDist_(y|.*beta|nu)_rv")
-
-_MOST_REPEATED = 50_000  # rows; or five times the sample, if that is more
-
-
-def repeated_rows(weights: Array) -> Array | None:
-    """Each row as often as its weight says; None if those are fractions, or too many."""
-    if (weights % 1).any() or weights.sum() > max(_MOST_REPEATED, 5 * len(weights)):
-        return None
-    return np.repeat(np.arange(len(weights)), weights.astype(int))
 
 
 def _columns(keys: Iterable[str], parameters: Sequence[Array]) -> Predictors:
@@ -33,7 +26,7 @@ def _columns(keys: Iterable[str], parameters: Sequence[Array]) -> Predictors:
 
 
 def add_unseen_outcome(
-    family: Family, p: dict[str, Any], limits: RowLimits, codes: list[Array]
+    family: Family, p: dict[str, Any], limits: RowLimits, codes: dict[Grouping, Array]
 ) -> None:
     """That of other rows, which can only be predicted."""
 
@@ -42,7 +35,7 @@ def add_unseen_outcome(
 
     @np.errstate(all="ignore")
     def random(*parameters: Array, rng: np.random.Generator, size: Any) -> Array:
-        own = in_new_levels(family.factors, _columns(p, parameters), rng, codes)
+        own = in_new_levels(family.blocks, _columns(p, parameters), rng, codes)
         return family.draw(own, rng, limits).value[:, 0]
 
     unseen = pt.as_tensor(np.full(len(limits[0]), np.nan))

@@ -10,10 +10,8 @@ from pymc.logprob.transforms import Transform
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum, inverse_root
-from bayestobit.priors.densities import DENSITIES
-from bayestobit.priors.horseshoe import Horseshoe
 from bayestobit.priors.joint import AlikePriors, JointPrior
-from bayestobit.pymc.idata import CENTRED, variable_of
+from bayestobit.pymc.idata import CENTRED
 
 
 class _Unconstrained(Transform):
@@ -74,26 +72,28 @@ def _like(value: Any, vector: Any) -> Any:
 
 def _law(alike: AlikePriors) -> Any:
     prior = alike.first.prior
-    if prior is None or not prior.is_fast:
+    if prior is None or not prior.density:
         return prior.in_pymc() if prior else pm.Flat.dist()
-    keywords = dict(zip(DENSITIES[prior.name].keywords, alike.arguments, strict=True))
+    keywords = dict(zip(prior.density.keywords, alike.arguments, strict=True))
     return getattr(pm, prior.name).dist(**keywords)
 
 
 def add_parameter(
     prior: JointPrior, predictor: Predictor, mode: Optimum, sds: Any
 ) -> tuple[Any, Array]:
-    """A predictor's variable in the current model, and its value at the `mode`. `sds` are the
-    horseshoe's.
+    """A predictor's variable in the current model, and its value at the `mode`.
+
+    `sds` are those that blocks give to the parameters that they cover.
     """
-    layout, (name, dimension) = prior.layout, variable_of(predictor)
+    layout = prior.layout
+    name, dimension = predictor.variable, predictor.dimension
     at, choice = layout.slices[predictor.key], prior.choices[layout.slices[predictor.key].start]
     stated, name = (
         prior.restated(layout.theta(mode.point)[None])[0][0],
         name + CENTRED * choice.of_centred_columns,
     )
     start, mix = predictor.link.natural(stated[at]), prior.subjects[at, at]
-    shrunk = np.array([isinstance(c.prior, Horseshoe) for c in prior.choices[at]])
+    shrunk = np.array([c.prior is not None and c.prior.is_hierarchical for c in prior.choices[at]])
     start = start * ~shrunk + np.linalg.solve(mix, mix @ (start * shrunk) * ~shrunk)
     groups = [alike for alike in prior.groups if alike.first.predictor is predictor]
     if dimension:

@@ -133,7 +133,7 @@ class JournalTable(Document):
             lines["Observations"][name] = f"{result.nobs:,}"
             if result.family.observed.has_limits or result.n_lower + result.n_upper:
                 lines["Censored"][name] = f"{result.n_lower + result.n_upper:,}"
-            for factor in result.family.factors:
+            for factor in result.family.groupings:
                 lines[f"Groups ({factor.name})"][name] = f"{len(factor.levels):,}"
         for name, values in self._criteria.iterrows():
             for line, value in zip(("Log-likelihood", "AIC", "BIC"), values, strict=True):

@@ -22,20 +22,7 @@ def describe_model(family: Family) -> str:
     ]
     if "scale" in family.layout.designs:
         sentences.append("Coefficients of the scale formula concern the logarithm of sigma.")
-    for factor in family.factors:
-        effects = (
-            f"normal random effects ({in_series(factor.terms)})"
-            if factor.has_slopes
-            else "a normal random intercept"
-        )
-        sentences.append(
-            f"Each of the {len(factor.levels):,} levels of {factor.name} had {effects}, assumed "
-            "independent of the predictors."
-        )
-    if family.factors:
-        sentences.append("Coefficients hold those fixed, and marginal effects average over them.")
-    if smooths := [smooth.name for smooth in family.layout.smooths]:
-        sentences.append(f"We fitted {in_series(smooths)} by penalised natural cubic splines.")
+    sentences += family.blocks.sentences
     if sample.survey:
         sentences.append(
             "The estimates and their uncertainty follow the survey's design; the counts of "

@@ -220,7 +220,7 @@ class _Bayesian(_Writer):
         if result.facts.is_extended:
             held = (
                 " Effects hold each observation's added term fixed."
-                if self.family.layout.known
+                if self.family.equations.known
                 else ""
             )
             priors = (

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import choose, refuse_oversize
-from bayestobit.blocks.grouped import Factor
+from bayestobit.blocks.block import Effects
 from bayestobit.blocks.predictors import Predictors
+from bayestobit.data.grouping import Grouping
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.diagnostics.instruments import first_stage_table
 from bayestobit.estimands.simulation import given_effects
 from bayestobit.estimation.mle import fit_by_likelihood
+from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Delta, Draws, Uncertainty
 from bayestobit.families.family import Derived, Family
 from bayestobit.notices import BayesTobitWarning
@@ -49,7 +51,15 @@ class Fitted(Protocol):
 class Fit(Document):
     """`own_notes` are the fit's warnings, without the model's. `power` is a quasi-likelihood's."""
 
-    def __init__(self, model: Fitted, uncertainty: Uncertainty, notes: list[str], power: float):
+    def __init__(
+        self,
+        model: Fitted,
+        uncertainty: Uncertainty,
+        settings: FitSettings,
+        notes: list[str],
+        power: float,
+    ):
+        self.settings = settings
         self.model, self.uncertainty, self.own_notes = model, uncertainty, list(notes)
         self.family = model.family.tempered(power)
         self.nobs = len(self.family.sample)
@@ -84,20 +94,15 @@ class Fit(Document):
     def describe_fit(self) -> str:
         """How the estimates were made, in a line or two."""
 
-    @property
-    @abstractmethod
-    def sampling(self) -> dict[str, Any]:
-        """The `cov` and `cluster` that the fit was made with."""
-
     @cached_property
     def design(self) -> SamplingDesign:
         """How the rows were taken to be sampled."""
         with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
-            return SamplingDesign(self.family.sample, **self.sampling, notes=[])
+            return SamplingDesign(self.family.sample, self.settings.cov, self.settings.cluster, [])
 
     @cached_property
     def _derived(self) -> list[Derived]:
-        return self._derived_from(self.family.layout.evaluate(self.uncertainty.theta, {}))
+        return self._derived_from(self.family.layout.constants(self.uncertainty.theta))
 
     def _derived_from(self, constants: Predictors) -> list[Derived]:
         return self.family.derived(constants)
@@ -137,7 +142,7 @@ class Fit(Document):
 
     def _parameters_under(self, uncertainty: Uncertainty) -> Array:
         layout, theta = self.family.layout, uncertainty.theta
-        derived = {row.name: row.values for row in self._derived_from(layout.evaluate(theta, {}))}
+        derived = {row.name: row.values for row in self._derived_from(layout.constants(theta))}
         return np.vstack(
             [
                 layout.natural(theta).T,
@@ -168,7 +173,9 @@ class Fit(Document):
         if not self.family.sample.stages:
             raise ValueError("Only a model with endogenous= has a first stage.")
         return first_stage_table(
-            self.family, self.design, fit_by_likelihood(self.family, **self.sampling)
+            self.family,
+            self.design,
+            fit_by_likelihood(self.family, self.settings.cov, self.settings.cluster),
         )
 
     def vcov(self) -> pd.DataFrame:
@@ -189,26 +196,23 @@ class Fit(Document):
 
     def _with_effects(
         self, draws: int | None, rng: np.random.Generator
-    ) -> tuple[Array, Array, list[Array]]:
+    ) -> tuple[Array, Array, Effects]:
         """As `Draws.thinned`, and with each factor's effects (terms x levels x draws)."""
         kept, theta = self._draws(rng).thinned(draws)
-        if not self.family.factors:
-            return kept, theta, []
-        count = sum(len(factor) * len(factor.levels) for factor in self.family.factors)
-        refuse_oversize(count, len(theta), "Take fewer draws.")
+        if not self.family.groupings:
+            return kept, theta, {}
+        refuse_oversize(self.family.blocks.effect_count, len(theta), "Take fewer draws.")
         points = self.family.layout.points(theta)[:, : self.family.layout.size]
         return kept, theta, self.family.likelihood.accurate_at(points).draw_effects(points, rng)
 
     @cached_property
-    def _effects(self) -> tuple[Draws, dict[Factor, Array]]:
+    def _effects(self) -> tuple[Draws, Effects]:
         """Draws of theta, and of every factor's effects given each."""
         kept, theta, effects = self._with_effects(None, np.random.default_rng(0))
-        is_exact = isinstance(self.uncertainty, Draws) and self.uncertainty.is_exact
-        draws = Draws(theta, len(theta) // len(kept), is_exact=is_exact)
-        return draws, dict(zip(self.family.factors, effects, strict=True))
+        return Draws(theta, len(theta) // len(kept), is_exact=self.settings.exact), effects
 
-    def _factors_named(self, names: Sequence[str]) -> list[Factor]:
-        known = {factor.name: factor for factor in self.family.factors}
+    def _factors_named(self, names: Sequence[str]) -> list[Grouping]:
+        known = {factor.name: factor for factor in self.family.groupings}
         if not known:
             raise ValueError(
                 "Only a model with group=, or a term such as (1 | id), has effects of groups."

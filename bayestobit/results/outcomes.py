@@ -59,7 +59,7 @@ class Outcomes(Fit):
         if latent and data is not None:
             raise ValueError("latent=True concerns what the fitted rows showed. Leave data= out.")
         kept, theta, effects = (
-            self._with_effects(draws, rng) if latent else (*self._draws(rng).thinned(draws), [])
+            self._with_effects(draws, rng) if latent else (*self._draws(rng).thinned(draws), {})
         )
         rows = simulation.NewOutcomes(family, data)
         refuse_oversize(len(rows.index), len(theta), "Pass a smaller draws=.")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,13 +39,8 @@ class MaximumLikelihood(Result):
     uncertainty: Delta
 
     def __init__(self, model: Fitted, fit: PointFit):
-        super().__init__(model, fit.uncertainty, fit.notes, fit.power)
+        super().__init__(model, fit.uncertainty, fit.settings, fit.notes, fit.power)
         self.fit = fit
-
-    @property
-    def sampling(self) -> dict[str, Any]:
-        cov = self.fit.cov if self.fit.cov in ("robust", "pearson") else "observed"
-        return {"cov": cov, "cluster": self.fit.cluster}
 
     def _if_too_sure(self) -> str | None:
         family, fit = self.family, self.fit
@@ -258,7 +252,7 @@ class MaximumLikelihood(Result):
             )
 
         def tested(delta: Delta) -> Array:
-            constants = layout.evaluate(delta.theta, {})
+            constants = layout.constants(delta.theta)
             rows = [row.values for row in family.mills_coefficients(constants)]
             if "rho_group" in constants:
                 rows.append(constants["rho_group"])
@@ -321,7 +315,7 @@ class MaximumLikelihood(Result):
     def _passages(self) -> list[Passage]:
         passages = super()._passages()
         if self.family.observed.selector and not (
-            self.family.factors or self.family.layout.smooths
+            self.family.blocks
         ):  # with group= the test costs as much as the fit
             with suppress(ValueError):  # rho_test() says why, if there is none
                 passages.insert(2, repr(self.rho_test()))

@@ -1,7 +1,7 @@
 """Fits of one model to multiply imputed data, joined."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, Concatenate
 
@@ -145,8 +145,12 @@ def _specification(fit: Result) -> dict[str, Any]:
         priors = {key.replace(" ", ""): (repr(p), p.standardised) for key, p in priors.items()}
     return {
         "model": (type(fit.model), family.title, family.outcome_name),
-        "method": (type(fit), getattr(getattr(fit, "fit", None), "estimator", None), fit.sampling),
-        "terms": (layout.names, [len(smooth) for smooth in layout.smooths]),
+        "method": (
+            type(fit),
+            getattr(getattr(fit, "fit", None), "estimator", None),
+            replace(fit.settings, exact=False),
+        ),
+        "terms": (layout.names, family.equations.width),
         "offsets": offsets,
         **{f"{name}=": arguments.get(name) for name in options},
         "kind of weights": family.sample.weighting,

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict, astuple
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayestobit.blocks.block import Effects
+from bayestobit.blocks.collection import Blocks
 from bayestobit.diagnostics import evidence, loo, sensitivity
 from bayestobit.diagnostics.checks import MANY_ROWS, predictive_statistics
+from bayestobit.diagnostics.mixing import mixing_table
 from bayestobit.diagnostics.sandwich_gap import sandwich_gap
 from bayestobit.diagnostics.serial import time_columns
-from bayestobit.estimands.simulation import impute
+from bayestobit.estimands.simulation import impute, in_draws
+from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Draws
 from bayestobit.lazy import xr
 from bayestobit.likelihood.rows import Likelihood
@@ -22,18 +27,16 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.priors.choices import Priors
-from bayestobit.priors.joint import JointPrior
 from bayestobit.progress import shows_progress
-from bayestobit.pymc.idata import HORSESHOE, draws_of, smooth_coefficients, to_dataset
+from bayestobit.pymc.idata import to_dataset
 from bayestobit.results import saving, trees
 from bayestobit.results.fit import UNADJUSTED, Fitted
 from bayestobit.results.predictive import Check
 from bayestobit.results.result import Result
 from bayestobit.results.tipping import TippingPoint
-from bayestobit.sampling.adjusted import adjusted_likelihood
 from bayestobit.sampling.external import row_terms
-from bayestobit.sampling.facts import RunFacts
-from bayestobit.sampling.nuts import diagnostics
+from bayestobit.sampling.independence.adjusted import adjusted_likelihood
+from bayestobit.sampling.run import Run
 
 _MOST_INTERCEPTS = 25_000_000  # values that `idata` holds
 
@@ -47,31 +50,28 @@ class Posterior(Result):
 
     uncertainty: Draws
 
-    def __init__(
-        self,
-        model: Fitted,
-        natural: Array,
-        facts: RunFacts,
-        notes: list[str],
-        source: Any,
-    ):
-        """`natural` is chains x draws x parameters. `source` is their tree, or which were moves."""
-        theta = model.family.layout.from_natural(natural.reshape(-1, natural.shape[2]))
-        theta = np.hstack([theta, *smooth_coefficients(model.family.layout, source)])
-        added = row_terms(model.family, source, theta) if facts.is_extended else {}
-        theta = np.hstack([theta, *added.values()])
-        super().__init__(
-            model, Draws(theta, len(natural), None, facts.is_exact), notes, facts.power
-        )
-        self.family = self.family.with_row_terms(list(added)) if added else self.family
-        self.facts, self._natural, self._source = facts, natural, source
-        self.engine, self.method, self._loos = facts.engine, facts.method, dict[str, Any]()
+    def __init__(self, model: Fitted, run: Run, settings: FitSettings, notes: list[str]):
+        self.run = run
+        self.facts = facts = run.facts
+        self.engine = facts.engine
+        self.method = facts.method
+        theta = run.theta(model.family)
+        added = {}
+        if facts.is_extended and run.tree is not None:
+            added = row_terms(model.family, run.tree, theta)
+        draws = Draws(np.hstack([theta, *added.values()]), len(run.natural), None, settings.exact)
+        super().__init__(model, draws, settings, notes, facts.power)
+        if added:
+            self.family = self.family.with_row_terms(list(added))
+        self._loos: dict[str, Any] = {}
 
     @cached_property
     def _tree(self) -> xr.DataTree:
-        scaled = self.model.prior.against_flat(self.uncertainty.theta).reshape(self._natural.shape)
+        scaled = self.model.prior.against_flat(self.uncertainty.theta).reshape(
+            self.run.natural.shape
+        )
         log_prior = None if self.facts.is_extended else scaled
-        tree = trees.of_draws(self.family, self._natural, self._source, log_prior)
+        tree = trees.of_run(self.family, self.model.prior, self.run, log_prior)
         trees.add_centred(tree, self.model.prior, self.uncertainty.theta)
         return tree
 
@@ -81,46 +81,39 @@ class Posterior(Result):
 
         PyMC's calls take it under `with model.to_pymc():`.
         """
-        count = sum(len(factor.levels) for factor in self.family.factors)
-        if not count or self._sampled or count * len(self.uncertainty.theta) > _MOST_INTERCEPTS:
+        count = sum(len(factor.levels) for factor in self.family.groupings)
+        if not count or self.run.effects or count * len(self.uncertainty.theta) > _MOST_INTERCEPTS:
             return self._tree
-        return trees.with_effects(self._tree, self._effects[1])
-
-    @cached_property
-    def _sampled(self) -> tuple[Array, list[Array]] | None:
-        if not self.family.factors or isinstance(self._source, np.ndarray):
-            return None
-        return trees.effects_in(self._source, self.family.factors)
+        return trees.with_effects(self._tree, self.family, self._effects[1])
 
     def _with_effects(
         self, draws: int | None, rng: np.random.Generator
-    ) -> tuple[Array, Array, list[Array]]:
-        if not self._sampled:
+    ) -> tuple[Array, Array, Effects]:
+        run = self.run
+        if not run.effects:
             return super()._with_effects(draws, rng)
-        (stored, effects), (chains, length, _) = self._sampled, self._natural.shape
-        positions = np.arange(chains)[:, None] * length + stored
-        among = Draws(np.arange(positions.size)[:, None], chains).thinned(draws)
-        picked = among[1][:, 0] if draws else slice(None)
-        return (
-            stored[among[0]],
-            self.uncertainty.theta[positions.ravel()[picked]],
-            [own[..., picked] for own in effects],
-        )
-
-    @property
-    def sampling(self) -> dict[str, Any]:
-        return {"cov": self.facts.cov, "cluster": self.facts.cluster}
+        chains, length = run.shape
+        positions = (np.arange(chains)[:, None] * length + run.with_effects).ravel()
+        in_chain, among_all = Draws(np.arange(positions.size)[:, None], chains).thinned(draws)
+        picked = among_all[:, 0] if draws else slice(None)
+        theta = self.uncertainty.theta[positions[picked]]
+        return run.with_effects[in_chain], theta, in_draws(run.effects, picked)
 
     def _if_too_sure(self) -> str | None:
-        facts, family = self.facts, self.family
-        if facts.cov != "observed" or facts.cluster or family.sample.survey or facts.is_extended:
+        settings, family = self.settings, self.family
+        if (
+            settings.cov != "observed"
+            or settings.cluster
+            or family.sample.survey
+            or self.facts.is_extended
+        ):
             return None
         return sandwich_gap(family, np.median(self.uncertainty.theta[:, : family.layout.size], 0))
 
     def refitted(self, priors: Priors, draws: int = 1000) -> Posterior:
         """The posterior under other priors, with this one's `cov`, `cluster` and `exact`."""
         model = self.model.with_priors(priors)
-        return model.fit(draws, seed=0, exact=self.facts.is_exact, **self.sampling)
+        return model.fit(draws, seed=0, **asdict(self.settings))
 
     @property
     def _is_quasi(self) -> bool:
@@ -130,9 +123,9 @@ class Posterior(Result):
     @cached_property
     def _unadjusted(self) -> Posterior:
         """For what concerns the whole distribution, and not the uncertainty of its mean."""
-        chains, draws, _ = self._natural.shape
+        chains, draws = self.run.shape
         model: Any = self.model
-        return model.fit(draws, chains, 0, cov="observed", exact=self.facts.is_exact)
+        return model.fit(draws, chains, 0, cov="observed", exact=self.settings.exact)
 
     def _require_independent(self, feature: str) -> None:
         self.family.require_generative(feature)
@@ -155,7 +148,7 @@ class Posterior(Result):
     def diagnostics(self) -> pd.DataFrame:
         """Each parameter's bulk and tail effective sample size, and R-hat."""
         index, values = self.parameter_values()
-        return diagnostics(values.T.reshape(*self._natural.shape[:2], -1)).set_axis(index)
+        return mixing_table(values.T.reshape(*self.run.shape, -1)).set_axis(index)
 
     def summary(
         self, prob: float = 0.95, interval: str = "eti", point: str | None = None
@@ -173,7 +166,7 @@ class Posterior(Result):
         return self.parameters().summary(prob, interval, point).join(self.diagnostics)
 
     def describe_fit(self) -> str:
-        chains, draws, _ = self._natural.shape
+        chains, draws = self.run.shape
         return f"Posterior: {chains} chains of {draws:,} draws from {self.method}"
 
     @cached_property
@@ -204,16 +197,16 @@ class Posterior(Result):
         return self._check(0, None)
 
     def _check(self, seed: Seed, time: str | None) -> Check:
-        chains, length, _ = self._natural.shape
+        chains, length = self.run.shape
         is_large = self.nobs > MANY_ROWS
         wanted = 400 if is_large else 1000
         draws, rng = min(-(-wanted // chains), length), generator(seed)
         theta, imputed = self.uncertainty.thinned(draws)[1], None
         if self.family.observed.brackets:
-            draws = min(draws, len(self._sampled[0])) if self._sampled else draws
+            draws = min(draws, len(self.run.with_effects)) if self.run.effects else draws
             _, theta, effects = self._with_effects(draws, rng)
             some = slice(None, None, 10 if is_large else 1)
-            imputed = impute(self.family, theta[some], [e[..., some] for e in effects], rng)[0]
+            imputed = impute(self.family, theta[some], in_draws(effects, some), rng)[0]
         statistics = predictive_statistics(self.family, theta, rng, imputed=imputed, time=time)
         return Check(self.family, statistics)
 
@@ -224,17 +217,19 @@ class Posterior(Result):
         family, inner = self.family, []
         if unit != "row":
             (factor,) = self._factors_named([unit])
-            inner = [other for other in family.factors if other.is_nested_in(factor.codes)]
-        if len(inner) == len(family.factors) and not (
-            family.layout.smooths or (inner and family.layout.known)
+            inner = [other for other in family.groupings if other.is_nested_in(factor.codes)]
+        if len(inner) == len(family.groupings) and not (
+            family.blocks.tie_all_rows or (inner and family.equations.known)
         ):
             return family.likelihood.accurate_at(self._points), self._points
-        known, theta = [f for f in family.factors if f not in inner], self.uncertainty.theta
+        known, theta = [f for f in family.groupings if f not in inner], self.uncertainty.theta
         if known:
             draws, effects = self._effects
             theta = np.hstack([draws.theta, *(own.T for f in known for own in effects[f])])
         points = family.layout.points(theta)
-        return family.integrating(family.given_effects(known), inner).accurate_at(points), points
+        integrated = Blocks(family.blocks.by_grouping[factor] for factor in inner)
+        likelihood = family.integrating(family.equations.given_effects(known), integrated)
+        return likelihood.accurate_at(points), points
 
     def loo(self, leave_out: str | None = None) -> Any:
         """ArviZ's PSIS-LOO result.
@@ -247,7 +242,7 @@ class Posterior(Result):
             >>> elpd = fit.loo().elpd
         """
         unit = leave_out or loo.usual_unit(self.family)
-        if unit in ("row", *(factor.name for factor in self.family.factors)):
+        if unit in ("row", *(factor.name for factor in self.family.groupings)):
             return self.loo_by(unit, None)
         return self.loo_by(unit, self.family.sample.labels(unit).cat.codes.to_numpy(np.intp))
 
@@ -261,9 +256,9 @@ class Posterior(Result):
         self._require_independent("loo()")
         if unit in self._loos:
             return self._loos[unit]
-        is_own = unit in (factor.name for factor in self.family.factors)
+        is_own = unit in (factor.name for factor in self.family.groupings)
         if codes is not None and not is_own:
-            for factor in self.family.factors:
+            for factor in self.family.groupings:
                 if factor.is_nested_in(codes):
                     raise ValueError(
                         f"Leaving out {unit!r} leaves out whole levels of {factor.name!r}. Add "
@@ -272,7 +267,7 @@ class Posterior(Result):
         efficiency = np.nanmean(self.diagnostics["ess_bulk"]) / len(self._points)
         likelihood, points = self._leaving_out(unit if is_own else "row")
         result = self._loos[unit] = loo.loo(
-            likelihood, points, efficiency, None if is_own else codes, self.facts.is_exact
+            likelihood, points, efficiency, None if is_own else codes, self.settings.exact
         )
         if result.warning:
             count = int((result.pareto_k > result.good_k).sum())
@@ -304,27 +299,24 @@ class Posterior(Result):
                 np.vstack([values, effects.values]),
             )
         log_priors = prior.against_flat(self.uncertainty.theta)
-        if prior.shrinkage:  # as with groups, the top of the hierarchy is what is scaled
-            scales = (
-                draws_of(self._tree["posterior"], HORSESHOE[kind]) for kind in ("global", "slab")
-            )
-            log_priors[:, prior.shrinkage.positions[0]] = prior.shrinkage.log_hyperprior(*scales)
+        scales = {name: draws.ravel() for name, draws in self.run.scales.items() if draws.ndim == 2}
+        for block in prior.blocks:  # as with groups, the top of the hierarchy is what is scaled
+            log_priors[:, block.covered[0]] = block.log_hyperprior(scales)
         if self.design.cov in ("observed", "pearson"):
             likelihood, points = self._leaving_out(
                 "row" if self.family.is_multilevel else loo.usual_unit(self.family)
             )
             log_likelihood = (
                 likelihood.total(points)
-                if self.facts.is_exact or self.family.is_multilevel
+                if self.settings.exact or self.family.is_multilevel
                 else total_at_draws(likelihood, points)
             )
         else:
-            defaults = JointPrior(self.family.layout, None, prior.defaults)
-            log_likelihood = adjusted_likelihood(self.family, defaults, self.design).total(
+            log_likelihood = adjusted_likelihood(self.family, prior, self.design).total(
                 self._points
             )
-        if self._sampled and len(log_likelihood) < len(log_priors):
-            kept = np.isin(np.arange(len(log_priors)) % self._natural.shape[1], self._sampled[0])
+        if self.run.effects and len(log_likelihood) < len(log_priors):
+            kept = np.isin(np.arange(len(log_priors)) % self.run.shape[1], self.run.with_effects)
             values, log_priors = values[:, kept], log_priors[kept]
         in_conflict = partial(sensitivity.priors_in_conflict, self.family, prior)
         table = sensitivity.power_scaling(labels, values, log_priors, log_likelihood, in_conflict)
@@ -367,7 +359,7 @@ class Posterior(Result):
         """
         self._require_own_priors("bayes_factor()")
         self._require_independent("Bayes factor")
-        if self.model.prior.shrinkage:
+        if self.model.prior.blocks:
             raise ValueError(
                 "A Bayes factor needs a prior for each slope by itself, not a Horseshoe."
             )
@@ -407,9 +399,13 @@ class Posterior(Result):
         trees.add_predictive(tree, self.family, self.uncertainty.theta, rng)
         if not (prior.flat.any() or self.facts.is_extended):
             layout = self.family.layout
-            tree["prior"] = to_dataset(layout, layout.natural(prior.draw(rng, 4000))[None])
+            tree["prior"] = to_dataset(
+                layout, layout.natural(prior.draw(rng, 4000, self.family.blocks))[None]
+            )
         return tree
 
     def _state(self) -> saving.State:
         columns = time_columns(self.family) | self._cluster_column()
-        return saving.State({"facts": self.facts._asdict()}, {}, self._tree, columns)
+        cov, cluster, exact = astuple(self.settings)
+        facts = self.facts._asdict() | {"cov": cov, "cluster": cluster, "is_exact": exact}
+        return saving.State({"facts": facts}, {}, self._tree, columns)

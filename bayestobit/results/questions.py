@@ -70,10 +70,10 @@ class Questions(Fit):
         captions: Captions,
         reach: float = np.inf,
     ) -> Estimates:
-        if known := [factor.name for factor in self.family.layout.level_effects]:
+        if known := [factor.name for factor in self.family.equations.level_effects]:
             own = f"with each level's own effects of {' and '.join(known)}"
             captions = captions._replace(title=f"{captions.title}, {own}")
-        if self.family.factors and averages.effects:
+        if self.family.groupings and averages.effects:
             groups = "the other groups" if known else "groups"
             captions = captions._replace(title=f"{captions.title}, over the population of {groups}")
         no_error = []
@@ -104,7 +104,7 @@ class Questions(Fit):
     def _resolved(self, which: Which, units: str) -> list[Quantity]:
         quantities, latent = resolve(self.family, which, units), self.family.latent
         if latent and latent.errors == "logistic" and self.family.logarithm and units == "original":
-            p = self.family.layout.at_rows(self.uncertainty.theta.mean(axis=0)[None], slice(None))
+            p = self.family.equations.at_rows(self.uncertainty.theta.mean(axis=0)[None])
             is_mean = any(
                 q in self.family.original_quantities.values() and q.logarithm for q in quantities
             )
@@ -125,14 +125,14 @@ class Questions(Fit):
         count = len(cells.drop_duplicates())
         known = [
             factor
-            for factor in family.factors
+            for factor in family.groupings
             if len(cells.assign(**{"": factor.codes}).drop_duplicates()) == count
         ]
         if not known:
             return self
         other, (draws, by_factor) = copy.copy(self), self._effects
-        layout = family.layout.within_levels({factor: by_factor[factor] for factor in known})
-        other.family = family.changed(layout=layout, factors=layout.factors)
+        equations = family.equations.within_levels({factor: by_factor[factor] for factor in known})
+        other.family = family.changed(equations=equations)
         other.uncertainty = draws
         return other
 
@@ -148,8 +148,8 @@ class Questions(Fit):
                 "no sample of a population. Leave out population=True."
             )
         other, design = copy.copy(self), self.design
-        if design.codes is None and self.family.factors:
-            top = min(self.family.factors, key=lambda factor: len(factor.levels))
+        if design.codes is None and self.family.groupings:
+            top = min(self.family.groupings, key=lambda factor: len(factor.levels))
             design = SamplingDesign(self.family.sample, "cluster", top.columns[0], [])
         other.uncertainty = with_sampled_regressors(self.uncertainty, design)
         return other
@@ -319,7 +319,9 @@ class Questions(Fit):
             raise ValueError(f"{which} is one number for many rows. Use average_predictions().")
         if isinstance(groups, str):
             choose(
-                "groups", groups, ("average", "known", *(factor.name for factor in family.factors))
+                "groups",
+                groups,
+                ("average", "known", *(factor.name for factor in family.groupings)),
             )
         if len(groups) and groups != "average":
             factors = self._factors_named(
@@ -387,28 +389,18 @@ class Questions(Fit):
             20
         """
         factors = self._factors_named([factor] if factor else [])
-        (draws, effects), first = self._effects, factors[0]
-        values = np.vstack(
-            [effects[f].transpose(1, 0, 2).reshape(-1, len(draws.theta)) for f in factors]
-        )
-        rows = [(f.name, level, term) for f in factors for level in f.levels for term in f.terms]
-        index: pd.Index = pd.MultiIndex.from_tuples(rows, names=["factor", "level", "term"])
-        if len(factors) == 1 and first.is_keyword:
-            index, values = (
-                pd.Index(list(first.levels), name=first.name),
-                np.vstack(list(effects[first])),
-            )
-            if len(first) == 2:
-                index = pd.MultiIndex.from_product(
-                    [["selection", "outcome"], index], names=["equation", first.name]
-                )
-        elif len(factors) == 1:
-            index = index.droplevel(0).set_names([first.name, "term"])
-        return Estimates(
-            index,
-            values,
-            draws,
-            Captions(
-                f"{'Effects' if any(f.has_slopes for f in factors) else 'Intercepts'} of the groups"
-            ),
-        )
+        draws, effects = self._effects
+        blocks = [self.family.blocks.by_grouping[factor] for factor in factors]
+        labelled = [block.labelled(effects[f]) for f, block in zip(factors, blocks, strict=True)]
+        index, values = labelled[0]
+        if len(blocks) > 1:
+            rows = [
+                (factor.name, level, term)
+                for factor, block in zip(factors, blocks, strict=True)
+                for level in factor.levels
+                for term in block.terms
+            ]
+            index = pd.MultiIndex.from_tuples(rows, names=["factor", "level", "term"])
+            values = np.vstack([np.vstack(list(effects[f].transpose(1, 0, 2))) for f in factors])
+        noun = "Effects" if any(block.has_slopes for block in blocks) else "Intercepts"
+        return Estimates(index, values, draws, Captions(f"{noun} of the groups"))

@@ -40,9 +40,9 @@ class Result(Questions, Outcomes):
     @property
     def n_groups(self) -> int:
         """The number of groups, of the first factor if there are several."""
-        if not self.family.factors:
+        if not self.family.groupings:
             raise AttributeError("Only a model with group= has groups.")
-        return len(self.family.factors[0].levels)
+        return len(self.family.groupings[0].levels)
 
     @property
     def n_outside_unit_interval(self) -> int:
@@ -50,7 +50,7 @@ class Result(Questions, Outcomes):
         if not self.family.observed.is_binary or self.family.observed.is_sign:
             raise AttributeError("Only Linear with a 0/1 outcome has probabilities that can do so.")
         typical = self.uncertainty.theta.mean(axis=0, keepdims=True)
-        fitted = self.family.layout.at_rows(typical, slice(None))["location"]
+        fitted = self.family.equations.at_rows(typical)["location"]
         return int(((fitted < 0) | (fitted > 1)).sum())
 
     def table(
@@ -136,7 +136,7 @@ class Result(Questions, Outcomes):
 
     def _cluster_column(self) -> dict[str, pd.Series]:
         """For saving. A result from an old file may lack it."""
-        name, sample = self.sampling["cluster"], self.family.sample
+        name, sample = self.settings.cluster, self.family.sample
         return {name: sample.labels(name)} if name and name in sample.source else {}
 
     @abstractmethod

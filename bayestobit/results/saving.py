@@ -25,7 +25,6 @@ from bayestobit.formula.levels import is_category
 from bayestobit.formula.parsing import Formula, parse
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
-from bayestobit.priors.horseshoe import Horseshoe
 from bayestobit.priors.prior import Prior
 from bayestobit.results.old_formats import migrated
 
@@ -56,9 +55,7 @@ def _plain(value: Any) -> Any:
 def _revived(item: dict[str, Any]) -> Any:
     if columns := item.get("__weights__"):
         return Survey(*columns) if len(columns) > 1 else Frequencies(*columns)
-    if item.get("__prior__") == "Horseshoe":
-        return Horseshoe(item["keywords"]["nonzero"])
-    return Prior(item["__prior__"], **item["keywords"]) if "__prior__" in item else item
+    return Prior.named(item["__prior__"], item["keywords"]) if "__prior__" in item else item
 
 
 def _digest(tree: xr.DataTree) -> str:

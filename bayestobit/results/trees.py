@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bayestobit.arguments import refuse_oversize
-from bayestobit.blocks.grouped import Factor
+from bayestobit.blocks.block import Effects
 from bayestobit.diagnostics import loo
 from bayestobit.diagnostics.ranking import log_jacobians
 from bayestobit.estimands.simulation import replicate
@@ -20,17 +19,13 @@ from bayestobit.priors.joint import JointPrior
 from bayestobit.pymc.idata import (
     CENTRED,
     FINGERPRINT,
-    HORSESHOE,
     SAMPLE,
+    THINNED_EFFECTS,
     by_draw,
-    draws_of,
-    effect_variables,
     fingerprint,
     to_dataset,
-    variable_of,
 )
-
-_THINNED = "group_effects"
+from bayestobit.sampling.run import Run
 
 
 def _like_posterior(
@@ -42,46 +37,43 @@ def _like_posterior(
     return by_draw({name: ((dimension,), shaped)}, **coords, **{dimension: labels})
 
 
-def of_run(prior: JointPrior, run: Any) -> xr.DataTree:
-    """Of the horseshoe's or the multilevel sampler.
+def _groups_of(family: Family, prior: JointPrior, run: Run) -> dict[str, xr.Dataset]:
+    """Where the groups' effects were kept in fewer draws, they have a group of their own."""
+    if run.tree is not None:
+        return {name: node.to_dataset() for name, node in run.tree.children.items()}
+    posterior = to_dataset(family.layout, run.natural)
+    for block, values in zip(family.blocks.in_theta, run.coefficients, strict=True):
+        variables = {name: (tuple(block.coordinates), values) for name in block.variable_names}
+        posterior = posterior.merge(by_draw(variables, **block.coordinates))
+    for block in prior.blocks:
+        dimensions = tuple(block.coordinates)
+        variables = {name: (dimensions[: x.ndim - 2], x) for name, x in run.scales.items()}
+        posterior = posterior.merge(by_draw(variables, **block.coordinates))
+    assert run.moved is not None
+    groups = {"posterior": posterior, "sample_stats": by_draw({"accepted": ((), run.moved)})}
+    if run.effects:
+        effects = _of_effects(family, run.effects, posterior.isel(draw=run.with_effects))
+        if len(run.with_effects) < posterior.sizes["draw"]:
+            groups[THINNED_EFFECTS] = effects
+        else:
+            groups["posterior"] = posterior.merge(effects)
+    return groups
 
-    Where the groups' effects were kept in fewer draws, they have a group of their own.
-    """
-    layout = prior.layout
-    posterior = to_dataset(
-        layout, np.concatenate([layout.natural(run.theta), run.theta[..., layout.size :]], axis=2)
-    )
-    if prior.shrinkage:
-        names = [layout.names[i] for i in prior.shrinkage.positions]
-        scales = {HORSESHOE[kind]: (("shrunk",)[: x.ndim - 2], x) for kind, x in run.scales.items()}
-        return xr.DataTree.from_dict({"posterior": posterior.merge(by_draw(scales, shrunk=names))})
-    groups = {"posterior": posterior, "sample_stats": by_draw({"accepted": ((), run.accepted)})}
-    if layout.factors:
-        effects = _of_effects(
-            dict(zip(layout.factors, run.effects, strict=True)),
-            posterior.isel(draw=slice(None, None, run.stride)),
-        )
-        groups |= {_THINNED: effects} if run.stride > 1 else {"posterior": posterior.merge(effects)}
-    return xr.DataTree.from_dict(groups)
 
-
-def _of_effects(effects: dict[Factor, Array], like: Any) -> xr.Dataset:
-    variables, coords = {}, {key: np.asarray(like[key]) for key in SAMPLE}
-    for factor, values in effects.items():
-        names, dimension = effect_variables(factor)
-        coords[dimension] = np.array(factor.levels.astype(str), dtype=object)
-        for name, own in zip(names, values, strict=True):
-            variables[name] = (dimension,), own.T.reshape(len(coords["chain"]), -1, len(own))
+def _of_effects(family: Family, effects: Effects, like: Any) -> xr.Dataset:
+    """At the chains and draws that `like` has."""
+    coords = {key: np.asarray(like[key]) for key in SAMPLE}
+    variables = {}
+    for grouping, block in family.blocks.by_grouping.items():
+        coords |= block.coordinates
+        shape = (len(coords["chain"]), -1, block.level_count)
+        for name, values in zip(block.variable_names, effects[grouping], strict=True):
+            variables[name] = tuple(block.coordinates), values.T.reshape(shape)
     return by_draw(variables, **coords)
 
 
-def of_draws(family: Family, natural: Array, source: Any, log_prior: Array | None) -> xr.DataTree:
-    """`source` is the sampler's own tree, or tells which draws were moves."""
-    if isinstance(source, xr.DataTree):
-        groups = {name: node.to_dataset() for name, node in source.children.items()}
-    else:
-        moves = by_draw({"accepted": ((), source)})
-        groups = {"posterior": to_dataset(family.layout, natural), "sample_stats": moves}
+def of_run(family: Family, prior: JointPrior, run: Run, log_prior: Array | None) -> xr.DataTree:
+    groups = _groups_of(family, prior, run)
     if log_prior is not None:
         coords = {key: groups["posterior"][key] for key in SAMPLE}
         groups["log_prior"] = to_dataset(family.layout, log_prior).assign_coords(coords)
@@ -93,23 +85,10 @@ def of_draws(family: Family, natural: Array, source: Any, log_prior: Array | Non
     return xr.DataTree.from_dict(groups)
 
 
-def effects_in(tree: xr.DataTree, factors: Sequence[Factor]) -> tuple[Array, list[Array]] | None:
-    """Those that were sampled (terms x levels x draws), and the positions of those draws in
-    a chain.
-    """
-    group = tree.children.get(_THINNED, tree["posterior"])
-    names = [effect_variables(factor)[0] for factor in factors]
-    if not {name for own in names for name in own} <= set(group.data_vars):
-        return None
-    kept = (
-        np.asarray(group["draw"]) if _THINNED in tree.children else np.arange(group.sizes["draw"])
-    )
-    return kept, [np.array([draws_of(group, name).T for name in own]) for own in names]
-
-
-def with_effects(tree: xr.DataTree, effects: dict[Factor, Array]) -> xr.DataTree:
+def with_effects(tree: xr.DataTree, family: Family, effects: Effects) -> xr.DataTree:
     tree = tree.copy()
-    tree["posterior"] = _of_effects(effects, tree["posterior"]).assign(tree["posterior"].data_vars)
+    posterior = tree["posterior"]
+    tree["posterior"] = _of_effects(family, effects, posterior).assign(posterior.data_vars)
     return tree
 
 
@@ -121,7 +100,7 @@ def add_centred(tree: xr.DataTree, prior: JointPrior, theta: Array) -> None:
     )
     for choice, values in zip(prior.choices, stated.T, strict=True):
         if choice.of_centred_columns:
-            name = variable_of(choice.predictor)[0] + CENTRED
+            name = choice.predictor.variable + CENTRED
             tree["posterior"][name] = xr.DataArray(
                 choice.predictor.link.natural(values).reshape(shape), dims=SAMPLE
             )
@@ -151,7 +130,7 @@ def add_predictive(
     """
     if "posterior_predictive" in tree.children:
         del tree["posterior_predictive"]
-    if family.factors or family.observed.brackets:
+    if family.groupings or family.observed.brackets:
         return
     whole = not family.is_partial and family.observed.seen.all()
     counts = np.round(family.sample.weights).astype(int) * (whole | family.informing)

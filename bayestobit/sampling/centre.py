@@ -2,23 +2,19 @@
 
 import numpy as np
 
-from bayestobit.estimation.posterior_modes import posterior_modes
-from bayestobit.families.family import Family
 from bayestobit.numerics.newton import Optimum
-from bayestobit.priors.joint import JointPrior
+from bayestobit.sampling.target import Target
 
 
-def rough_mode(family: Family, prior: JointPrior) -> Optimum:
+def rough_mode(target: Target) -> Optimum:
+    family, prior = target.family, target.prior
+    if target.is_marginal:
+        return target.landscape.modes[0]
     if family.is_multilevel:
-        from bayestobit.sampling.latent.sampler import LatentSampler
+        from bayestobit.sampling.latent.modes import Modes  # which loads Numba
 
-        return LatentSampler(family, prior, np.random.default_rng(0)).optimum()
-    if prior.shrinkage:  # it has no mode, and may have more columns than rows
-        point = prior.feasible(family.layout.start)
-        return Optimum(
-            point,
-            0.0,
-            np.diag(np.abs(np.diag(family.likelihood.derivatives(point)[2])) + 1e-12),
-            True,
-        )
-    return posterior_modes(family, prior).modes[0]
+        return Modes(family, prior, np.random.default_rng(0)).optimum()
+    # A hierarchical prior has no mode, and may cover more columns than there are rows.
+    point = prior.feasible(family.layout.start)
+    _, _, hessian = family.likelihood.derivatives(point)
+    return Optimum(point, 0.0, np.diag(np.abs(np.diag(hessian)) + 1e-12), True)

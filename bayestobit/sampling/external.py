@@ -7,8 +7,11 @@ import numpy as np
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
-from bayestobit.pymc.idata import FINGERPRINT, SAMPLE, fingerprint, row_variable
-from bayestobit.sampling.nuts import diagnostics
+from bayestobit.pymc.idata import FINGERPRINT, SAMPLE, fingerprint
+from bayestobit.sampling.choose import sample
+from bayestobit.sampling.convergence import diagnose
+from bayestobit.sampling.run import Request, Run
+from bayestobit.sampling.target import Target
 
 _ELSEWHERE = "Sample this model's to_pymc(), and add terms to its location with adjust=."
 
@@ -30,7 +33,7 @@ def is_from_own_model(family: Family, idata: xr.DataTree) -> bool:
     )
     if mark is not None:  # pm.set_data() can change these alone
         for predictor, _ in family.layout:
-            design = _recorded(idata, "constant_data", row_variable(predictor, "design"))
+            design = _recorded(idata, "constant_data", predictor.prefixed("design"))
             if design is not None and predictor.design:
                 differs |= design.shape != predictor.design.matrix.shape or not np.allclose(
                     design, predictor.design.matrix, 1e-9, 0
@@ -43,17 +46,17 @@ def is_from_own_model(family: Family, idata: xr.DataTree) -> bool:
 
 def row_terms(family: Family, idata: xr.DataTree, theta: Array) -> dict[str, Array]:
     """What the draws' model added to each location (draws x rows), if anything."""
-    layout, found = family.layout, {}
+    equations, found = family.equations, {}
     for key in family.locations:
-        name = row_variable(layout.predictors[key], "mu")
+        name = family.layout.predictors[key].prefixed("mu")
         mark = _recorded(idata, "constant_data", FINGERPRINT)
         if mark is None or name not in idata["posterior"]:
             if mark is not None and mark[0]:
                 raise ValueError(f"The model was adjusted, so the posterior must keep {name!r}.")
             continue
         mu = idata["posterior"][name].transpose(*SAMPLE, ...).values.reshape(-1, len(family.sample))
-        own = layout.evaluate(
-            theta, {k: m for k, m in layout.matrices.items() if layout.added.get(k, k) == key}
+        own = equations.evaluate(
+            theta, {k: m for k, m in equations.matrices.items() if equations.added.get(k, k) == key}
         )[key].T
         if np.abs(mu - own).max() > 1e-7 * np.abs(own).max():
             found[key] = mu - own
@@ -62,7 +65,8 @@ def row_terms(family: Family, idata: xr.DataTree, theta: Array) -> dict[str, Arr
 
 def differs_from_posterior(family: Family, natural: Array, own: Array) -> str | None:
     """A parameter whose draws are not like those of the model's `own` posterior."""
-    sizes = diagnostics(natural)[["ess_bulk", "ess_tail"]].min(axis=1).fillna(1).to_numpy()
+    diagnosis = diagnose(np.moveaxis(natural, 2, 0))
+    sizes = np.nan_to_num(np.minimum(diagnosis.centre, diagnosis.tails), nan=1)
     shares = np.array([0.1, 0.5, 0.9])[:, None]
     cuts = np.quantile(own, shares[:, 0], axis=(0, 1))
     below = (natural[:, :, None] < cuts).mean(axis=(0, 1))
@@ -71,8 +75,20 @@ def differs_from_posterior(family: Family, natural: Array, own: Array) -> str | 
     return family.layout.names[scores.argmax()] if scores.max() > 5 else None
 
 
-def refusal(name: str) -> ValueError:
-    return ValueError(
-        f"These draws are not of this model's posterior: those of {name} differ. They come from "
-        f"other data, or from another model, whose effects would be wrong here. {_ELSEWHERE}"
-    )
+def is_extended(target: Target, run: Run) -> bool:
+    """Whether their model had further terms, priors or data. Another model's are an error."""
+    family, idata = target.family, run.tree
+    assert idata is not None
+    is_own = is_from_own_model(family, idata)
+    observed = idata["observed_data"].data_vars if "observed_data" in idata.children else ()
+    if row_terms(family, idata, run.theta(family)) or (is_own and len(observed) > 1):
+        return True
+    reference = sample(target, Request(4, 1000, np.random.default_rng(0)), "fast")
+    name = reference and differs_from_posterior(family, run.natural, reference.natural)
+    if name and not is_own:
+        raise ValueError(
+            f"These draws are not of this model's posterior: those of {name} differ. They come "
+            f"from other data, or from another model, whose effects would be wrong here. "
+            f"{_ELSEWHERE}"
+        )
+    return bool(name)

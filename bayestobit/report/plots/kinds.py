@@ -84,7 +84,7 @@ def _count_series(family: Family, at: dict[str, Any], by: Names) -> int:
 def _thinned(result: Result, by: Names = None) -> Result:
     """Groups' effects, which `by` may call for, belong to all the draws."""
     draws, thinned = result.uncertainty, copy.copy(result)
-    if isinstance(draws, Draws) and not (draws.is_exact or (by and result.family.factors)):
+    if isinstance(draws, Draws) and not (draws.is_exact or (by and result.family.groupings)):
         thinned.uncertainty = Draws(draws.theta[:: max(len(draws.theta) // _CURVE_DRAWS, 1)], 1)
     return thinned
 

@@ -15,18 +15,18 @@ from scipy import special
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Peak
 from bayestobit.numerics.olsen import Olsen
+from bayestobit.sampling.convergence import AMPLE, JUDGED_DRAWS, diagnose
 from bayestobit.sampling.independence.mixture import Mixture, kish_size
 from bayestobit.sampling.independence.proposal_map import ProposalMap
 from bayestobit.sampling.independence.walkers import Walkers
 
-_JUDGED_DRAWS = 4000  # shorter runs are the start of a run of this length
-_MIN_BULK, _MIN_TAIL, _MAX_RHAT = 0.35, 0.22, 1.007
+_MOST_REPEATS = 2.7  # of a typical draw, beyond which a better proposal repays its cost
 _LONGEST_STAY = 0.005  # the heaviest proposal may hold a chain for this share of the draws
 _MAX_THINNING = 48
 _PROBES = np.array([5.0, 8.0, 14.0, 28.0])  # standard deviations along a ray
 
 
-class Run(NamedTuple):
+class Draws(NamedTuple):
     points: Array  # chains x draws x parameters
     accepted: Array  # chains x draws: whether the chain moved
     details: str  # of the method, in words
@@ -67,7 +67,7 @@ class _Trial:
     def thinning(self) -> float:
         """How many proposals one good draw would take."""
         spread = 1.3 * len(self.weights) / kish_size(self.weights)
-        return max(spread, 1.5 * self.weights.max() / (_LONGEST_STAY * _JUDGED_DRAWS))
+        return max(spread, 1.5 * self.weights.max() / (_LONGEST_STAY * JUDGED_DRAWS))
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,14 @@ class Sampler:
     correction: Callable[[Array], Callable[[Array], Array] | None] | None = None
     walks: int = 48  # the longest run of rounds to give walkers; 0 if they could not map the target
 
-    def run(self, chains: int, draws: int, skewed: bool, may_hide_mass: bool = True) -> Run | None:
+    def run(
+        self, chains: int, draws: int, skewed: bool, may_hide_mass: bool = True
+    ) -> Draws | None:
         """A run that passed every check, or None.
 
         A `skewed` target repays finding its mean. One that is log-concave cannot hide mass.
         """
-        length = max(draws, -(-_JUDGED_DRAWS // chains))
+        length = max(draws, -(-JUDGED_DRAWS // chains))
         mapping = ProposalMap(self.olsen, self.peaks[0].point, self.peaks[0].root)
         mixture = self._first_mixture(mapping)
         if skewed:
@@ -115,7 +117,7 @@ class Sampler:
                 if chain:
                     moved = np.diff(chain.visits, prepend=-1)[:, :draws] != 0
                     points = trial.points[chain.visits[:, :draws]]
-                    return Run(points, moved, plan.describe(chain.acceptance))
+                    return Draws(points, moved, plan.describe(chain.acceptance))
             history.append(trial)
         run = self._walked(history[-1], chains, length) if self.walks else None
         return run and run._replace(points=run.points[:, :draws], accepted=run.accepted[:, :draws])
@@ -134,7 +136,7 @@ class Sampler:
                 break
             yield _Plan(history[-1].mapping, history[-1].mixture, thinning, True)
 
-    def _walked(self, last: _Trial, chains: int, length: int) -> Run | None:
+    def _walked(self, last: _Trial, chains: int, length: int) -> Draws | None:
         # Olsen's coordinates suit the mode, but may stretch the rest beyond reach.
         plain = ProposalMap(Olsen(), self.peaks[0].point, self.peaks[0].root)
         shares = special.softmax([peak.log_mass for peak in self.peaks]) + 0.02
@@ -151,7 +153,7 @@ class Sampler:
                     continue
                 visits = chain.visits
             held = visits.reshape(chains, length)
-            return Run(
+            return Draws(
                 points[held],
                 np.diff(held, prepend=-1) != 0,
                 "a tempered population",
@@ -173,8 +175,12 @@ class Sampler:
             np.vstack([self.reported, np.eye(len(self.reported))]) if adapted else self.reported
         )
         light = weights.max() / thinning <= _LONGEST_STAY * visits.size
-        good = light and _is_good(judged @ points[visits.ravel()].T, visits)
-        return _Chain(visits, acceptance) if good else None
+        repeats = np.square(np.bincount(visits.ravel())).sum() / visits.size
+        if not light or repeats > _MOST_REPEATS:
+            return None
+        values = (judged @ points[visits.ravel()].T).reshape(-1, *visits.shape)
+        is_good = diagnose(values).shortfall(AMPLE.for_draws(visits.size)) <= 1
+        return _Chain(visits, acceptance) if is_good else None
 
     def _corrected(
         self,
@@ -248,10 +254,10 @@ class Sampler:
         """
         size, (centre, covariance) = len(self.reported), trial.mixture.moments()
         root = np.linalg.cholesky(covariance + 1e-12 * np.diag(np.diag(covariance)))
-        whitened = np.linalg.solve(root, (trial.standard[:_JUDGED_DRAWS] - centre).T).T
+        whitened = np.linalg.solve(root, (trial.standard[:JUDGED_DRAWS] - centre).T).T
         radii = np.linalg.norm(whitened, axis=1)
         outer = np.argsort(
-            -trial.weights[:_JUDGED_DRAWS] * np.minimum(radii, np.sqrt(size) + 3) ** 4
+            -trial.weights[:JUDGED_DRAWS] * np.minimum(radii, np.sqrt(size) + 3) ** 4
         )[:16]
         along = self.reported @ trial.mapping.axes @ root
         rays = np.vstack([np.eye(size), -np.eye(size), along, -along, whitened[outer]])
@@ -260,7 +266,7 @@ class Sampler:
         probes = centre + np.tile(rays, (len(_PROBES), 1)) * lengths[:, None] @ root.T
         heights = self._log_target_alone(trial.mapping, probes) - trial.log_scale
         log_weights = heights - trial.proposal.log_density(probes)
-        starved = np.flatnonzero(log_weights > np.log(2 * thinning * _LONGEST_STAY * _JUDGED_DRAWS))
+        starved = np.flatnonzero(log_weights > np.log(2 * thinning * _LONGEST_STAY * JUDGED_DRAWS))
         found = []
         for i in starved[np.argsort(-heights[starved])][:8]:
             # Its width across the ray, from the density's fall a little to either side.
@@ -287,7 +293,7 @@ class Sampler:
 
     def _adapt(self, history: list[_Trial]) -> list[_Trial]:
         """Trials of ever better proposals that share a mapping; the last is the one to use."""
-        count, last = max(_JUDGED_DRAWS, 20 * len(self.peaks[0].point)), history[-1]
+        count, last = max(JUDGED_DRAWS, 20 * len(self.peaks[0].point)), history[-1]
         if len(history) > 1:
             return self._refit(history, count, 1)
         turned = replace(last.mapping, axes=self.turn(last.mapping.axes))
@@ -326,7 +332,7 @@ def _pooled(history: list[_Trial], rng: np.random.Generator) -> tuple[Array, Arr
         parts.append(weights / weights.sum() * kish_size(trial.weights))
     weights = np.concatenate(parts)
     # Keep heavy points, and a fair sample of the light ones.
-    floor = weights.sum() / (_JUDGED_DRAWS + 20 * points.shape[1])
+    floor = weights.sum() / (JUDGED_DRAWS + 20 * points.shape[1])
     kept = weights > floor * rng.random(len(weights))
     return points[kept], np.maximum(weights[kept], floor)
 
@@ -344,33 +350,3 @@ def _metropolis(weights: Array, chains: int, rng: np.random.Generator) -> tuple[
             visits.append(held)
     path = np.array(visits)
     return path.reshape(chains, length), float(np.mean(path == np.arange(len(path))))
-
-
-def _is_good(values: Array, visits: Array) -> bool:
-    """Judge the centre, spread and both tails of each quantity (a row of `values`).
-
-    Distinct states of this sampler are nearly independent, so the effective sample size
-    follows from how often each is repeated.
-    """
-    count, (chains, length) = visits.size, visits.shape
-    repeats = np.bincount(visits.ravel())[visits.ravel()].astype(np.float32)
-    values = values - values.mean(axis=1, keepdims=True)
-    values = (values / (np.abs(values).mean(axis=1, keepdims=True) + 1e-300)).astype(np.float32)
-    ordered = np.sort(values, axis=1)
-    low, middle, high = (ordered[:, [int(share * count)]] for share in (0.05, 0.5, 0.95))
-    centre, half = np.clip(values, low, high), length // 2
-    for series, needed in (
-        (centre, _MIN_BULK),
-        (np.abs(centre - middle), _MIN_TAIL),
-        ((values <= low).astype(np.float32), _MIN_TAIL),
-        ((values >= high).astype(np.float32), _MIN_TAIL),
-    ):
-        series = series - series.mean(axis=1, keepdims=True)
-        squares = series * series
-        variance = squares.mean(axis=1)
-        halves = series.reshape(-1, chains, length)[..., : 2 * half].reshape(-1, 2 * chains, half)
-        between = halves.mean(axis=2).var(axis=1, ddof=1)
-        too_few = needed * (squares @ repeats) > count * variance
-        if (too_few | (between > (_MAX_RHAT**2 - 1 + 1 / half) * variance)).any():
-            return False
-    return True

@@ -1,29 +1,55 @@
-"""The steps of many chains at once, and their warm-up."""
+"""Many chains at once: Metropolis-Hastings steps in h, and Hamiltonian steps in z.
+
+The Hamiltonian steps rotate the standard normal exactly, and kick by the gradient of the rest
+(Shahbaba et al., 2014). Everything is tuned in a warm-up and then fixed, so the stationary
+distribution is the posterior.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bayestobit.blocks.block import Effects
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.chain_loops import restore, turn
+from bayestobit.numerics.newton import Peak
+from bayestobit.numerics.olsen import Olsen
+from bayestobit.sampling.chains import chain_count
 from bayestobit.sampling.independence.mixture import Mixture
 from bayestobit.sampling.independence.proposal_map import ProposalMap
-from bayestobit.sampling.latent.target import LatentTarget
+from bayestobit.sampling.latent.modes import Modes
+from bayestobit.sampling.run import Request
+from bayestobit.sampling.target import Target
 
 _STRIDE = 1.2  # of a random-walk step, in SDs
 
 
+def _first_proposal(modes: Modes) -> tuple[ProposalMap, Mixture]:
+    mapping = ProposalMap(Olsen(), modes.centre, modes.root)
+    if np.linalg.norm(modes.root, axis=1).max() > 0.17:
+        mapping = mapping.bent_to(
+            lambda standard: modes.log_density(modes.centre + standard @ modes.root.T)
+        )
+    size = len(modes.centre)
+    peaks = [Peak(np.zeros(size), np.eye(size), 0.0), *map(mapping.locate, modes.rivals)]
+    return mapping, Mixture.around(peaks, np.ones(len(peaks)), 8.0)
+
+
 class Chains:
-    def __init__(
-        self,
-        target: LatentTarget,
-        mapping: ProposalMap,
-        mixture: Mixture,
-        width: int,
-        rng: np.random.Generator,
-    ):
-        self.target, self.mapping, self.mixture, self.rng = target, mapping, mixture, rng
+    kind = "a Metropolis-Hastings and Hamiltonian"
+    most_thinning = 40
+
+    @np.errstate(all="ignore")
+    def __init__(self, posterior: Target, request: Request):
+        self.rng = rng = request.rng
+        self._layout = posterior.family.layout
+        modes = Modes(posterior.family, posterior.prior, rng)
+        self.target = target = modes.target
+        self.count = width = chain_count(request, modes.width)
+        self.mapping, mixture = _first_proposal(modes)
+        self.mixture = mixture
+        self._visited: list[Array] = []
         self._proposal, self._queue = (
             mixture.with_scout(),
             list[tuple[Array, Array, Array, Array]](),
@@ -106,6 +132,22 @@ class Chains:
             )
         self._leap()
         return moves
+
+    def theta(self) -> Array:
+        self._visited.append(self.standard.copy())
+        points = self.target.points(self.x, self.frame.constants)
+        return self._layout.theta(np.hstack([points, self.target.latent.in_theta(self.x).T]))
+
+    def effects(self) -> Effects:
+        return self.target.latent.effects(self.x)
+
+    def scales(self) -> dict[str, Array]:
+        return {}
+
+    def retune(self) -> None:
+        self.learn(np.vstack(self._visited))
+        self._visited = []
+        self.wanders = True
 
     def learn(self, standard: Array) -> None:
         self.mixture = self.mixture.refitted(standard, np.ones(len(standard)), self.rng)

@@ -59,7 +59,7 @@ class LatentTarget:
     def __init__(self, family: Family, prior: JointPrior):
         layout, self.prior = family.layout, prior
         self.latent = latent = LatentVector(
-            layout, family.terms, family.sample.weights, family.factors, layout.smooths, True
+            layout, family.terms, family.sample.weights, family.blocks, True
         )
         self.point = prior.feasible(layout.start)
         self.free = np.flatnonzero(layout.mask(lambda p: p.design is None))
@@ -234,7 +234,7 @@ class LatentTarget:
         """Its value, x, and the gradient in z of all but the standard normal."""
         latent, h, x = self.latent, frame.constants, self.position(frame, z)
         gradient, constants, ending = (
-            -latent.pull(frame.prior, x),
+            -latent.precision_times(frame.prior, x),
             self._constants(h),
             slice(-len(latent.fixed), None),
         )

@@ -16,17 +16,19 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, Peak, inverse_root, maximise
 from bayestobit.numerics.olsen import Olsen
 from bayestobit.priors.joint import JointPrior
-from bayestobit.sampling.fast import turned_axes
-from bayestobit.sampling.independence.sampler import Run, Sampler
+from bayestobit.sampling.independence.axes import turned_axes
+from bayestobit.sampling.independence.sampler import Draws, Sampler
+from bayestobit.sampling.run import Request
+from bayestobit.sampling.target import Target
 
 
-def adjusted_likelihood(family: Family, defaults: JointPrior, design: SamplingDesign) -> Adjusted:
-    """About the mode under the `defaults`, which is finite even where the likelihood's is not."""
-    if family.layout.smooths:
+def adjusted_likelihood(family: Family, prior: JointPrior, design: SamplingDesign) -> Adjusted:
+    """About the mode under the default priors, which is finite even if the MLE is not."""
+    if family.blocks.tie_all_rows:
         raise ValueError(
             "A smooth ties all rows together, so it has no sandwich. Use bs(x, df=5) for it."
         )
-    landscape = posterior_modes(family, defaults)
+    landscape = posterior_modes(family, JointPrior(family.layout, None, prior.defaults))
     point, root = landscape.modes[0].point, inverse_root(landscape.modes[0].curvature)
     likelihood = landscape.likelihood
     spread = jackknife_spread(design, likelihood, point, root)
@@ -34,7 +36,7 @@ def adjusted_likelihood(family: Family, defaults: JointPrior, design: SamplingDe
     values, vectors = np.linalg.eigh(
         np.eye(len(point)) + root.T @ likelihood.derivatives(point)[2] @ root
     )
-    if family.factors:
+    if family.groupings:
         likelihood = likelihood.accurate_at(
             point + np.random.default_rng(0).standard_normal((400, len(point))) @ root.T
         )
@@ -43,16 +45,11 @@ def adjusted_likelihood(family: Family, defaults: JointPrior, design: SamplingDe
     )
 
 
-def sample_adjusted(
-    family: Family,
-    prior: JointPrior,
-    adjusted: Adjusted,
-    chains: int,
-    draws: int,
-    rng: np.random.Generator,
-    exact: bool,
-) -> Run | None:
-    """Unless `exact`, few rows may stand for many."""
+def sample_adjusted(target: Target, request: Request) -> Draws | None:
+    assert target.design
+    family, prior = target.family, target.prior
+    chains, draws, rng, exact = request
+    adjusted = adjusted_likelihood(family, prior, target.design)
 
     def derivatives(point: Array) -> Derivatives:
         return add_up(iter([adjusted.near_centre(point), prior.derivatives(point)]))
@@ -70,7 +67,7 @@ def sample_adjusted(
     turn = partial(turned_axes, family, prior, mode.point)
     walk = 48 * (len(root) <= 30)
 
-    def sampled(total: Callable[[Array], Array]) -> Run | None:
+    def sampled(total: Callable[[Array], Array]) -> Draws | None:
         def log_density(points: Array) -> Array:
             return total(adjusted.unadjusted(points)) + prior.log_density(points)
 
@@ -79,7 +76,7 @@ def sample_adjusted(
         return sampler.run(chains, draws, False)
 
     likelihood, peak = adjusted.likelihood, adjusted.peak
-    if not (exact or opposed or family.factors) and can_subsample(likelihood):
+    if not (exact or opposed or family.groupings) and can_subsample(likelihood):
         for few in subsamples(likelihood, peak, False, normal_draws(peak)):
             run = sampled(few.total)
             if run and few.holds_at(adjusted.unadjusted(np.vstack(list(run.points)))):

@@ -13,17 +13,24 @@ from typing import Any
 
 import numpy as np
 
-from bayestobit.blocks.grouped import effects_of
+from bayestobit.blocks.block import Effects
+from bayestobit.blocks.collection import Blocks
+from bayestobit.blocks.levels import effects_of
 from bayestobit.blocks.predictors import Predictors
-from bayestobit.likelihood.batches import Batch, batch_of, batches_of, between_and_within, of_groups
-from bayestobit.likelihood.layout import Layout
+from bayestobit.likelihood.equations import Equations
+from bayestobit.likelihood.marginal.batches import (
+    Batch,
+    batch_of,
+    batches_of,
+    between_and_within,
+    of_groups,
+)
 from bayestobit.likelihood.rows import Likelihood, Piece, add_up
 from bayestobit.likelihood.terms import Term
-from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics import interpolation, quadrature
 from bayestobit.numerics.autodiff import Array, Dual, Value, value_of
-from bayestobit.numerics.newton import Derivatives, Optimum
+from bayestobit.numerics.newton import Derivatives
 from bayestobit.numerics.parallel import CELLS, each, spans
 
 _DRAWS = 64  # in one block
@@ -48,31 +55,36 @@ def _log_sum_exp(values: Array) -> Array:
     return np.log(np.exp(values - top).sum(axis=1)) + top[:, 0]
 
 
-class IntegratedLikelihood(Likelihood):
+class QuadratureLikelihood(Likelihood):
     """Its units are groups."""
 
     unit = "group"
 
     def __init__(
-        self, layout: Layout, terms: Sequence[Term], weights: Array, offset: Array | None = None
+        self,
+        equations: Equations,
+        terms: Sequence[Term],
+        weights: Array,
+        offset: Array | None,
+        blocks: Blocks,
     ):
-        super().__init__(layout, terms, weights, offset)
-        (factor,) = layout.factors
-        self.factor, self.keys, self.loading, self.units = (
-            factor,
-            factor.keys,
-            factor.loading,
-            factor.codes,
-        )
-        codes, columns = factor.codes, factor.own_columns() @ factor.to_own
-        self._slopes = [j for part in factor.parts if part.design for j in part.dimensions]
+        super().__init__(equations, terms, weights, offset)
+        (self.block,) = blocks
+        block, layout = self.block, self.layout
+        self.keys = block.keys
+        self.loading = block.cholesky_rows
+        self.units = codes = block.codes
+        columns = block.centred_columns()
+        self._slopes = [j for part in block.parts if part.design for j in part.positions]
         self._scales = {
-            key: layout.slices[scale].start for key, scale in factor.scale_keys.items() if scale
+            key: layout.slices[scale].start
+            for key in self.keys
+            if (scale := layout.predictors[key].scale_key) in layout.slices
         }
-        self._alike = len(factor) > 1 and not factor.is_keyword
-        self._rule = partial(quadrature.rule, dimensions=len(factor), alike=self._alike)
+        self._alike = block.width > 1 and not blocks.are_intercepts_of(self.keys)
+        self._rule = partial(quadrature.rule, dimensions=block.width, alike=self._alike)
         self._top = (
-            len(quadrature.ALIKE[len(factor)]) if self._alike else quadrature.RUNGS[len(factor)]
+            len(quadrature.ALIKE[block.width]) if self._alike else quadrature.RUNGS[block.width]
         )
         self.by_group = []  # the terms, whose `rows` hold group codes in rising order
         for term in self.terms:
@@ -82,7 +94,7 @@ class IntegratedLikelihood(Likelihood):
             )
             order = np.argsort(codes[piece.rows], kind="stable")
             self.by_group.append(replace(piece, rows=codes[piece.rows])[order])
-        self._arrange(np.ones(len(factor.levels)))
+        self._arrange(np.ones(block.level_count))
         self.rungs = np.full(len(self._every), 3 if self._alike else 4)
         self._anchor = self._anchored(
             self.layout.start, np.zeros((len(self.keys), len(self._every)))
@@ -99,7 +111,7 @@ class IntegratedLikelihood(Likelihood):
             self._quick.append(piece)
         self._whole = batch_of(self._quick, self._every, 0)
 
-    def on_groups(self, groups: Array, weights: Array) -> IntegratedLikelihood:
+    def on_groups(self, groups: Array, weights: Array) -> QuadratureLikelihood:
         """With totals and derivatives over these alone, in rising order and so weighted."""
         other = self.with_rules(self.rungs[groups])
         other.by_group = [of_groups(piece, groups)[0] for piece in self.by_group]
@@ -111,7 +123,7 @@ class IntegratedLikelihood(Likelihood):
         return batches_of(pieces, rungs, self._rule, cells)
 
     def _predictors(self, points: Array, designs: dict[str, Array], order: int = 0) -> Predictors:
-        values = self.layout.evaluate(points, designs)
+        values = self.equations.evaluate(points, designs)
         return {key: ad.seed(key, value[:, None], order) for key, value in values.items()}
 
     def _rows(self, piece: Piece, p: Predictors, intercepts: Sequence[Value] | Array) -> Value:
@@ -255,7 +267,7 @@ class IntegratedLikelihood(Likelihood):
         return inside + self.sum_pieces(self._outside, points) + self._constant
 
     def _pointwise(self, rungs: Array, points: Array) -> Iterator[tuple[Any, Array]]:
-        offsets = np.bincount(self.factor.codes, self.row_weights * self._offset)
+        offsets = np.bincount(self.block.codes, self.row_weights * self._offset)
         for batch in self._batches(self.by_group, rungs, 2 * CELLS // _DRAWS):
             blocks = [self._integrals(batch, points[span]) for span in spans(len(points), _DRAWS)]
             yield batch.groups, np.hstack(blocks) + offsets[batch.groups, None]
@@ -314,7 +326,7 @@ class IntegratedLikelihood(Likelihood):
     def anchor_point(self) -> Array:
         return self._anchor.point
 
-    def with_rules(self, rungs: Array, anchor: _Anchor | None = None) -> IntegratedLikelihood:
+    def with_rules(self, rungs: Array, anchor: _Anchor | None = None) -> QuadratureLikelihood:
         other = copy.copy(self)
         other.rungs, other._anchor = rungs, anchor or self._anchor
         sizes = [self._rule(rung)[1].size for rung in range(rungs.max() + 1)]
@@ -329,7 +341,7 @@ class IntegratedLikelihood(Likelihood):
             values[batch.groups] = self._integrals(batch, points)
         return values
 
-    def tuned(self, points: Array, tolerance: float) -> IntegratedLikelihood:
+    def tuned(self, points: Array, tolerance: float) -> QuadratureLikelihood:
         """Give each group the coarsest rule that errs by less than `tolerance` at all `points`.
 
         If the present rules, anchored at the first point, are nearly as good, they stay.
@@ -356,18 +368,10 @@ class IntegratedLikelihood(Likelihood):
             rungs[coarser] = rung
         return other.with_rules(rungs)
 
-    def accurate_at(self, draws: Array) -> IntegratedLikelihood:
+    def accurate_at(self, draws: Array) -> QuadratureLikelihood:
         return self.tuned(np.vstack([np.median(draws, axis=0), self.layout.extremes(draws)]), 1e-5)
 
-    def concluded(self, best: Optimum, notes: list[str]) -> tuple[Optimum, str]:
-        if self.error > 1e-4:
-            message = "The quadrature is accurate to less than 1e-4 in some group."
-            notify(notes, ConvergenceWarning, message)
-        return best, "maximum likelihood" + (
-            "" if self.factor.is_keyword else ", with adaptive quadrature"
-        )
-
-    def draw_effects(self, points: Array, rng: np.random.Generator) -> list[Array]:
+    def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
         """A node, drawn by its weight, has the right moments; Metropolis steps smooth it."""
         size = len(self.keys)
         out = np.empty((size, len(self.weights), len(points)))
@@ -390,6 +394,7 @@ class IntegratedLikelihood(Likelihood):
                     state = np.where(move, [x[:, i] for x in a], state)
                     current = np.where(move, ratio[:, i], current)
                 out[:, batch.groups, span] = effects_of(
-                    self.loading(self.layout.evaluate(block, {})), state
+                    self.loading(self.layout.constants(block)), state
                 )
-        return [np.tensordot(self.factor.to_own, out, axes=1)]
+        assert self.block.grouping
+        return {self.block.grouping: np.tensordot(self.block.uncentring, out, axes=1)}

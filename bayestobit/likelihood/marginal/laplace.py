@@ -13,11 +13,11 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse import csgraph
 
-from bayestobit.blocks.grouped import Factor
+from bayestobit.blocks.block import Effects
+from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.predictors import Predictor, Predictors
-from bayestobit.blocks.smooth import Smooth
+from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.latent import LatentPrior, LatentVector
-from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.likelihood.terms import Term
 from bayestobit.numerics import autodiff as ad
@@ -38,7 +38,7 @@ class _Modes(NamedTuple):
 
 
 class LaplaceLikelihood(Likelihood):
-    """Its units are the components. Only the `factors` and `smooths` given are integrated out."""
+    """Its units are the components. Only the `blocks` given are integrated out."""
 
     unit = "group"
     units: Array
@@ -48,16 +48,16 @@ class LaplaceLikelihood(Likelihood):
 
     def __init__(
         self,
-        layout: Layout,
+        equations: Equations,
         terms: Sequence[Term],
         weights: Array,
         offset: Array | None,
-        factors: Sequence[Factor],
-        smooths: Sequence[Smooth],
+        blocks: Blocks,
     ):
-        super().__init__(layout, terms, weights, offset)
-        self._latent = latent = LatentVector(layout, terms, weights, factors, smooths, False)
-        own = {smooth.name for smooth in smooths}
+        super().__init__(equations, terms, weights, offset)
+        layout = self.layout
+        self._latent = latent = LatentVector(layout, terms, weights, blocks, False)
+        own = {block.name for block in blocks.in_theta}
         self._designs = [
             {k: m for k, m in self.bind(t).designs.items() if k not in own} for t in terms
         ]
@@ -67,21 +67,15 @@ class LaplaceLikelihood(Likelihood):
             np.zeros((latent.size, 1)),
             sum(x.nnz for x in latent.designs.values()),
         )
-        links = [
-            sparse.csr_array((np.ones(len(f.codes)), (np.arange(len(f.codes)), f.codes)))
-            for f in latent.factors
+        rows = np.arange(len(weights))
+        memberships = [
+            sparse.csr_array((np.ones(len(rows)), (rows, b.codes))) for b in latent.blocks
         ]
-        links = sparse.hstack(
-            [*links, *([sparse.csr_array(np.ones((len(weights), 1)))] if smooths else [])], "csr"
-        )
+        links = sparse.hstack(memberships, "csr")
         of_level = csgraph.connected_components(links.T @ links, directed=False)[1]
         self.units = of_level[links.indices[links.indptr[:-1]]]
-        ends = np.cumsum([0, *(len(f.levels) for f in latent.factors)])
-        owners = [
-            np.repeat(of_level[a:b], len(f))
-            for f, a, b in zip(latent.factors, ends, ends[1:], strict=False)
-        ]
-        self._owners = np.concatenate([*owners, np.zeros(sum(map(len, smooths)), int)])
+        widths = np.concatenate([np.full(b.level_count, b.width) for b in latent.blocks])
+        self._owners = np.repeat(of_level, widths)
         self.weights, self._width = (
             np.ones(of_level.max() + 1),
             max(4 * CELLS // (touched + latent.cholesky.entries), 1) * 4,
@@ -120,7 +114,7 @@ class LaplaceLikelihood(Likelihood):
         self, x: Array, prior: LatentPrior, bases: list[Predictors], exact: bool
     ) -> tuple[Array, Array, Array]:
         """The joint log density, its gradient, and minus its Hessian."""
-        latent, gradient = self._latent, -self._latent.pull(prior, x)
+        latent, gradient = self._latent, -self._latent.precision_times(prior, x)
         value = (x * gradient).sum(axis=0) / 2
         # A row's terms are added up first, since a truncation's bends the other way.
         curves = {pair: np.zeros((len(self.row_weights), x.shape[1])) for pair in self._products}
@@ -146,8 +140,8 @@ class LaplaceLikelihood(Likelihood):
     def _modes(self, points: Array) -> _Modes:
         latent, cholesky = self._latent, self._latent.cholesky
         prior, bases = (
-            latent.prior(self.layout.evaluate(points, {})),
-            [self.layout.evaluate(points, d) for d in self._designs],
+            latent.prior(self.layout.constants(points)),
+            [self.equations.evaluate(points, d) for d in self._designs],
         )
         x, pace = np.repeat(self._last, len(points), axis=1), np.ones(len(points))
         exact = "scale" not in latent.designs
@@ -181,14 +175,10 @@ class LaplaceLikelihood(Likelihood):
             out[rows.term.rows] += rows.weights[:, None] * self._latent.evaluate(rows, base, x, 0)
         return out
 
-    def _log_volumes(self, points: Array) -> Array:
+    def _log_volumes(self, prior: LatentPrior) -> Array:
         """The prior's, for each entry of the latent vector."""
-        constants, latent = self.layout.evaluate(points, {}), self._latent
-        parts = [
-            np.tile(np.log(np.einsum("jjb->jb", f.root(constants))), (len(f.levels), 1))
-            for f in latent.factors
-        ]
-        return np.vstack([*parts, *(smooth.log_sds(constants) for smooth in latent.smooths)])
+        pairs = zip(self._latent.blocks, prior.log_sds, strict=True)
+        return np.vstack([np.tile(log_sds, (block.level_count, 1)) for block, log_sds in pairs])
 
     @np.errstate(all="ignore")
     def _by_unit(self, points: Array, draws: int = 0) -> tuple[Array, float]:
@@ -196,25 +186,27 @@ class LaplaceLikelihood(Likelihood):
         effective share.
         """
         modes, latent, count = self._modes(points), self._latent, len(self.weights)
-        volumes = self._log_volumes(points) + np.log(modes.factors[latent.cholesky.diagonal])
+        volumes = self._log_volumes(modes.prior) + np.log(modes.factors[latent.cholesky.diagonal])
         constant, inner = (
             -_summed(self._owners, volumes, count),
-            latent.factors[0] if latent.factors else None,
+            latent.blocks[0],
         )
         nodes, log_weights, split = np.zeros((1, 1)), np.zeros(1), 0
         of_row, of_entry, of_cell = self.units, self._owners, np.arange(count)
-        if draws and inner and len(inner) <= 3:
+        if draws and inner.level_count > 1 and inner.width <= 3:
             # A cell is one of the inner factor's levels, or else the rest of a component.
             nodes, log_weights = quadrature.rule(
-                (3 if len(latent.at) > 1 else 7, 2, 2)[len(inner) - 1], len(inner), len(inner) > 1
+                (3 if len(latent.at) > 1 else 7, 2, 2)[inner.width - 1],
+                inner.width,
+                inner.width > 1,
             )
-            split, levels = latent.at[inner.name].stop, len(inner.levels)
+            split, levels = latent.at[inner].stop, inner.level_count
             of_row, of_cell = (
                 inner.codes,
-                np.append(self._owners[: split : len(inner)], np.arange(count)),
+                np.append(self._owners[: split : inner.width], np.arange(count)),
             )
             of_entry = np.append(
-                np.repeat(np.arange(levels), len(inner)), levels + self._owners[split:]
+                np.repeat(np.arange(levels), inner.width), levels + self._owners[split:]
             )
         rng, found = np.random.default_rng(0), []
         noise = np.zeros((latent.size, 1))
@@ -225,7 +217,7 @@ class LaplaceLikelihood(Likelihood):
                 z = np.repeat(noise, len(points), axis=1)
                 z[:split] = np.resize(node, split)[:, None]
                 x = modes.x + latent.cholesky.backward(modes.factors, z)
-                own = -x * latent.pull(modes.prior, x) / 2
+                own = -x * latent.precision_times(modes.prior, x) / 2
                 own[split:] += noise[split:] ** 2 / 2
                 terms = _summed(of_row, self._by_row(modes, x), len(of_cell)) + _summed(
                     of_entry, own, len(of_cell)
@@ -299,16 +291,16 @@ class LaplaceLikelihood(Likelihood):
             modes.factors, rng.standard_normal(modes.x.shape)
         )
 
-    def draw_effects(self, points: Array, rng: np.random.Generator) -> list[Array]:
+    def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
         """From the normal approximation."""
         x = np.hstack(
             [self._around_modes(points[span], rng) for span in spans(len(points), self._width)]
         )
-        return [self._latent.effects(factor, x) for factor in self.layout.factors]
+        return self._latent.effects(x)
 
-    def with_smooths(self, point: Array, root: Array) -> tuple[Array, Array]:
+    def with_coefficients(self, point: Array, root: Array) -> tuple[Array, Array]:
         """Their covariance is that given the data, plus what the parameters' uncertainty adds."""
-        if not (count := sum(map(len, self._latent.smooths))):
+        if not (count := sum(block.size for block in self._latent.blocks.in_theta)):
             return point, root
         steps = 0.01 * root / np.maximum(1, np.abs(root / self._steps[:, None]).max(axis=0) / 500)
         modes = self._modes(point + np.vstack([np.zeros(len(point)), steps.T, -steps.T]))

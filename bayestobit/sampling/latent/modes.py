@@ -1,10 +1,4 @@
-"""Many chains at once: Metropolis-Hastings steps in h, and Hamiltonian steps in z.
-
-The Hamiltonian steps rotate the standard normal exactly, and kick by the gradient of the rest.
-Everything is tuned in a warm-up and then fixed, so the stationary distribution is the posterior.
-"""
-
-from typing import NamedTuple
+"""The modes of a multilevel posterior in its hyperparameters."""
 
 import numpy as np
 
@@ -13,31 +7,12 @@ from bayestobit.numerics import interpolation
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.differences import by_central_differences
 from bayestobit.numerics.newton import Optimum, Peak, inverse_root
-from bayestobit.numerics.olsen import Olsen
 from bayestobit.numerics.parallel import spans
 from bayestobit.priors.joint import JointPrior
-from bayestobit.progress import tracked
-from bayestobit.sampling.independence.mixture import Mixture
-from bayestobit.sampling.independence.proposal_map import ProposalMap
-from bayestobit.sampling.latent.chains import Chains
 from bayestobit.sampling.latent.target import LatentTarget
-from bayestobit.sampling.nuts import diagnostics
-
-_JUDGED_DRAWS = 4000
-_MIN_BULK, _MIN_TAIL, _MAX_RHAT = 0.25, 0.15, 1.008
-_MOST_THINNING = 40
-MOST_EFFECTS = 25_000_000  # values that are kept; beyond that, those of fewer draws
 
 
-class LatentRun(NamedTuple):
-    theta: Array  # chains x draws x (parameters, and coefficients of smooths)
-    effects: list[Array]  # of each factor: terms x levels x every `stride`-th draw of each chain
-    stride: int
-    accepted: Array
-    details: str
-
-
-class LatentSampler:
+class Modes:
     """`centre` is roughly the posterior's mode in h, and `root` that of its covariance."""
 
     @np.errstate(all="ignore")
@@ -60,14 +35,14 @@ class LatentSampler:
         if best is not found[-1]:
             best = self._climbed(best.point)
         self.centre, self.root = best.point, best.root
-        self._rivals = [
+        self.rivals = [
             peak
             for peak in found
             if peak.log_mass > best.log_mass - 10
             and np.linalg.norm(np.linalg.solve(best.root, peak.point - best.point)) > 4
         ]
 
-    def _bound(self, points: Array) -> Array:
+    def log_density(self, points: Array) -> Array:
         """The log density of h (one in each row), averaged over a few fixed values of z."""
         noise, values = np.hstack([self._noise, -self._noise]), []
         for span in spans(len(points), max(2 * self.width // noise.shape[1], 1)):
@@ -84,7 +59,7 @@ class LatentSampler:
         scales = np.array([key in ("scale", "scale0", "scale1") for key in self.target.keys]) & (
             roles == "dispersion"
         )
-        if not scales.any() or not self.family.factors:
+        if not scales.any() or not self.family.groupings:
             return [h]
         grid = np.array(
             [
@@ -121,14 +96,14 @@ class LatentSampler:
         value, root, steps = -np.inf, 0.1 * np.eye(len(h)), np.full(len(h), 0.01)
         for count in range(40):
             self.target.match([self._drawn_around(h, min(self.width, 16))], 0.8 if count else 1.0)
-            value, gradient, hessian = by_central_differences(self._bound, h, np.diag(steps))
+            value, gradient, hessian = by_central_differences(self.log_density, h, np.diag(steps))
             if not np.abs(hessian).max() < 1e50:  # a prior's wall is near
                 break
             root = inverse_root(-hessian + 0.3 * np.eye(len(h)))
             step = root @ (whitened := gradient @ root)
             step /= max(1.0, np.abs(step).max() / 0.8)
             trials = np.clip(h + np.outer([1, 0.4, 0.1, 0], step), *self._bounds)
-            h = trials[self._bound(trials).argmax()]
+            h = trials[self.log_density(trials).argmax()]
             if count > 1 and whitened @ whitened < 0.3 + 0.05 * count:
                 break
         return Peak(h, root, value + np.linalg.slogdet(root)[1])
@@ -152,79 +127,3 @@ class LatentSampler:
         return Optimum(
             target.prior.feasible(target.points(x, h).mean(axis=0)), 0.0, inverse.T @ inverse, True
         )
-
-    @np.errstate(all="ignore")
-    def run(self, chains: int, draws: int) -> LatentRun | None:
-        """A run that passed every check, or None."""
-        mapping = ProposalMap(Olsen(), self.centre, self.root)
-        if np.linalg.norm(self.root, axis=1).max() > 0.17:
-            mapping = mapping.bent_to(
-                lambda standard: self._bound(self.centre + standard @ self.root.T)
-            )
-        size = len(self.centre)
-        peaks = [Peak(np.zeros(size), np.eye(size), 0.0), *map(mapping.locate, self._rivals)]
-        state = Chains(
-            self.target,
-            mapping,
-            Mixture.around(peaks, np.ones(len(peaks)), 8.0),
-            self.width,
-            self.rng,
-        )
-        thinning, length = state.warm_up(), max(draws, -(-_JUDGED_DRAWS // chains))
-        for _ in range(4):
-            if thinning > _MOST_THINNING:
-                break
-            run, standard = self._sampled(state, chains, length, draws, thinning)
-            table = diagnostics(run.theta[..., : self.family.layout.size])
-            shortfall = (
-                np.max([_MIN_BULK / table["ess_bulk"], _MIN_TAIL / table["ess_tail"]])
-                * chains
-                * length
-            )
-            if shortfall <= 1 and table["r_hat"].max() <= _MAX_RHAT:
-                return run._replace(theta=run.theta[:, :draws], accepted=run.accepted[:, :draws])
-            if not np.isfinite(shortfall):
-                break
-            state.learn(standard)
-            state.wanders, thinning = (
-                True,
-                int(np.ceil(thinning * np.clip(1.3 * shortfall, 1.3, 4))),
-            )
-        return None
-
-    def _sampled(
-        self, state: Chains, chains: int, length: int, draws: int, thinning: int
-    ) -> tuple[LatentRun, Array]:
-        """The chains that run together are laid end to end, and cut into the `chains` asked for."""
-        latent, layout, total = self.target.latent, self.family.layout, chains * length
-        each, count = -(-total // self.width), sum(len(f) * len(f.levels) for f in layout.factors)
-        stride = max(-(-count * chains * draws // MOST_EFFECTS), 1)
-        places = np.arange(each * self.width)
-        wanted = (places < total) & (places % length < draws) & (places % length % stride == 0)
-        slots, effects = (
-            np.cumsum(wanted) - 1,
-            [
-                np.empty((wanted.sum(), len(f), len(f.levels))).transpose(1, 2, 0)
-                for f in layout.factors
-            ],
-        )
-        points, standard, moved = (
-            np.empty((self.width, each, layout.width)),
-            [],
-            np.empty((self.width, each), bool),
-        )
-        for i in tracked(range(each), each):
-            moved[:, i] = np.any([state.step() for _ in range(thinning)], axis=0)
-            smooths = [state.x[latent.at[smooth.name]].T for smooth in layout.smooths]
-            points[:, i] = np.hstack([self.target.points(state.x, state.frame.constants), *smooths])
-            standard.append(state.standard.copy())
-            if (kept := wanted[i::each]).any():
-                for factor, out in zip(layout.factors, effects, strict=True):
-                    out[..., slots[i::each][kept]] = latent.effects(factor, state.x[:, kept])
-        theta = layout.theta(points.reshape(-1, layout.width)[:total]).reshape(chains, length, -1)
-        details = f"acceptance {moved.mean():.2f}" + (
-            f", thinned by {thinning}" if thinning > 1 else ""
-        )
-        return LatentRun(
-            theta, effects, stride, moved.ravel()[:total].reshape(chains, length), details
-        ), np.vstack(standard)

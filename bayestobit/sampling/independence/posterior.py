@@ -1,27 +1,34 @@
 """A model's posterior, set up for the independence sampler."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from bayestobit.estimation.posterior_modes import is_log_concave, peak_at, searched
 from bayestobit.estimation.search import Landscape, distance
 from bayestobit.families.family import Family
-from bayestobit.likelihood.rows import add_up
 from bayestobit.likelihood.subsampled import can_subsample, normal_draws, subsamples
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.newton import Derivatives, Peak
+from bayestobit.numerics.newton import Peak
 from bayestobit.priors.joint import JointPrior
-from bayestobit.sampling.group_rules import MOST_ERROR, GroupRules, TooFine, accurate_for_sampling
+from bayestobit.sampling.independence.adjusted import sample_adjusted
+from bayestobit.sampling.independence.axes import turned_axes
+from bayestobit.sampling.independence.group_rules import (
+    MOST_ERROR,
+    GroupRules,
+    TooFine,
+    accurate_for_sampling,
+)
 from bayestobit.sampling.independence.mixture import Mixture, kish_size
-from bayestobit.sampling.independence.sampler import Run, Sampler
-from bayestobit.sampling.narrow_priors import heavy_tailed, narrow_prior_peaks
+from bayestobit.sampling.independence.narrow_priors import heavy_tailed, narrow_prior_peaks
+from bayestobit.sampling.independence.sampler import Draws, Sampler
+from bayestobit.sampling.run import Method, Request, Run
+from bayestobit.sampling.target import Target
 
-_MANY_SPIKES = 12
 _NEGLIGIBLE = 13.0  # log mass below the heaviest mode's
 
 
@@ -49,38 +56,10 @@ def _all_peaks(family: Family, landscape: Landscape, spikes: list[Peak]) -> list
     return peaks
 
 
-def _without(prior: JointPrior, left_out: Collection[int]) -> JointPrior:
-    """With the default priors at these positions."""
-    kept = (c for i, c in enumerate(prior.choices) if c.by_user and i not in left_out)
-    return JointPrior(prior.layout, {c.name: c.prior for c in kept if c.prior}, prior.defaults)
-
-
-def _by_sweeps(
-    family: Family,
-    prior: JointPrior,
-    spikes: list[Peak],
-    chains: int,
-    draws: int,
-    rng: np.random.Generator,
-) -> Run | None:
-    from bayestobit.sampling.many_spikes import ManySpikes
-
-    heavy, likelihood = heavy_tailed(prior), family.likelihood
-    wide = _without(prior, heavy)
-
-    def log_density(points: Array) -> Array:
-        return likelihood.total(points) + prior.log_density(points)
-
-    def rest(point: Array) -> Derivatives:
-        return add_up(part.derivatives(point) for part in (likelihood, wide))
-
-    return ManySpikes(family.layout, heavy, log_density, rest, rng).run(spikes, chains, draws)
-
-
 def _under_narrow_priors(family: Family, prior: JointPrior, rng: np.random.Generator) -> list[Peak]:
     layout, heavy = family.layout, heavy_tailed(prior)
     while heavy:
-        wide = searched(family, _without(prior, heavy)).best
+        wide = searched(family, prior.with_defaults_at(heavy)).best
         # Where the data point beyond a prior's support, there is no second mode.
         possible = {i: p for i, p in heavy.items() if layout.theta(wide.point)[i] > p.support[0]}
         if possible == heavy:
@@ -89,50 +68,31 @@ def _under_narrow_priors(family: Family, prior: JointPrior, rng: np.random.Gener
     return []
 
 
-def turned_axes(family: Family, prior: JointPrior, centre: Array, axes: Array) -> Array:
-    """Axes that follow walls, then constants, and then the least certain rows."""
-    layout, walls = family.layout, prior.walls_near(centre, axes)
-    constants = axes[[at.start for predictor, at in layout if not predictor.design]]
-    found = [1e9 * walls, 1e6 * constants / np.linalg.norm(constants, axis=1, keepdims=True)]
-    for key, design in layout.designs.items():
-        scale = family.responses[key].scale if key in family.responses else None
-        unit = np.exp(centre[layout.slices[scale.key].start]) if scale else 1.0
-        spread = layout.to_theta[layout.slices[key]] @ axes / unit
-        size = np.linalg.norm(design.matrix @ np.linalg.qr(spread.T, "r").T, axis=1)
-        found.append(design.matrix[np.argsort(-size)[: 1000 + 20 * layout.size]] @ spread)
-    turn = linalg.qr(np.vstack(found).T, pivoting=True)[0]
-    # Each wall is met by one axis only, so that a corner is a product of walls.
-    turn[:, : len(walls)] = np.linalg.pinv(walls)
-    return axes @ turn
+def sample_independently(target: Target, request: Request) -> Run | None:
+    """A run that passed the check, or None."""
+    draws = sample_adjusted(target, request) if target.design else _sample(target, request)
+    if draws is None:
+        return None
+    layout = target.family.layout
+    natural = layout.natural(layout.theta(draws.points))
+    return Run(natural, Method.fast(draws.kind, draws.details), moved=draws.accepted)
 
 
-def sample_fast(
-    family: Family,
-    prior: JointPrior,
-    landscape: Landscape,
-    chains: int,
-    draws: int,
-    rng: np.random.Generator,
-    exact: bool = False,
-) -> Run | None:
-    """Draws, or None if the fast sampler cannot make a good run. Unless `exact`, few rows or
-    groups may stand for many.
-    """
+def _sample(target: Target, request: Request) -> Draws | None:
+    family, prior, landscape = target.family, target.prior, target.landscape
+    chains, draws, rng, exact = request
     if not np.isfinite(landscape.modes[0].curvature).all():
         return None
     spikes = _under_narrow_priors(family, prior, rng)
-    is_many = spikes and len(heavy_tailed(prior)) >= _MANY_SPIKES and not family.factors
-    if is_many and (run := _by_sweeps(family, prior, spikes, chains, draws, rng)):
-        return run
     first, *_ = peaks = _all_peaks(family, landscape, spikes)
     turn = partial(turned_axes, family, prior, first.point)
     skewed = len(landscape.likelihood.weights) < 300 * len(first.point)
 
     is_concave, walk = is_log_concave(family, prior), 0
     if family.layout.size <= min(30, len(family.sample)):
-        walk = 200 if len(family.sample) < 200 and not family.factors else 48
+        walk = 200 if len(family.sample) < 200 and not family.groupings else 48
 
-    def sampled(total: Callable[[Array], Array], correction: Any = None) -> Run | None:
+    def sampled(total: Callable[[Array], Array], correction: Any = None) -> Draws | None:
         def log_density(points: Array) -> Array:
             return total(points) + prior.log_density(points)
 
@@ -151,7 +111,7 @@ def sample_fast(
             judge = accurate_for_sampling(likelihood, first.point, points)
             if judge.error <= MOST_ERROR and replace(few, exact=judge).holds_at(points):
                 return run._replace(details=f"{run.details}; {few}")
-    if not family.factors:
+    if not family.groupings:
         return sampled(likelihood.total)
     modes = [peak_at(family, mode) for mode in landscape.modes]
     heavy = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
@@ -162,10 +122,9 @@ def sample_fast(
         return None
 
 
-def misweighed_modes(
-    family: Family, prior: JointPrior, landscape: Landscape, points: Array, rng: np.random.Generator
-) -> str | None:
+def misweighed_modes(target: Target, points: Array, rng: np.random.Generator) -> str | None:
     """What is wrong, if a Markov chain's `points` do not give the modes their mass."""
+    family, prior, landscape = target.family, target.prior, target.landscape
     modes = [peak_at(family, mode) for mode in landscape.modes]
     modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
     peaks = (

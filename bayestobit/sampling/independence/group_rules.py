@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayestobit.families.family import Family
-from bayestobit.likelihood.integrated import IntegratedLikelihood
+from bayestobit.likelihood.marginal.quadrature import QuadratureLikelihood
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics import quadrature
 from bayestobit.numerics.autodiff import Array
@@ -36,7 +36,7 @@ class _Patchwork:
     family: Family
     modes: Mixture
     cuts: Array
-    rules: dict[int, IntegratedLikelihood]
+    rules: dict[int, QuadratureLikelihood]
 
     def sharpness(self, points: Array) -> Array:
         """The logarithm of sigma_group over sigma."""
@@ -49,7 +49,7 @@ class _Patchwork:
         nearest = self.modes.log_components(points).argmax(axis=0) if count > 1 else 0
         return nearest + count * self.cuts.searchsorted(self.sharpness(points))
 
-    def of(self, cell: int) -> IntegratedLikelihood:
+    def of(self, cell: int) -> QuadratureLikelihood:
         return self.rules.get(cell) or self.rules[cell % len(self.modes.shares)]
 
     def total(self, points: Array) -> Array:
@@ -62,7 +62,7 @@ class _Patchwork:
 class GroupRules:
     def __init__(self, family: Family, modes: Sequence[Peak], rng: np.random.Generator):
         likelihood = family.likelihood
-        assert isinstance(likelihood, IntegratedLikelihood)
+        assert isinstance(likelihood, QuadratureLikelihood)
         self._family = family
         self._cheap, rules = _CHEAP * len(likelihood.keys) ** 3, {}
         for i, mode in enumerate(modes):

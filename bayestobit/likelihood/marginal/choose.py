@@ -1,0 +1,36 @@
+"""The one place that decides how blocks are integrated out."""
+
+from collections.abc import Sequence
+
+from bayestobit.blocks.collection import Blocks
+from bayestobit.likelihood.equations import Equations
+from bayestobit.likelihood.marginal.quadrature import QuadratureLikelihood
+from bayestobit.likelihood.rows import Likelihood
+from bayestobit.likelihood.terms import Term
+from bayestobit.numerics.autodiff import Array
+
+_MOST_DIMENSIONS = 3  # of a product rule, whose nodes grow as their power
+
+
+def marginal_likelihood(
+    equations: Equations,
+    blocks: Blocks,
+    terms: Sequence[Term],
+    weights: Array,
+    offset: Array | None = None,
+    *,
+    by_laplace: bool = False,
+) -> Likelihood:
+    """With the `blocks` integrated out. The coefficients of any others must follow in theta.
+
+    Quadrature serves a single factor with few terms. Laplace's method serves all else; it is
+    forced `by_laplace` only so that two models can rest on the same approximation.
+    """
+    if not blocks:
+        return Likelihood(equations, terms, weights, offset)
+    is_small = len(blocks) == 1 and blocks[0].width <= _MOST_DIMENSIONS
+    if is_small and not (by_laplace or blocks.tie_all_rows or equations.has_coefficients):
+        return QuadratureLikelihood(equations, terms, weights, offset, blocks)
+    from bayestobit.likelihood.marginal.laplace import LaplaceLikelihood  # which loads Numba
+
+    return LaplaceLikelihood(equations, terms, weights, offset, blocks)

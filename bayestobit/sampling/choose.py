@@ -1,0 +1,56 @@
+"""The table that chooses the sampler. The first that applies and makes a good run is taken."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bayestobit.sampling import gibbs, latent
+from bayestobit.sampling.independence.posterior import sample_independently
+from bayestobit.sampling.nuts import sample_by_nuts
+from bayestobit.sampling.run import Request, Run
+from bayestobit.sampling.target import Target
+
+
+class Sampler(NamedTuple):
+    name: str
+    applies: Callable[[Target], bool]
+    sample: Callable[[Target, Request], Run | None]
+
+
+def _has_marginal_density(target: Target) -> bool:
+    if target.design:
+        return not target.prior.blocks
+    return target.is_marginal and target.prior.is_fast
+
+
+def _has_latent_field(target: Target) -> bool:
+    is_plain = target.prior.is_fast and not (target.prior.blocks or target.design)
+    return target.family.is_multilevel and is_plain
+
+
+SAMPLERS = (
+    # Priors that give many coefficients a scale each: the horseshoe, or narrow t priors.
+    Sampler("Gibbs", gibbs.applies, gibbs.sample),
+    # No random terms, or one intercept that quadrature integrates out; and any sandwich.
+    Sampler("independence", _has_marginal_density, sample_independently),
+    # Slopes, several factors and smooths, under any likelihood.
+    Sampler("latent", _has_latent_field, latent.sample),
+    # Any model that PyMC has.
+    Sampler("NUTS", lambda target: target.design is None, sample_by_nuts),
+)
+*OWN_SAMPLERS, NUTS = SAMPLERS
+
+
+def sample(target: Target, request: Request, engine: str = "auto") -> Run | None:
+    """`engine` is as in `fit()`, or `"fast"` for any but NUTS. None if no sampler succeeds."""
+    samplers = {"auto": SAMPLERS, "fast": OWN_SAMPLERS, "nuts": [NUTS]}[engine]
+    has_failed = False
+    for sampler in samplers:
+        if not sampler.applies(target):
+            continue
+        run = sampler.sample(target, request)
+        if run and has_failed and sampler is NUTS:
+            return run.described(", since the fast sampler could not make a good run")
+        if run:
+            return run
+        has_failed = True
+    return None
