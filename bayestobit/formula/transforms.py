@@ -12,13 +12,14 @@ from formulaic import transforms
 
 from bayestobit.formula.frequencies import CORRECTIONS, FREQUENCIES
 from bayestobit.formula.levels import as_labels, label
-from bayestobit.formula.splines import penalised
+from bayestobit.formula.smooths.table import smooth_columns
 
-MAX_COEFFICIENTS = 2_000
+MAX_COEFFICIENTS = 2_000  # a fit factorises dense matrices of this many rows and columns
 MAX_CELLS = 500_000_000  # rows times columns: 4 GB
 
 
 def refuse_size(source: str, width: float, rows: int) -> None:
+    """Raise an error if `source` would make a design that is too large."""
     if width > MAX_COEFFICIENTS or width * rows > MAX_CELLS:
         raise ValueError(
             f"{source} would make about {width:,} columns of {rows:,} rows. The limits are "
@@ -31,43 +32,46 @@ def refuse_size(source: str, width: float, rows: int) -> None:
 def _category(values: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any:
     """formulaic's C(), with levels named 2 rather than 2.0, which stay as they were fitted."""
     values = pd.Series(values)
-    values = values if values.dtype == bool else as_labels(values).cat.remove_unused_categories()
+    if values.dtype != bool:
+        values = as_labels(values).cat.remove_unused_categories()
     levels = kwargs.get("levels")
     if levels is not None and not values.isin(levels).all():
         raise ValueError(f"levels= leaves out {values[~values.isin(levels)].iloc[0]!r}")
-    if values.dtype != bool:
-        known = _state.setdefault("levels", values.cat.categories)
-        if unseen := [level for level in values.cat.categories if level not in known]:
-            raise ValueError(f"C() meets the level {unseen[0]!r}, which the fit has not seen")
-        refuse_size("C()", len(known) - 1, len(values))
-        values = values.cat.set_categories(known)
-        # As a list, 0.5 and 1 would become 0.5 and 1.0 on new data.
-        kwargs["levels"] = pd.Index(
-            [label(x) for x in (known if levels is None else levels)], dtype=object
-        )
-    return transforms.C(values, *args, **kwargs)
+    if values.dtype == bool:
+        return transforms.C(values, *args, **kwargs)
+    fitted_levels = _state.setdefault("levels", values.cat.categories)
+    for level in values.cat.categories:
+        if level not in fitted_levels:
+            raise ValueError(f"C() meets the level {level!r}, which the fit has not seen")
+    refuse_size("C()", len(fitted_levels) - 1, len(values))
+    if levels is None:
+        levels = fitted_levels
+    # As a list, 0.5 and 1 would become 0.5 and 1.0 on new data.
+    kwargs["levels"] = pd.Index([label(level) for level in levels], dtype=object)
+    return transforms.C(values.cat.set_categories(fitted_levels), *args, **kwargs)
 
 
-def _learning(name: str, **defaults: Any) -> Callable[..., Any]:
+def _stateful(name: str, **defaults: Any) -> Callable[..., Any]:
     """formulaic's transform of that name, within the limits of size, and with frequencies."""
     transform = transforms.TRANSFORMS[name]
 
     @transforms.stateful_transform
-    def learning(x: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any:
-        call = inspect.signature(transform).bind(x, *args, **defaults | kwargs)
+    def checked(x: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any:
+        options = defaults | kwargs
+        call = inspect.signature(transform).bind(x, *args, **options)
         call.apply_defaults()
         sizes = (call.arguments.get("df"), call.arguments.get("degree"))
         width = max((size for size in sizes if isinstance(size, int | float)), default=0)
         refuse_size(f"{name}()", width, len(x))
-        evaluate = functools.partial(transform, x, *args, _state=_state, **defaults | kwargs)
-        if (counts := _state.pop(FREQUENCIES, None)) is not None:
-            evaluate()
+        counts = _state.pop(FREQUENCIES, None)
+        if counts is not None:
+            transform(x, *args, _state=_state, **options)  # learns from each row taken once
             values = np.asarray(x, dtype=float)
-            rows = ~np.isnan(values.reshape(len(values), -1)).any(axis=1)
-            CORRECTIONS[name](values[rows], counts[rows], _state, call.arguments)
-        return evaluate()
+            complete = ~np.isnan(values.reshape(len(values), -1)).any(axis=1)
+            CORRECTIONS[name](values[complete], counts[complete], _state, call.arguments)
+        return transform(x, *args, _state=_state, **options)
 
-    return learning
+    return checked
 
 
 def _log(x: Any, base: float | None = None) -> Any:
@@ -95,10 +99,10 @@ TRANSFORMS: dict[str, Any] = {
     **{name: transforms.TRANSFORMS[name] for name in ("I", *_CONTRASTS, "contr")},
     "np": np,
     "C": _category,
-    **{name: _learning(name) for name in CORRECTIONS},
-    "bs": _learning("bs", extrapolation="extend"),  # continued beyond its boundary knots, as in R
+    **{name: _stateful(name) for name in CORRECTIONS},
+    "bs": _stateful("bs", extrapolation="extend"),  # continued beyond its boundary knots, as in R
     "log": _log,
-    "s": penalised,
+    "s": smooth_columns,
     "offset": transforms.TRANSFORMS["I"],
     "ifelse": np.where,
     "pmin": _pmin,
@@ -107,11 +111,12 @@ TRANSFORMS: dict[str, Any] = {
     "isna": pd.isna,
     "notna": pd.notna,
 }
+# What may follow a dot after each of these names.
 _MEMBERS = {
     "np": _ELEMENTWISE | {"pi", "e"},
     "contr": {"treatment", "sum", "helmert", "diff", "poly", "SAS"},
 }
-_SYNTAX = (
+_HARMLESS_SYNTAX = (
     *(ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.Load),
     *(ast.operator, ast.unaryop, ast.cmpop),
 )
@@ -119,20 +124,23 @@ _SYNTAX = (
 
 def is_arithmetic(tree: ast.AST, variables: Collection[str]) -> bool:
     """Whether evaluating `tree` can do nothing but arithmetic and known transforms."""
+    return all(_is_harmless(node, variables) for node in ast.walk(tree))
 
-    def harmless(node: ast.AST) -> bool:
-        match node:
-            case ast.Attribute(value=ast.Name(id=owner), attr=member):
-                return member in (MISSING_TESTS if owner in variables else _MEMBERS.get(owner, ()))
-            case ast.Name(id=name):
-                return not name.startswith("__")
-            case ast.Call(func=function):
-                return isinstance(function, ast.Name | ast.Attribute)
-            case ast.keyword(arg=name):
-                return name is not None and not name.startswith("_")
-            case ast.Constant(value=value):  # no label needs what could end a string
-                text = repr(value)[1:-1] if isinstance(value, str) else repr(value)
-                return not any(mark in text for mark in "\"'`\\")
-        return isinstance(node, _SYNTAX)
 
-    return all(map(harmless, ast.walk(tree)))
+def _is_harmless(node: ast.AST, variables: Collection[str]) -> bool:
+    """Whether one node is allowed, whatever its children are."""
+    match node:
+        case ast.Attribute(value=ast.Name(id=owner), attr=member):
+            if owner in variables:
+                return member in MISSING_TESTS
+            return member in _MEMBERS.get(owner, ())
+        case ast.Name(id=name):
+            return not name.startswith("__")
+        case ast.Call(func=function):
+            return isinstance(function, ast.Name | ast.Attribute)
+        case ast.keyword(arg=name):
+            return name is not None and not name.startswith("_")
+        case ast.Constant(value=value):  # quotes and backslashes could end a string early
+            text = repr(value)[1:-1] if isinstance(value, str) else repr(value)
+            return not any(mark in text for mark in "\"'`\\")
+    return isinstance(node, _HARMLESS_SYNTAX)
