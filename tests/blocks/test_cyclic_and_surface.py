@@ -18,8 +18,9 @@ TOLERANCES = {
     # Five harmonics and a spline with eleven pieces share the penalty, but not their finest detail.
     "season": (0.25, 0.12),
     "nottem": (0.25, 0.12),
-    # The same knots give the same basis. Only the two estimates of the smoothness differ.
-    "few_quakes": (0.1, 0.03),
+    # The same knots give the same basis. What remains is how sigma and the smoothness are
+    # estimated, which under censoring rests on two approximations of one integral.
+    "few_quakes": (0.15, 0.03),
     # 200 knots that fill the space keep other details than mgcv's, which are all the points. That
     # matters most for the earthquakes, which cluster and have more detail than 30 functions hold.
     "bump": (0.7, 0.15),
@@ -84,7 +85,7 @@ def test_agreement_with_mgcv(name, kind):
     gaps = (curve.estimate - expected["curve"]) / expected["std_error"]
     assert gaps.abs().max() < curve_tolerance
     np.testing.assert_allclose(curve.std_error, expected["std_error"], rtol=error_tolerance)
-    # Sigma's own standard error is 2% or more.
+    # Without censoring mgcv corrects for degrees of freedom. Sigma's own error is 2% or more.
     assert result.summary().estimate["sigma"] == pytest.approx(expected["sigma"], rel=0.01)
 
 
@@ -125,6 +126,7 @@ def test_a_posterior_is_saved_reported_plotted_and_written_in_pymc(term, tmp_pat
         )
 
     assert term in str(fit.report())
+    assert term in str(mle(term).report())
     x, y = np.ravel(fit.plot("means", "u", which="latent", data=False))[0].lines[0].get_data()
     assert np.corrcoef(y, np.sin(np.pi * x / 2))[0, 1] > 0.9
 

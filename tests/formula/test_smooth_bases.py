@@ -143,7 +143,7 @@ def test_a_cyclic_smooth_wraps_and_has_no_unit_or_origin(unit, shift, cycles):
 def test_a_surface_has_no_unit_origin_or_order_of_rows(data, units, shifts, seed):
     """The columns themselves are the same, as saved coefficients need."""
     order = np.random.default_rng(seed).permutation(len(data))
-    moved = ((data + shifts) * units).iloc[order].reset_index(drop=True)
+    moved = ((data + list(shifts)) * list(units)).iloc[order].reset_index(drop=True)
     expected = design("s(u, v)", data).matrix[order]
     np.testing.assert_allclose(design("s(u, v)", moved).matrix, expected, atol=1e-7)
 

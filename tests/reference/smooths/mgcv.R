@@ -23,7 +23,8 @@ answer <- function(name, censored) {
   }
   family <- if (censored) cnorm() else gaussian()
   fit <- gam(formula, family = family, data = data, knots = knots, method = "ML")
-  curve <- predict(fit, data[data$compared == 1, ], se.fit = TRUE)
+  # Unconditional errors include the uncertainty of the smoothness, as those of mle() do.
+  curve <- predict(fit, data[data$compared == 1, ], se.fit = TRUE, unconditional = TRUE)
   list(
     sigma = if (censored) fit$family$getTheta(TRUE) else sqrt(fit$sig2),
     curve = as.vector(curve$fit),
