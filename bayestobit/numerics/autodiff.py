@@ -15,7 +15,10 @@ from scipy import special
 
 type Array = NDArray[Any]
 type Value = Any  # a number, an array or a Dual
-type Pair = tuple[str, str]
+type Pair = tuple[str, str]  # two predictors, in alphabetical order
+
+# Second differences lose to truncation as its square, and to rounding as its inverse square.
+_DIFFERENCE_STEP = 3e-4
 
 
 class Dual:
@@ -25,9 +28,12 @@ class Dual:
     __array_ufunc__ = None  # so that `array * dual` reaches __rmul__
 
     def __init__(self, value: Any, grad: dict[str, Any], hess: dict[Pair, Any] | None):
-        self.value, self.grad, self.hess = value, grad, hess
+        self.value = value
+        self.grad = grad
+        self.hess = hess
 
     def _map(self, value: Any, linear: Callable[[Any], Any]) -> Dual:
+        """A new `value`, whose derivatives are a `linear` function of these."""
         hess = None if self.hess is None else {k: linear(h) for k, h in self.hess.items()}
         return Dual(value, {k: linear(g) for k, g in self.grad.items()}, hess)
 
@@ -69,7 +75,9 @@ def _times(a: Any, b: Any) -> Any:
     # Seeds and sums carry the constant 1, which is not worth a pass over the rows.
     if type(a) is float and a == 1.0:
         return b
-    return a if type(b) is float and b == 1.0 else a * b
+    if type(b) is float and b == 1.0:
+        return a
+    return a * b
 
 
 def _accumulate(total: dict[Any, Any], key: Any, addend: Any) -> None:
@@ -92,16 +100,27 @@ def combine(
         for pair, curve in (dual.hess or {}).items():
             _accumulate(hess, pair, _times(first[i], curve))
     for (i, j), curve in second.items():
-        if i not in duals or j not in duals:
-            continue
-        for a, slope_a in duals[i].grad.items():
-            scaled = _times(curve, slope_a)
-            for b, slope_b in duals[j].grad.items():
-                if i != j or a <= b:
-                    product = _times(scaled, slope_b)
-                    both_ways = i != j and a == b
-                    _accumulate(hess, (min(a, b), max(a, b)), 2 * product if both_ways else product)
+        if i in duals and j in duals:
+            _add_outer_product(hess, curve, duals[i].grad, duals[j].grad, same_input=i == j)
     return Dual(value, grad, hess)
+
+
+def _add_outer_product(
+    hess: dict[Pair, Any], curve: Any, left: dict[str, Any], right: dict[str, Any], same_input: bool
+) -> None:
+    """Add `curve` times the outer product of two inputs' gradients to the upper triangle `hess`.
+
+    Two different inputs also add the transpose, which doubles the diagonal.
+    """
+    for a, slope_a in left.items():
+        scaled = _times(curve, slope_a)
+        for b, slope_b in right.items():
+            if same_input and a > b:
+                continue
+            product = _times(scaled, slope_b)
+            if a == b and not same_input:
+                product = 2 * product
+            _accumulate(hess, (a, b) if a < b else (b, a), product)
 
 
 def chain(x: Dual, value: Any, first: Any, second: Callable[[], Any]) -> Dual:
@@ -111,7 +130,9 @@ def chain(x: Dual, value: Any, first: Any, second: Callable[[], Any]) -> Dual:
 
 def seed(key: str, value: Any, order: int) -> Value:
     """The independent variable `key`, carrying derivatives up to `order` (0, 1 or 2)."""
-    return Dual(value, {key: 1.0}, {} if order == 2 else None) if order else value
+    if not order:
+        return value
+    return Dual(value, {key: 1.0}, {} if order == 2 else None)
 
 
 def value_of(x: Value) -> Any:
@@ -144,6 +165,11 @@ def _unary(
     first: Callable[[Any, Any], Any],
     second: Callable[[Any, Any, Any], Any],
 ) -> Callable[[Value], Value]:
+    """Extend `function` to dual numbers.
+
+    `first` and `second` give its derivatives from the argument x, the value f and the slope d.
+    """
+
     def apply(x: Value) -> Value:
         if not isinstance(x, Dual):
             return function(x)
@@ -185,13 +211,17 @@ def clip(x: Value, low: Array | None, high: Array | None, width: Value = 0.0) ->
     An average slope also changes as rows cross a limit. For the delta method to see that, the
     second derivative spreads each kink over `width`.
     """
-    value, ends = value_of(x), [(s, end) for s, end in ((1, low), (-1, high)) if end is not None]
-    held = np.clip(value, low, high) if ends else value
+    value = value_of(x)
+    kinks = [(sign, limit) for sign, limit in ((1, low), (-1, high)) if limit is not None]
+    clipped = np.clip(value, low, high) if kinks else value
     if not isinstance(x, Dual):
-        return held
-    return chain(
-        x, held, (held == value) * 1.0, lambda: sum(s * bell(value - e, width) for s, e in ends)
-    )
+        return clipped
+
+    def curvature() -> Any:
+        return sum(sign * bell(value - limit, width) for sign, limit in kinks)
+
+    slope = (clipped == value) * 1.0
+    return chain(x, clipped, slope, curvature)
 
 
 def bell(gap: Array | float, width: Array | float) -> Array:
@@ -204,27 +234,30 @@ def solve(function: Callable[[Value], Value], root: Array, slope: Array) -> Valu
 
     Each step of Newton's method makes one more order exact.
     """
-    first = function(root)
-    if not isinstance(first, Dual):
+    residual = function(root)
+    if not isinstance(residual, Dual):
         return root
-    step = root - first * (1.0 / slope)
-    return step if first.hess is None else step - function(step) * (1.0 / slope)
+    first_order = root - residual * (1.0 / slope)
+    if residual.hess is None:
+        return first_order
+    return first_order - function(first_order) * (1.0 / slope)
 
 
 def by_differences(function: Callable[[Array, Array], Array], x: Value, y: Value) -> Value:
     """A smooth special function of two arguments of about unit size, with no known derivatives."""
-    a, b, h = value_of(x), value_of(y), 3e-4
+    a, b = value_of(x), value_of(y)
     here = function(a, b)
-    if not (inputs := [v for v in (x, y) if isinstance(v, Dual)]):
+    if not isinstance(x, Dual) and not isinstance(y, Dual):
         return here
-    sides = [
-        (function(a + i * h, b + j * h), function(a - i * h, b - j * h))
-        if isinstance(v, Dual)
-        else (here, here)
-        for v, i, j in ((x, 1, 0), (y, 0, 1))
-    ]
+    h = _DIFFERENCE_STEP
+    sides = [(here, here), (here, here)]  # a step up and a step down, in each argument
+    if isinstance(x, Dual):
+        sides[0] = function(a + h, b), function(a - h, b)
+    if isinstance(y, Dual):
+        sides[1] = function(a, b + h), function(a, b - h)
+    first = [(up - down) / (2 * h) for up, down in sides]
     second = {(k, k): (up + down - 2 * here) / h**2 for k, (up, down) in enumerate(sides)}
-    if len(inputs) == 2 and inputs[0].hess is not None:
-        diagonal = (function(a + h, b + h) + function(a - h, b - h) - 2 * here) / h**2
-        second[0, 1] = (diagonal - second[0, 0] - second[1, 1]) / 2
-    return combine((x, y), here, [(up - down) / (2 * h) for up, down in sides], second)
+    if isinstance(x, Dual) and isinstance(y, Dual) and x.hess is not None:
+        along_diagonal = (function(a + h, b + h) + function(a - h, b - h) - 2 * here) / h**2
+        second[0, 1] = (along_diagonal - second[0, 0] - second[1, 1]) / 2
+    return combine((x, y), here, first, second)

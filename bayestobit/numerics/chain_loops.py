@@ -9,31 +9,38 @@ from bayestobit.numerics.compiling import compiled
 
 
 @compiled
-def turn(z: Array, speed: Array, kick: Array, push: Array, angle: Array) -> Array:
-    """Push the `speed` in place, and rotate it with z. Returns the new z."""
-    out, cos, sin = np.empty_like(z), np.cos(angle), np.sin(angle)
+def turn(z: Array, momentum: Array, force: Array, duration: Array, angle: Array) -> Array:
+    """One step of split Hamiltonian Monte Carlo (Shahbaba, Lan, Johnson and Neal, 2014).
+
+    The `force` acts for each chain's `duration`. Then position and momentum rotate by its `angle`,
+    as they do under a standard normal. Changes `momentum` in place, and returns the new position.
+    """
+    moved = np.empty_like(z)
+    cos, sin = np.cos(angle), np.sin(angle)
     for i in range(len(z)):
-        for b in range(len(angle)):
-            pushed = speed[i, b] + kick[i, b] * push[b]
-            out[i, b], speed[i, b] = (
-                z[i, b] * cos[b] + pushed * sin[b],
-                pushed * cos[b] - z[i, b] * sin[b],
-            )
-    return out
+        for chain in range(len(angle)):
+            position = z[i, chain]
+            pushed = momentum[i, chain] + force[i, chain] * duration[chain]
+            moved[i, chain] = position * cos[chain] + pushed * sin[chain]
+            momentum[i, chain] = pushed * cos[chain] - position * sin[chain]
+    return moved
 
 
 @compiled
 def _copy_columns(target: Array, source: Array, columns: Array) -> None:
     for i in range(len(target)):
-        for b in columns:
-            target[i, b] = source[i, b]
+        for column in columns:
+            target[i, column] = source[i, column]
 
 
-def restore(new: Sequence[Array], old: Sequence[Array], moves: Array) -> None:
-    """Put the `old` values back in the chains that make no move."""
-    if len(stays := np.flatnonzero(~moves)):
-        for target, source in zip(new, old, strict=True):
-            _copy_columns(target.reshape(-1, len(moves)), source.reshape(-1, len(moves)), stays)
+def restore(new: Sequence[Array], old: Sequence[Array], accepted: Array) -> None:
+    """Put the `old` values back in the chains whose proposal was not `accepted`."""
+    rejected = np.flatnonzero(~accepted)
+    if not len(rejected):
+        return
+    chains = len(accepted)
+    for target, source in zip(new, old, strict=True):
+        _copy_columns(target.reshape(-1, chains), source.reshape(-1, chains), rejected)
 
 
 @compiled
@@ -43,5 +50,5 @@ def multiply_blocks(matrices: Array, x: Array, out: Array) -> None:
     for start in range(0, len(x), size):
         for j in range(size):
             for m in range(size):
-                for b in range(x.shape[1]):
-                    out[start + j, b] += matrices[j, m, b] * x[start + m, b]
+                for chain in range(x.shape[1]):
+                    out[start + j, chain] += matrices[j, m, chain] * x[start + m, chain]

@@ -12,6 +12,7 @@ callable_when_compiled = numba.extending.register_jitable
 
 
 def compiled(function: Any) -> Any:
+    """Compile `function` on its first call. It releases the GIL, and divides as NumPy does."""
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)

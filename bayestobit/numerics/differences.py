@@ -1,4 +1,4 @@
-"""Numerical derivatives of a function of each row, with a step that suits the row."""
+"""Derivatives by finite differences: of each row with its own step, and of one function."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,9 @@ from bayestobit.numerics.newton import Derivatives
 
 type ByRow = Callable[[Array, Array], Array]  # (values, their rows) to rows x columns
 
-_SHRINK, _LEVELS = 32.0, 14
+_SHRINK = 32.0  # from one step to the next
+_MOST_STEPS = 14
+_VANISHED = 0.3  # a rise or a slope that falls below this share of its first value tends to zero
 
 
 def row_slopes(function: ByRow, x: Array, size: float) -> Array:
@@ -27,29 +29,39 @@ def row_slopes(function: ByRow, x: Array, size: float) -> Array:
 def _one_sided(function: ByRow, x: Array, here: Array, sign: float, size: float) -> Array:
     """Shrink each row's step until it and its double give one slope. NaN marks a jump."""
     precision = np.finfo(here.dtype).eps
-    here, rows = here.astype(float), np.arange(len(x))
-    step = sign * precision ** (1 / 3) * np.maximum(size, 1e-3 * np.abs(x))
+    relative_step = precision ** (1 / 3)  # balances truncation and rounding at second order
+    here = here.astype(float)
+    step = sign * relative_step * np.maximum(size, 1e-3 * np.abs(x))
     slopes = np.full(here.shape, np.nan)
     first_rise = np.zeros(len(x))
     first_slope = np.zeros(len(x))
-    for level in range(_LEVELS):
-        h = ((x[rows] + step[rows]) - x[rows])[:, None]  # a step that floats can take exactly
-        near, far = (function(x[rows] + k * h[:, 0], rows) - here[rows] for k in (1, 2))
-        slope, check = near / h, far / (2 * h)
-        rise, steepest = np.abs(near).max(axis=1), np.abs(slope).max(axis=1)
+    rows = np.arange(len(x))  # those whose slope is still open
+    for attempt in range(_MOST_STEPS):
+        h = (x[rows] + step[rows]) - x[rows]  # a step that floats can take exactly
+        near = function(x[rows] + h, rows) - here[rows]
+        far = function(x[rows] + 2 * h, rows) - here[rows]
+        near_slope = near / h[:, None]
+        far_slope = far / (2 * h[:, None])
+        rise = np.abs(near).max(axis=1)
+        steepest = np.abs(near_slope).max(axis=1)
         unmeasured = ~(first_rise[rows] > 0)
         first_rise[rows[unmeasured]] = rise[unmeasured]
         first_slope[rows[unmeasured]] = steepest[unmeasured]
-        rounding = 4 * precision * np.abs(here[rows]).max(axis=1) / np.abs(h[:, 0])
-        settled = (
-            np.abs(slope - check).max(axis=1) <= 30 * precision ** (1 / 3) * steepest + rounding
-        )
-        slopes[rows[settled]] = (2 * slope - check)[settled]
-        last = ~settled & ((level == _LEVELS - 1) | (np.abs(h[:, 0]) < 1e-12 * np.abs(x[rows])))
-        continuous = last & (rise < 0.3 * first_rise[rows])
-        flattens = steepest < 0.3 * first_slope[rows]
+
+        # Where the two slopes agree, Richardson extrapolation removes the first-order error.
+        rounding = 4 * precision * np.abs(here[rows]).max(axis=1) / np.abs(h)
+        disagreement = np.abs(near_slope - far_slope).max(axis=1)
+        settled = disagreement <= 30 * relative_step * steepest + rounding
+        slopes[rows[settled]] = (2 * near_slope - far_slope)[settled]
+
+        # Where they never do, the function jumps, or its slope tends to zero or to infinity.
+        is_smallest_step = (attempt == _MOST_STEPS - 1) | (np.abs(h) < 1e-12 * np.abs(x[rows]))
+        exhausted = ~settled & is_smallest_step
+        continuous = exhausted & (rise < _VANISHED * first_rise[rows])
+        flattens = steepest < _VANISHED * first_slope[rows]
         slopes[rows[continuous]] = np.where(flattens[continuous, None], 0.0, np.inf)
-        rows = rows[~settled & ~last]
+
+        rows = rows[~settled & ~exhausted]
         if not len(rows):
             break
         step[rows] /= _SHRINK
@@ -59,15 +71,19 @@ def _one_sided(function: ByRow, x: Array, here: Array, sign: float, size: float)
 def by_central_differences(
     function: Callable[[Array], Array], point: Array, steps: Array
 ) -> Derivatives:
-    """Of a `function` of many points at once. `steps` is a diagonal matrix."""
-    (i, j), sizes = np.triu_indices(len(point), 1), np.diag(steps)
-    moves = np.vstack([steps, steps[i] + steps[j]])
-    values = function(point + np.vstack([np.zeros(len(point)), moves, -moves]))
+    """The value, gradient and Hessian of a `function` that takes many points at once.
+
+    `steps` is a diagonal matrix.
+    """
+    size = len(point)
+    lengths = np.diag(steps)
+    i, j = np.triu_indices(size, 1)
+    moves = np.vstack([steps, steps[i] + steps[j]])  # along each axis, then along each pair
+    values = function(point + np.vstack([np.zeros(size), moves, -moves]))
     up, down = np.split(values[1:] - values[0], 2)
-    curves, hessian = up + down, np.diag((up + down)[: len(point)])
-    hessian[i, j] = hessian[j, i] = (curves[len(point) :] - curves[i] - curves[j]) / 2
-    return (
-        float(values[0]),
-        (up - down)[: len(point)] / (2 * sizes),
-        hessian / np.outer(sizes, sizes),
-    )
+    gradient = (up - down)[:size] / (2 * lengths)
+    second_differences = up + down
+    along_axes, along_pairs = second_differences[:size], second_differences[size:]
+    hessian = np.diag(along_axes)
+    hessian[i, j] = hessian[j, i] = (along_pairs - along_axes[i] - along_axes[j]) / 2
+    return float(values[0]), gradient, hessian / np.outer(lengths, lengths)

@@ -28,7 +28,8 @@ class Errors(ABC):
         """E[z + e | z + e > 0]: the mean distance from a limit that lies z below the centre."""
 
     @abstractmethod
-    def quantile(self, log_p: Array) -> Array: ...
+    def quantile(self, log_p: Array) -> Array:
+        """The value at which the log CDF is `log_p`."""
 
     def inverse(self, log_p: Value) -> Value:
         """`quantile` with its derivatives."""
@@ -41,7 +42,7 @@ class Errors(ABC):
 
     @property
     def has_derivatives(self) -> bool:
-        """In its own parameters."""
+        """Whether the distribution's parameters are dual numbers."""
         return False
 
     def log_cdf_and_excess(self, z: Value) -> tuple[Value, Value]:
@@ -57,24 +58,34 @@ class Errors(ABC):
     def mean_between(self, a: Value, b: Value) -> Value:
         """E[e | a < e < b], for finite a and b."""
         sign, a, b = in_lower_tail(a, b)
-        (log_a, excess_a), (log_b, excess_b) = map(self.log_cdf_and_excess, (a, b))
+        log_a, excess_a = self.log_cdf_and_excess(a)
+        log_b, excess_b = self.log_cdf_and_excess(b)
         flat, log_ratio = hardly_changes(log_a - log_b)
         beyond = ad.exp(log_ratio) * (excess_a + b - a)
-        return ad.where(flat, (a + b) * 0.5, b + (excess_b - beyond) / ad.expm1(log_ratio)) * sign
+        mean = b + (excess_b - beyond) / ad.expm1(log_ratio)
+        return ad.where(flat, (a + b) * 0.5, mean) * sign
 
 
 def hardly_changes(log_ratio: Value) -> tuple[Array, Value]:
-    """Where the CDF does so over a bracket, the mean would cancel, and is the midpoint."""
+    """The brackets over which the CDF is so flat that its difference would cancel.
+
+    `log_ratio` is the log CDF at the lower end minus that at the upper. It comes back with a
+    harmless value in those brackets, for which callers use the midpoint.
+    """
     flat = np.asarray(value_of(log_ratio) > -1e-4)
     return flat, ad.where(flat, -1.0, log_ratio)
 
 
 def in_lower_tail(a: Value, b: Value) -> tuple[Array, Value, Value]:
-    """Mirror brackets into the lower tail, where the CDF keeps its precision."""
+    """Mirror brackets into the lower tail, where the CDF keeps its precision.
+
+    Returns a sign, which is -1 for the mirrored ones, and the new ends.
+    """
     mirror = np.asarray(value_of(a) > -value_of(b))
+    sign = 1.0 - 2.0 * mirror
     if not isinstance(a, Dual):  # the same choice, several times faster than by `where`
-        return 1.0 - 2.0 * mirror, np.minimum(a, -b), np.minimum(b, -a)
-    return 1.0 - 2.0 * mirror, ad.where(mirror, -b, a), ad.where(mirror, -a, b)
+        return sign, np.minimum(a, -b), np.minimum(b, -a)
+    return sign, ad.where(mirror, -b, a), ad.where(mirror, -a, b)
 
 
 class Distribution(Errors):
@@ -86,7 +97,7 @@ class Distribution(Errors):
 
     @property
     def plain(self) -> Distribution:
-        """Without derivatives in its parameters."""
+        """The same distribution, without derivatives in its parameters."""
         return self
 
     @abstractmethod
@@ -100,19 +111,18 @@ class Distribution(Errors):
         """Variances and log shares of normals whose mixture is this law, up to `reach` from 0."""
 
     def log_between(self, a: Value, b: Value) -> Value:
-        """Where the CDF hardly changes over the bracket, its width times the density."""
+        """log P(a < e < b). A very narrow bracket has its width times the density."""
         _, a, b = in_lower_tail(a, b)
         upper = self.log_cdf(b)
         flat, log_ratio = hardly_changes(self.log_cdf(a) - upper)
-        mass = upper + ad.log(-ad.expm1(log_ratio))
-        return (
-            ad.where(flat, self.log_pdf((a + b) * 0.5) + ad.log(b - a), mass)
-            if flat.any()
-            else mass
-        )
+        log_mass = upper + ad.log(-ad.expm1(log_ratio))
+        if not flat.any():
+            return log_mass
+        by_midpoint = self.log_pdf((a + b) * 0.5) + ad.log(b - a)
+        return ad.where(flat, by_midpoint, log_mass)
 
     def draw_between(self, rng: np.random.Generator, a: Array, b: Array) -> Array:
-        """Draws restricted to [a, b]; either end may be infinite."""
+        """Draws restricted to [a, b], by inverting the CDF. Either end may be infinite."""
         sign, a, b = in_lower_tail(a, b)
         upper = self.log_cdf(b)
         share = -np.expm1(self.log_cdf(a) - upper)
@@ -121,7 +131,10 @@ class Distribution(Errors):
 
 
 class _Tabulated(Distribution):
-    """A distribution without shape parameters. All derivatives follow from pdf / cdf."""
+    """A distribution without shape parameters, whose functions are read from tables.
+
+    All derivatives follow from the inverse Mills ratio, pdf / cdf.
+    """
 
     _log_cdf: Interpolant
     _excess: Interpolant
@@ -141,11 +154,14 @@ class _Tabulated(Distribution):
         if not isinstance(z, Dual):
             return self._excess(z)
         x = z.value
-        excess, mills = self._excess(x), self._mills(x)
+        excess = self._excess(x)
+        mills = self._mills(x)
         slope = 1 - mills * excess
-        return ad.chain(
-            z, excess, slope, lambda: -self._mills_slope(x, mills) * excess - mills * slope
-        )
+
+        def curvature() -> Array:
+            return -self._mills_slope(x, mills) * excess - mills * slope
+
+        return ad.chain(z, excess, slope, curvature)
 
 
 def _normal_mills(z: Array) -> Array:
@@ -209,7 +225,10 @@ class Logistic(_Tabulated):
         return rng.logistic(size=shape)
 
     def normal_parts(self, reach: float) -> Iterator[tuple[Value, Value]]:
-        """Trapezoids in the log variance. The SD is twice Kolmogorov's (Stefanski, 1991)."""
+        """The trapezoid rule in the log variance.
+
+        A logistic variable is a normal whose SD is twice a Kolmogorov variable (Stefanski, 1991).
+        """
         step = np.clip(1.1 / np.sqrt(reach), 0.04, 0.33)
         variances = np.exp(np.arange(np.log(0.25), np.log(1.5 * reach + 40), step))
         k = np.arange(1, 30)[:, None]
@@ -218,7 +237,8 @@ class Logistic(_Tabulated):
         yield from zip(variances, special.log_softmax(log_shares), strict=True)
 
 
-NORMAL, LOGISTIC = Normal(), Logistic()
+NORMAL = Normal()
+LOGISTIC = Logistic()
 
 
 class WithIntercept(Errors):
@@ -228,7 +248,8 @@ class WithIntercept(Errors):
     """
 
     def __init__(self, errors: Distribution, ratio: Value):
-        self.errors, self.ratio = errors, ratio
+        self.errors = errors
+        self.ratio = ratio
 
     @property
     def has_derivatives(self) -> bool:
@@ -240,7 +261,8 @@ class WithIntercept(Errors):
     def quantile(self, log_p: Array) -> Array:
         plain = WithIntercept(self.errors.plain, value_of(self.ratio))
         guess = plain.errors.quantile(log_p) * np.hypot(1, plain.ratio / 1.5)
-        return rising_root(lambda z: plain.log_cdf(z) - log_p, guess, 0.3 * np.abs(guess) + 0.3)
+        step = 0.3 * np.abs(guess) + 0.3
+        return rising_root(lambda z: plain.log_cdf(z) - log_p, guess, step)
 
     def log_cdf_and_excess(self, z: Value) -> tuple[Value, Value]:
         return self._mixed(z, with_excess=True)
@@ -249,21 +271,24 @@ class WithIntercept(Errors):
         return self.log_cdf_and_excess(z)[1]
 
     def _mixed(self, z: Value, with_excess: bool) -> tuple[Value, Value]:
+        """The log CDF and the excess, as sums over the normal parts. An unwanted excess is 0."""
         reach = max(-np.min(value_of(z), initial=0.0), np.max(value_of(self.ratio)), 1.0)
         parts = [
             (ad.sqrt(ad.square(self.ratio) + variance), log_share)
             for variance, log_share in self.errors.normal_parts(min(reach, 1e6))
         ]
-        # Far out, each part's mass underflows, so they are counted from the largest.
-        top = functools.reduce(
-            np.maximum,
-            (value_of(w) - np.minimum(value_of(z) / value_of(sd), 0) ** 2 / 2 for sd, w in parts),
+        # Far out, each part's mass underflows, so masses are relative to roughly the largest.
+        rough_log_masses = (
+            value_of(log_share) - np.minimum(value_of(z) / value_of(sd), 0) ** 2 / 2
+            for sd, log_share in parts
         )
-        mass, moment = 0.0, 0.0
+        largest = functools.reduce(np.maximum, rough_log_masses)
+        mass = 0.0
+        moment = 0.0
         for sd, log_share in parts:
             standard = z * (1.0 / sd)
-            part = ad.exp(NORMAL.log_cdf(standard) + log_share - top)
-            mass = mass + part
+            part_mass = ad.exp(NORMAL.log_cdf(standard) + log_share - largest)
+            mass = mass + part_mass
             if with_excess:
-                moment = moment + part * NORMAL.excess(standard) * sd
-        return ad.log(mass) + top, moment / mass
+                moment = moment + part_mass * NORMAL.excess(standard) * sd
+        return ad.log(mass) + largest, moment / mass

@@ -9,15 +9,16 @@ import numpy as np
 
 from bayestobit.numerics.autodiff import Array
 
-_EDGE = 36.0
-_STEPS = 64  # pieces per unit
-_NODES = (1 - np.cos(np.pi * (np.arange(5) + 0.5) / 5)) / 2
-# From this many values a job, with its successors such as effects, repays loading Numba.
+_EDGE = 36.0  # a table covers the arguments within this distance of zero
+_PIECES_PER_UNIT = 64
+_NODES = (1 - np.cos(np.pi * (np.arange(5) + 0.5) / 5)) / 2  # Chebyshev's, between 0 and 1
+# A job of this many values repays loading Numba, if later calls such as effects are counted.
 _WORTH_COMPILING = 14_000_000
 
 
 def _quartic(x: Any, c0: Array, c1: Array, c2: Array, c3: Array, c4: Array) -> Any:
-    position = (x + _EDGE) * _STEPS
+    """The value at `x`, by Horner's rule. `ck` holds each piece's coefficient of power k."""
+    position = (x + _EDGE) * _PIECES_PER_UNIT
     piece = np.intp(position)
     t = position - piece
     return (((c4[piece] * t + c3[piece]) * t + c2[piece]) * t + c1[piece]) * t + c0[piece]
@@ -45,25 +46,29 @@ def prepare(values: int) -> None:
 
 
 class Interpolant:
-    """A fast stand-in for `exact`, which still serves arguments beyond the table."""
+    """A fast approximation of `exact`, which still serves arguments beyond the table."""
 
     def __init__(self, exact: Callable[[Array], Array]):
         self.exact = exact
 
     @cached_property
     def _coefficients(self) -> tuple[Array, ...]:
-        starts = np.arange(-_EDGE * _STEPS, _EDGE * _STEPS + 1)
-        values = self.exact((starts + _NODES[:, None]) / _STEPS)
-        rises = np.linalg.solve(np.vander(_NODES, increasing=True), values - values[2])
-        rises[0] += values[2]
-        return tuple(np.ascontiguousarray(row) for row in rises)
+        """For each power, the coefficients of all pieces."""
+        starts = np.arange(-_EDGE * _PIECES_PER_UNIT, _EDGE * _PIECES_PER_UNIT + 1)
+        values = self.exact((starts + _NODES[:, None]) / _PIECES_PER_UNIT)
+        # Differences from the middle node are small, so solving for them loses fewer digits.
+        middle = values[2]
+        coefficients = np.linalg.solve(np.vander(_NODES, increasing=True), values - middle)
+        coefficients[0] += middle
+        return tuple(np.ascontiguousarray(row) for row in coefficients)
 
     def __call__(self, x: Any) -> Array:
-        evaluate = _compiled() if _compiled.cache_info().currsize else _quartic
+        is_compiled = _compiled.cache_info().currsize > 0
+        evaluate = _compiled() if is_compiled else _quartic
         flat = np.asarray(x, dtype=float).ravel()
         if flat.size and flat.min() > -_EDGE and flat.max() < _EDGE:
             return evaluate(flat, *self._coefficients).reshape(np.shape(x))
-        outside = ~(np.abs(flat) < _EDGE)
+        outside = ~(np.abs(flat) < _EDGE)  # NaN too
         out = evaluate(np.where(outside, 0.0, flat), *self._coefficients)
         out[outside] = self.exact(flat[outside])
         return out.reshape(np.shape(x))

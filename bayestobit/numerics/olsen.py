@@ -1,4 +1,4 @@
-"""Olsen's coordinates (beta / sigma, 1 / sigma), in which a Tobit likelihood is log-concave.
+"""The coordinates (beta / sigma, 1 / sigma), in which a Tobit is log-concave (Olsen, 1978).
 
 They are centred on a point and scaled so that small steps equal steps in (beta, log sigma).
 """
@@ -12,6 +12,8 @@ from bayestobit.numerics.autodiff import Array
 
 
 class ScaledEquation(NamedTuple):
+    """Where an equation's coefficients and its log sigma lie in a point."""
+
     coefficients: slice
     log_scale: int
     power: int  # divide by sigma, or by its square, which suits a truncated normal
@@ -19,6 +21,8 @@ class ScaledEquation(NamedTuple):
 
 @dataclass(frozen=True)
 class Olsen:
+    """The change of coordinates. Those outside the `equations` stay as they are."""
+
     equations: tuple[ScaledEquation, ...] = ()
 
     def move(self, centre: Array, steps: Array) -> tuple[Array, Array]:
@@ -26,7 +30,7 @@ class Olsen:
         points = centre + steps
         log_jacobian = np.zeros(steps.shape[:-1])
         for block, scale, power in self.equations:
-            ratio = 1 - power * steps[..., scale]
+            ratio = 1 - power * steps[..., scale]  # (old sigma / new sigma) ** power
             ratio = np.where(ratio > 0, ratio, np.nan)
             points[..., block] = centre[block] + steps[..., block] / ratio[..., None]
             points[..., scale] = centre[scale] - np.log(ratio) / power
@@ -35,7 +39,8 @@ class Olsen:
 
     def locate(self, centre: Array, point: Array) -> tuple[Array, Array]:
         """The step that reaches `point`, and its derivative in the point."""
-        step, jacobian = point - centre, np.eye(len(point))
+        step = point - centre
+        jacobian = np.eye(len(point))
         for block, scale, power in self.equations:
             ratio = np.exp(-power * step[scale])
             step[block] *= ratio

@@ -34,6 +34,7 @@ def spans(count: int, size: int) -> list[slice]:
 
 @cache
 def _blas() -> ThreadpoolController:
+    """The loaded BLAS libraries, which are slow to look up."""
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -41,9 +42,10 @@ _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 @contextmanager
-def _own_threads() -> Iterator[int]:
+def _threads_from_blas() -> Iterator[int]:
     """Take over the threads that BLAS may use. Its own would spin between our small products."""
-    if (threads := _threads.get()) is not None:
+    threads = _threads.get()
+    if threads is not None:  # an outer call has taken them
         yield threads
         return
     threads = min((pool.num_threads for pool in _blas().lib_controllers), default=1)
@@ -60,7 +62,7 @@ def one_blas_thread[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def limited(*args: P.args, **keywords: P.kwargs) -> R:
-        with _own_threads():
+        with _threads_from_blas():
             return function(*args, **keywords)
 
     return limited
@@ -78,7 +80,7 @@ def each[T, R](work: Callable[[T], R], items: Sequence[T], cells: float) -> Iter
     if cells < _THREADS_PAY_FROM or len(items) == 1:
         yield from tracked(map(work, items), len(items))
         return
-    with _own_threads() as threads, ThreadPoolExecutor(threads) as pool:
+    with _threads_from_blas() as threads, ThreadPoolExecutor(threads) as pool:
         results = pool.map(run, items) if threads > 1 else map(work, items)
         try:
             yield from tracked(results, len(items))
@@ -93,17 +95,27 @@ def stacked(rows: Callable[[slice], Array], count: int, width: int) -> Array:
     def fill(span: slice) -> None:
         out[span] = rows(span)
 
-    list(each(fill, spans(count, max(2 * CELLS // width, 1024)), 6 * out.size))
+    blocks = spans(count, max(2 * CELLS // width, 1024))
+    list(each(fill, blocks, cells=6 * out.size))
     return out
 
 
 def triangle(rows: Callable[[slice], Array], count: int, width: int) -> Array:
     """The R of a QR decomposition of a tall matrix, which `rows` gives block by block."""
-    blocks, cells = spans(count, max(CELLS // width, 16 * width)), count * width * 4
+    blocks = spans(count, max(CELLS // width, 16 * width))
+    cells = count * width * 4
+
+    def cross_products(span: slice) -> Array:
+        block = rows(span)
+        return block.T @ block
+
     # Cholesky is several times faster, and as good unless columns are nearly collinear.
-    gram = np.sum(list(each(lambda span: (x := rows(span)).T @ x, blocks, cells)), axis=0)
+    gram = np.sum(list(each(cross_products, blocks, cells)), axis=0)
     r, failed = lapack.dpotrf(gram, clean=True)
     if not failed and (np.diag(r) ** 2 > 1e-3 * np.diag(gram)).all():
         return r
-    parts = list(each(lambda span: np.linalg.qr(rows(span), "r"), blocks, cells))
-    return parts[0] if len(parts) == 1 else np.linalg.qr(np.vstack(parts), "r")
+    # The blocks' triangles, stacked, have the same R as the whole.
+    triangles = list(each(lambda span: np.linalg.qr(rows(span), "r"), blocks, cells))
+    if len(triangles) == 1:
+        return triangles[0]
+    return np.linalg.qr(np.vstack(triangles), "r")

@@ -11,18 +11,42 @@ _CHUNK = 32  # values that are passed over together if none is wanted
 @compiled
 def _cut(row: Array, wanted: int, guess: float, spacing: float) -> tuple[np.float32, int]:
     """A value that has about `wanted` others below it, and how many it has."""
-    low, high, cut, count = -np.inf, np.inf, np.float32(guess), 0
+    low, high = -np.inf, np.inf
+    cut = np.float32(guess)
+    count = 0
     for _ in range(20):
-        cut, below = np.float32(guess), np.int32(0)
+        cut = np.float32(guess)
+        below = np.int32(0)  # a narrow sum without a branch lets the loop use vector instructions
         for j in range(len(row)):
             below = np.int32(below + (row[j] < cut))
         count = int(below)
         if abs(count - wanted) <= 2:
             break
-        low, high = (guess, high) if count < wanted else (low, guess)
+        if count < wanted:
+            low = guess
+        else:
+            high = guess
         guess += (wanted - count) * spacing
-        guess = guess if low < guess < high else (low + high) / 2
+        if not low < guess < high:
+            guess = (low + high) / 2
     return cut, count
+
+
+@compiled
+def _list_between(row: Array, low: np.float32, high: np.float32, positions: Array) -> None:
+    """Write into `positions` where the values from `low` and below `high` are."""
+    listed = 0
+    for start in range(0, len(row), _CHUNK):
+        chunk = row[start : start + _CHUNK]
+        hits = np.int32(0)
+        for j in range(len(chunk)):
+            hits = np.int32(hits + ((chunk[j] >= low) & (chunk[j] < high)))
+        if not hits:
+            continue
+        for j in range(len(chunk)):
+            if (chunk[j] >= low) & (chunk[j] < high):
+                positions[listed] = start + j
+                listed += 1
 
 
 @compiled
@@ -34,19 +58,17 @@ def near_rank(
     Unused positions are -1. With them come the count of lower values, and the two cuts that
     enclose them. `guess` and `spacing` are the typical value there and gap to the next.
     """
-    positions, reach = np.full((len(scores), width), -1), width // 2 - 2
-    lower, cuts = np.empty(len(scores), np.intp), np.empty((len(scores), 2))
+    positions = np.full((len(scores), width), -1)
+    lower_counts = np.empty(len(scores), np.intp)
+    cuts = np.empty((len(scores), 2))
+    reach = width // 2 - 2  # each cut may miss by two
     for i in range(len(scores)):
-        row, found = scores[i], 0
-        low, lower[i] = _cut(row, rank + 1 - reach, guess - reach * spacing, spacing)
-        high, until = _cut(row, rank + 1 + reach, low + 2 * reach * spacing, spacing)
-        cuts[i, 0], cuts[i, 1] = low, high
-        for start in range(0, len(row) if until - lower[i] <= width else 0, _CHUNK):
-            chunk, hits = row[start : start + _CHUNK], np.int32(0)
-            for j in range(len(chunk)):
-                hits = np.int32(hits + ((chunk[j] >= low) & (chunk[j] < high)))
-            for j in range(len(chunk) if hits else 0):
-                if (chunk[j] >= low) & (chunk[j] < high):
-                    positions[i, found] = start + j
-                    found += 1
-    return positions, lower, cuts
+        row = scores[i]
+        low, below_low = _cut(row, rank + 1 - reach, guess - reach * spacing, spacing)
+        high, below_high = _cut(row, rank + 1 + reach, low + 2 * reach * spacing, spacing)
+        lower_counts[i] = below_low
+        cuts[i, 0] = low
+        cuts[i, 1] = high
+        if below_high - below_low <= width:
+            _list_between(row, low, high, positions[i])
+    return positions, lower_counts, cuts

@@ -1,4 +1,4 @@
-"""Seeds."""
+"""The random generator for what users pass as `seed=`."""
 
 import numpy as np
 

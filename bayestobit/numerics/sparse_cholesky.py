@@ -1,4 +1,9 @@
-"""Cholesky factors of many sparse matrices that share a pattern. Arrays are entries x matrices."""
+"""Cholesky factors of many sparse matrices that share a pattern. Arrays are entries x matrices.
+
+A lower triangle is stored by columns. Column j has the entries from `starts[j]` up to
+`starts[j + 1]`, the diagonal first, and `rows` gives each entry's row. The method is the
+left-looking one, with the pattern found from the elimination tree (Davis, 2006).
+"""
 
 from typing import Any
 
@@ -8,93 +13,131 @@ from scipy import sparse
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.compiling import compiled
 
-MOST_ENTRIES = 20_000_000
+MOST_ENTRIES = 20_000_000  # of a factor; so many take 160 MB for each matrix
 
 
 @compiled
-def _fill(starts: Array, rows: Array, most: int) -> tuple[Array, Array]:
-    """A column holds its own rows, and those of the columns whose first row below it is."""
+def _factor_pattern(starts: Array, rows: Array, most: int) -> tuple[Array, Array]:
+    """The `starts` and `rows` of the factor. Both are empty if it outgrows `most` entries.
+
+    That is checked only when more room is needed, so a factor may be about twice as large.
+
+    A column has the matrix's rows and those of its children in the elimination tree. A column's
+    parent is its first row below the diagonal.
+    """
     size = len(starts) - 1
-    child, sibling, seen = np.full(size, -1), np.full(size, -1), np.full(size, -1)
-    ends, filled, count = np.zeros(size + 1, np.int64), np.empty(2 * len(rows) + size, np.int64), 0
+    first_child = np.full(size, -1)
+    next_sibling = np.full(size, -1)
+    last_column_with_row = np.full(size, -1)
+    factor_starts = np.zeros(size + 1, np.int64)
+    factor_rows = np.empty(2 * len(rows) + size, np.int64)
+    count = 0
     for j in range(size):
-        if count + size - j > len(filled):
+        if count + size - j > len(factor_rows):  # a full column would not fit
             if count > most:
-                return ends[:0], filled[:0]
-            filled = np.concatenate((filled, np.empty(len(filled) + size, np.int64)))
-        k, source = child[j], rows[starts[j] : starts[j + 1]]
+                return factor_starts[:0], factor_rows[:0]
+            more_room = np.empty(len(factor_rows) + size, np.int64)
+            factor_rows = np.concatenate((factor_rows, more_room))
+        candidates = rows[starts[j] : starts[j + 1]]
+        child = first_child[j]
         while True:
-            for i in source:
-                if i >= j and seen[i] != j:
-                    seen[i], filled[count] = j, i
+            for i in candidates:
+                if i >= j and last_column_with_row[i] != j:
+                    last_column_with_row[i] = j
+                    factor_rows[count] = i
                     count += 1
-            if k < 0:
+            if child < 0:
                 break
-            k, source = sibling[k], filled[ends[k] : ends[k + 1]]
-        filled[ends[j] : count].sort()
-        ends[j + 1] = count
-        if count > ends[j] + 1:
-            sibling[j], child[filled[ends[j] + 1]] = child[filled[ends[j] + 1]], j
-    return ends, filled[:count]
+            candidates = factor_rows[factor_starts[child] : factor_starts[child + 1]]
+            child = next_sibling[child]
+        factor_rows[factor_starts[j] : count].sort()
+        factor_starts[j + 1] = count
+        if count > factor_starts[j] + 1:
+            parent = factor_rows[factor_starts[j] + 1]
+            next_sibling[j] = first_child[parent]
+            first_child[parent] = j
+    return factor_starts, factor_rows[:count]
 
 
 @compiled
 def _factorise(
-    values: Array, starts: Array, rows: Array, links: Array, earlier: Array, owners: Array
+    values: Array,
+    starts: Array,
+    rows: Array,
+    row_starts: Array,
+    entries_by_row: Array,
+    columns_by_row: Array,
 ) -> None:
-    place, width = np.zeros(len(starts) - 1, np.int64), values.shape[1]
-    scale = np.empty(width)
+    """Overwrite `values` with the factors. The last three arguments list the entries by rows."""
+    matrices = values.shape[1]
+    entry_of_row = np.zeros(len(starts) - 1, np.int64)  # in column j
+    scale = np.empty(matrices)
     for j in range(len(starts) - 1):
-        for at in range(starts[j], starts[j + 1]):
-            place[rows[at]] = at
-        for link in range(links[j], links[j + 1] - 1):
-            first = earlier[link]
-            for b in range(width):
-                scale[b] = values[first, b]
-            for at in range(first, starts[owners[link] + 1]):
-                target = place[rows[at]]
-                for b in range(width):
-                    values[target, b] -= values[at, b] * scale[b]
-        for b in range(width):
-            scale[b] = 1 / np.sqrt(values[starts[j], b])
-        for at in range(starts[j], starts[j + 1]):
-            for b in range(width):
-                values[at, b] *= scale[b]
+        for entry in range(starts[j], starts[j + 1]):
+            entry_of_row[rows[entry]] = entry
+        # Subtract a multiple of each earlier column that has an entry in row j.
+        for k in range(row_starts[j], row_starts[j + 1] - 1):
+            in_row_j = entries_by_row[k]
+            for m in range(matrices):
+                scale[m] = values[in_row_j, m]
+            for entry in range(in_row_j, starts[columns_by_row[k] + 1]):
+                target = entry_of_row[rows[entry]]
+                for m in range(matrices):
+                    values[target, m] -= values[entry, m] * scale[m]
+        _divide_by_root_of_first(values[starts[j] : starts[j + 1]], scale)
+
+
+@compiled
+def _divide_by_root_of_first(column: Array, scratch: Array) -> None:
+    for m in range(len(scratch)):
+        scratch[m] = 1 / np.sqrt(column[0, m])
+    for entry in range(len(column)):
+        for m in range(len(scratch)):
+            column[entry, m] *= scratch[m]
 
 
 @compiled
 def _forward(values: Array, starts: Array, rows: Array, x: Array) -> None:
-    own = np.empty(x.shape[1])
+    solved = np.empty(x.shape[1])
     for j in range(len(starts) - 1):
-        for b in range(len(own)):
-            own[b] = x[j, b] = x[j, b] / values[starts[j], b]
-        for at in range(starts[j] + 1, starts[j + 1]):
-            target, source = x[rows[at]], values[at]
-            for b in range(len(own)):
-                target[b] -= source[b] * own[b]
+        for m in range(len(solved)):
+            solved[m] = x[j, m] / values[starts[j], m]
+            x[j, m] = solved[m]
+        for entry in range(starts[j] + 1, starts[j + 1]):
+            later = x[rows[entry]]
+            multiplier = values[entry]
+            for m in range(len(solved)):
+                later[m] -= multiplier[m] * solved[m]
 
 
 @compiled
 def _backward(values: Array, starts: Array, rows: Array, x: Array) -> None:
-    own = np.empty(x.shape[1])
+    remainder = np.empty(x.shape[1])
     for j in range(len(starts) - 2, -1, -1):
-        for b in range(len(own)):
-            own[b] = x[j, b]
-        for at in range(starts[j] + 1, starts[j + 1]):
-            later, source = x[rows[at]], values[at]
-            for b in range(len(own)):
-                own[b] -= source[b] * later[b]
-        for b in range(len(own)):
-            x[j, b] = own[b] / values[starts[j], b]
+        for m in range(len(remainder)):
+            remainder[m] = x[j, m]
+        for entry in range(starts[j] + 1, starts[j + 1]):
+            later = x[rows[entry]]
+            multiplier = values[entry]
+            for m in range(len(remainder)):
+                remainder[m] -= multiplier[m] * later[m]
+        for m in range(len(remainder)):
+            x[j, m] = remainder[m] / values[starts[j], m]
 
 
 class SparseCholesky:
-    """For symmetric matrices that are zero wherever `pattern` is. Their order is kept."""
+    """For symmetric matrices that are zero wherever `pattern` is. Rows are not reordered.
+
+    Attributes:
+        size: The number of rows of a matrix.
+        entries: The number of values that a matrix or its factor takes.
+        diagonal: The positions of the diagonal among those values.
+    """
 
     def __init__(self, pattern: Any):
         self.size = pattern.shape[0]
         lower = sparse.tril(abs(pattern) + sparse.eye_array(self.size), format="csc")
-        self._starts, self._rows = _fill(
+        self._starts, self._rows = _factor_pattern(
             lower.indptr.astype(np.int64), lower.indices.astype(np.int64), MOST_ENTRIES
         )
         if not len(self._starts):
@@ -102,38 +145,37 @@ class SparseCholesky:
                 f"The factors cross so densely that they need more than {MOST_ENTRIES:,} entries. "
                 "Leave out a factor, or merge its levels."
             )
-        self.entries, self.diagonal = len(self._rows), self._starts[:-1]
+        self.entries = len(self._rows)
+        self.diagonal = self._starts[:-1]
         columns = np.repeat(np.arange(self.size), np.diff(self._starts))
-        self._codes = columns * self.size + self._rows
-        earlier = np.argsort(self._rows, kind="stable")
-        self._by_row = (
-            self._rows[earlier].searchsorted(np.arange(self.size + 1)),
-            earlier,
-            columns[earlier],
-        )
+        self._flat_indices = columns * self.size + self._rows  # these rise
+        entries_by_row = np.argsort(self._rows, kind="stable")
+        row_starts = self._rows[entries_by_row].searchsorted(np.arange(self.size + 1))
+        self._by_row = (row_starts, entries_by_row, columns[entries_by_row])
 
     def position(self, rows: Array, columns: Array) -> Array:
-        """Of entries among the values."""
-        low, high = np.minimum(rows, columns).astype(np.int64), np.maximum(rows, columns)
-        return self._codes.searchsorted(low * self.size + high)
+        """Where entries of the pattern, on either side of the diagonal, lie among the values."""
+        column = np.minimum(rows, columns).astype(np.int64)
+        row = np.maximum(rows, columns)
+        return self._flat_indices.searchsorted(column * self.size + row)
 
     def values_of(self, matrix: Any) -> Array:
+        """The values of one sparse `matrix` that fits the pattern."""
         lower = sparse.tril(matrix, format="coo")
-        return np.bincount(self.position(lower.row, lower.col), lower.data, self.entries)
+        positions = self.position(lower.row, lower.col)
+        return np.bincount(positions, weights=lower.data, minlength=self.entries)
 
     def factorise(self, values: Array) -> Array:
-        """Turn `values` into those of the factors L. Returns the logarithms of their
-        determinants.
-        """
+        """Overwrite `values` with those of the factors L, and return each log det L."""
         _factorise(values, self._starts, self._rows, *self._by_row)
         return np.log(values[self.diagonal]).sum(axis=0)
 
     def forward(self, factors: Array, x: Array) -> Array:
-        """L^-1 x, in the place of x."""
+        """Overwrite x with L^-1 x, and return it."""
         _forward(factors, self._starts, self._rows, x)
         return x
 
     def backward(self, factors: Array, x: Array) -> Array:
-        """L^-T x, in the place of x."""
+        """Overwrite x with L^-T x, and return it."""
         _backward(factors, self._starts, self._rows, x)
         return x

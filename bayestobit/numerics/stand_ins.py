@@ -1,4 +1,4 @@
-"""Few points that have the mean and covariance of many draws."""
+"""Sigma points: a few points that have the mean and covariance of many draws."""
 
 import numpy as np
 
@@ -6,20 +6,23 @@ from bayestobit.numerics.autodiff import Array
 
 
 class StandIns:
-    """`points` are opposite pairs around the mean: first one side of each, then the other.
+    """Antithetic pairs of points, which match the first two moments of the draws.
 
     Attributes:
+        points: Opposite pairs around the mean: first one side of each, then the other.
         whitened: The draws, in coordinates in which their covariance is the identity.
     """
 
     def __init__(self, draws: Array, pairs: int):
-        centre, count = draws.mean(axis=0), len(draws)
-        whitened, root = np.linalg.qr((draws - centre) / np.sqrt(count))
+        mean = draws.mean(axis=0)
+        count = len(draws)
+        orthonormal, root = np.linalg.qr((draws - mean) / np.sqrt(count))
+        self.whitened = orthonormal * np.sqrt(count)
         noise = np.random.default_rng(0).standard_normal((pairs, len(root)))
-        self.whitened, self._steps = whitened * np.sqrt(count), np.linalg.qr(noise)[0] * pairs**0.5
-        self.points = centre + np.vstack([self._steps, -self._steps]) @ root
+        self._steps = np.linalg.qr(noise)[0] * pairs**0.5  # their second moments are the identity
+        self.points = mean + np.vstack([self._steps, -self._steps]) @ root
 
     def slopes(self, values: Array) -> Array:
-        """In the whitened coordinates, of functions (rows) that have these values at `points`."""
+        """The least-squares slopes, in whitened coordinates, of `values` (functions x points)."""
         ahead, behind = np.hsplit(values, 2)
         return (ahead - behind) @ self._steps / len(self.points)

@@ -13,9 +13,11 @@ from bayestobit.numerics.distributions import Distribution, hardly_changes, in_l
 
 # The tail over the density is a smooth function of |z| and nu, once both are mapped to [-1, 1].
 # One polynomial of it is accurate to 1e-11, several times faster than SciPy, and never underflows.
-_BEND, _FEWEST = 2.2, 0.95
-_TERMS_Z, _TERMS_NU = 26, 22
-_DIFFERENCE = 0.01  # in log(nu)
+_Z_SCALE = 2.2  # the |z| that is mapped to 0
+_LEAST_NU = 0.95  # is mapped to 1, and infinity to -1
+_TERMS_Z = 26
+_TERMS_NU = 22
+_LOG_NU_STEP = 0.01  # of finite differences
 
 
 def _log_constant(nu: Value) -> Value:
@@ -28,34 +30,41 @@ def _log_pdf(z: Value, nu: Value) -> Value:
 
 @cache
 def _tail_polynomial() -> Array:
-    """log(tail * (|z| + bend) / (density * (1 + z^2 / nu))): powers of z's map by terms of nu's."""
-    u, v = chebyshev.chebpts1(_TERMS_Z)[:, None], chebyshev.chebpts1(_TERMS_NU)
-    x, nu = _BEND * (1 - u) / (1 + u), 2 * (_FEWEST + 2) / (1 + v) - 2
+    """Coefficients of log(tail * (|z| + _Z_SCALE) / (density * (1 + z^2 / nu))).
+
+    Rows are powers of the mapped |z|, and columns are Chebyshev terms of the mapped nu.
+    """
+    mapped_z = chebyshev.chebpts1(_TERMS_Z)[:, None]
+    mapped_nu = chebyshev.chebpts1(_TERMS_NU)
+    z = _Z_SCALE * (1 - mapped_z) / (1 + mapped_z)
+    nu = 2 * (_LEAST_NU + 2) / (1 + mapped_nu) - 2
     with np.errstate(all="ignore"):
-        near = np.log(special.stdtr(nu, -x)) - _log_pdf(x, nu) - np.log1p(x * x / nu)
-    term, series = np.ones_like(near), np.ones_like(near)
-    for k in range(12):  # where the tail underflows, this series in -nu / z^2 falls fast
-        term = term * -(k + 0.5) / (nu / 2 + 1 + k) * nu / x**2
+        by_scipy = np.log(special.stdtr(nu, -z)) - _log_pdf(z, nu) - np.log1p(z * z / nu)
+    # Where the tail underflows, a hypergeometric series in -nu / z^2 falls fast.
+    term = np.ones_like(by_scipy)
+    series = np.ones_like(by_scipy)
+    for k in range(12):
+        term = term * -(k + 0.5) / (nu / 2 + 1 + k) * nu / z**2
         series += term
-    values = np.where(x > 25, np.log(np.abs(series) / x), near) + np.log(x + _BEND)
-    by_nu = chebyshev.chebfit(v, values.T, _TERMS_NU - 1)
-    both = chebyshev.chebfit(u[:, 0], by_nu.T, _TERMS_Z - 1)
-    return np.column_stack([chebyshev.cheb2poly(column) for column in both.T])
+    values = np.where(z > 25, np.log(np.abs(series) / z), by_scipy) + np.log(z + _Z_SCALE)
+    in_nu = chebyshev.chebfit(mapped_nu, values.T, _TERMS_NU - 1)
+    in_both = chebyshev.chebfit(mapped_z[:, 0], in_nu.T, _TERMS_Z - 1)
+    return np.column_stack([chebyshev.cheb2poly(column) for column in in_both.T])
 
 
 def _log_cdf(z: Array, nu: Array) -> Array:
-    angle = np.arccos(2 * (_FEWEST + 2) / (np.asarray(nu) + 2) - 1)
-    terms = np.cos(np.multiply.outer(np.arange(_TERMS_NU), angle))
-    powers = np.tensordot(_tail_polynomial(), terms, axes=1)
-    powers[0] += _log_constant(nu)
-    shifted = np.minimum(np.abs(z), 1e150) + _BEND
-    u = 2 * _BEND / shifted - 1
-    tail = powers[-1] * u
-    for power in powers[-2:0:-1]:
-        tail += power
-        tail *= u
-    tail += powers[0] - np.log(shifted) - np.log1p(z * z / nu) * ((nu - 1) / 2)
-    return np.where(z > 0, np.log1p(-np.exp(tail)), tail)
+    mapped_nu = 2 * (_LEAST_NU + 2) / (np.asarray(nu) + 2) - 1
+    chebyshev_terms = np.cos(np.multiply.outer(np.arange(_TERMS_NU), np.arccos(mapped_nu)))
+    coefficients = np.tensordot(_tail_polynomial(), chebyshev_terms, axes=1)
+    coefficients[0] += _log_constant(nu)
+    shifted = np.minimum(np.abs(z), 1e150) + _Z_SCALE
+    mapped_z = 2 * _Z_SCALE / shifted - 1
+    log_tail = coefficients[-1] * mapped_z
+    for coefficient in coefficients[-2:0:-1]:  # Horner's rule, in place
+        log_tail += coefficient
+        log_tail *= mapped_z
+    log_tail += coefficients[0] - np.log(shifted) - np.log1p(z * z / nu) * ((nu - 1) / 2)
+    return np.where(z > 0, np.log1p(-np.exp(log_tail)), log_tail)
 
 
 class StudentT(Distribution):
@@ -94,13 +103,14 @@ class StudentT(Distribution):
         if not isinstance(self.nu, Dual):
             return ad.combine((z,), value, (mills,), second)
         # The CDF has no closed derivative in nu: take five-point differences in log(nu).
-        h = _DIFFERENCE
-        (f1, m1), (b1, n1), (f2, m2), (b2, n2) = (
-            with_mills(nu * np.exp(k * h)) for k in (1, -1, 2, -2)
-        )
-        slope = (8 * (f1 - b1) - (f2 - b2)) / (12 * h)
-        second[0, 1] = (8 * (m1 - n1) - (m2 - n2)) / (12 * h)
-        second[1, 1] = (16 * (f1 + b1) - (f2 + b2) - 30 * value) / (12 * h * h)
+        h = _LOG_NU_STEP
+        up, mills_up = with_mills(nu * np.exp(h))
+        down, mills_down = with_mills(nu * np.exp(-h))
+        far_up, mills_far_up = with_mills(nu * np.exp(2 * h))
+        far_down, mills_far_down = with_mills(nu * np.exp(-2 * h))
+        slope = (8 * (up - down) - (far_up - far_down)) / (12 * h)
+        second[0, 1] = (8 * (mills_up - mills_down) - (mills_far_up - mills_far_down)) / (12 * h)
+        second[1, 1] = (16 * (up + down) - (far_up + far_down) - 30 * value) / (12 * h * h)
         return ad.combine((z, ad.log(self.nu)), value, (mills, slope), second)
 
     def log_cdf_and_excess(self, z: Value) -> tuple[Value, Value]:
@@ -112,11 +122,13 @@ class StudentT(Distribution):
         return self.log_cdf_and_excess(z)[1]
 
     def mean_between(self, a: Value, b: Value) -> Value:
-        """Directly, since near one degree of freedom each tail's own mean is huge."""
-        (sign, a, b), half = in_lower_tail(a, b), (self.nu - 1) * 0.5
-        upper, spread = self.log_cdf(b), self.nu + ad.square(b)
+        """In closed form, since near one degree of freedom each tail's mean is huge."""
+        sign, a, b = in_lower_tail(a, b)
+        power = (self.nu - 1) * 0.5  # z times the density integrates to this power of nu + z^2
+        upper = self.log_cdf(b)
+        spread = self.nu + ad.square(b)
         flat, log_ratio = hardly_changes(self.log_cdf(a) - upper)
-        fall = ad.expm1(ad.log1p((a - b) * (a + b) / spread) * -half) * (0.5 / half)
+        fall = ad.expm1(ad.log1p((a - b) * (a + b) / spread) * -power) * (0.5 / power)
         mean = fall * spread * ad.exp(self.log_pdf(b) - upper) / -ad.expm1(log_ratio)
         return ad.where(flat, (a + b) * 0.5, mean) * sign
 
@@ -127,16 +139,21 @@ class StudentT(Distribution):
         return rng.standard_t(self.nu, size=shape)
 
     def normal_parts(self, reach: float) -> Iterator[tuple[Value, Value]]:
-        """The precision is a gamma variable. Trapezoids in its logarithm."""
-        nu, half = value_of(self.nu), self.nu * 0.5
+        """The trapezoid rule in the log of the precision, which is a gamma variable."""
+        nu = value_of(self.nu)
+        shape = self.nu * 0.5  # of that gamma distribution, and also its rate
         step = (0.6 * nu + 3.5) ** -0.5
-        lowest = 28 / nu + 6 / np.sqrt(nu) + np.log1p(reach**2 / nu)
-        count = min(int(np.max(lowest / step)), 300)
-        constant = half * ad.log(half) - ad.log_gamma(half) + np.log(step)
+        depth = 28 / nu + 6 / np.sqrt(nu) + np.log1p(reach**2 / nu)  # of the lowest log precision
+        count = min(int(np.max(depth / step)), 300)
+        constant = shape * ad.log(shape) - ad.log_gamma(shape) + np.log(step)
         for k in range(8, -count, -1):
-            yield np.exp(-k * step), constant + half * (k * step - np.exp(k * step))
-        # The parts from here on are geometric series, whose sums the last one takes.
-        mass, moment = (-ad.expm1((half - shift) * -step) for shift in (0.0, 0.5))
-        last = -count * step
-        log_share = constant + half * (last - np.exp(last)) - ad.log(mass)
-        yield ad.square(mass / moment) * np.exp(-last), log_share
+            log_precision = k * step
+            yield np.exp(-log_precision), constant + shape * (log_precision - np.exp(log_precision))
+        # The remaining shares, and those times the SDs, are geometric series. One last part has
+        # both their sums, which are the first terms over these divisors.
+        mass_divisor = -ad.expm1(shape * -step)
+        moment_divisor = -ad.expm1((shape - 0.5) * -step)
+        log_precision = -count * step
+        log_share = constant + shape * (log_precision - np.exp(log_precision))
+        variance = ad.square(mass_divisor / moment_divisor) * np.exp(-log_precision)
+        yield variance, log_share - ad.log(mass_divisor)
