@@ -1,4 +1,4 @@
-"""Roots of many rising functions at once."""
+"""Many searches along a line at once: for a root, or for where a condition stops holding."""
 
 from collections.abc import Callable
 
@@ -6,42 +6,69 @@ import numpy as np
 
 from bayestobit.numerics.autodiff import Array
 
+_MOST_EXPANSIONS = 60
+_MOST_REFINEMENTS = 80
+_SECANT_STEPS = 8  # a search that needs more has probably met a jump, which defeats the secant
+
+
+def bisect(
+    holds: Callable[[Array], Array], inside: Array, outside: Array, halvings: int
+) -> tuple[Array, Array]:
+    """Narrow each interval to where a condition that `holds` at its `inside` end stops holding.
+
+    Either end may be the lower. `holds` is called once for each halving, on the midpoints.
+    Returns the new ends. Where the condition always or never holds, both approach one old end.
+    """
+    for _ in range(halvings):
+        middle = (inside + outside) / 2
+        is_inside = holds(middle)
+        inside = np.where(is_inside, middle, inside)
+        outside = np.where(is_inside, outside, middle)
+    return inside, outside
+
 
 @np.errstate(all="ignore")
 def rising_root(
     function: Callable[[Array], Array], guess: Array, step: Array, tolerance: float = 1e-13
 ) -> Array:
-    """The least value at which `function` is not negative. It may jump, and may be flat.
+    """Where a rising `function` stops being negative. It may jump, and may be flat.
 
     `step` is about as far as the `guess` may be off, and a value within `tolerance` counts as zero.
-    The method is Anderson and Björck's.
+    The method is false position as modified by Anderson and Björck (1973).
     """
-    a, fa = guess, function(guess)
-    a, step = np.broadcast_to(a, fa.shape), np.where(fa < 0, step, -step)
+    # The root is sought between a and b, of which b is the newer.
+    fa = function(guess)
+    a = np.broadcast_to(guess, fa.shape)
+    step = np.where(fa < 0, step, -step)
     b = a + step
     fb = function(b)
-    for _ in range(60):
-        if not (short := ((fa < 0) == (fb < 0)) & ~np.isnan(fb)).any():
+
+    # Walk on with growing steps until the sign changes.
+    for _ in range(_MOST_EXPANSIONS):
+        falls_short = ((fa < 0) == (fb < 0)) & ~np.isnan(fb)
+        if not falls_short.any():
             break
-        a, fa, b = (
-            np.where(short, b, a),
-            np.where(short, fb, fa),
-            np.where(short, b + 3 * (b - a), b),
-        )
+        further = b + 3 * (b - a)
+        a = np.where(falls_short, b, a)
+        fa = np.where(falls_short, fb, fa)
+        b = np.where(falls_short, further, b)
         fb = function(b)
-    for count in range(80):
-        done = (np.abs(b - a) < 1e-12 * np.abs(step) + 1e-15 * np.abs(b)) | ~(
-            np.abs(fb) > tolerance
-        )
+
+    for iteration in range(_MOST_REFINEMENTS):
+        is_narrow = np.abs(b - a) < 1e-12 * np.abs(step) + 1e-15 * np.abs(b)
+        done = is_narrow | ~(np.abs(fb) > tolerance)  # NaN too
         if done.all():
             break
-        halve = count > 7 and count % 4  # a jump defeats the secant
-        new = np.where(done, b, (a + b) / 2 if halve else b - fb * (b - a) / (fb - fa))
+        use_secant = iteration < _SECANT_STEPS or iteration % 4 == 0
+        proposal = b - fb * (b - a) / (fb - fa) if use_secant else (a + b) / 2
+        new = np.where(done, b, proposal)
         value = function(new)
-        crossed, shrink = (value < 0) != (fb < 0), 1 - value / fb
-        a, fa = (
-            np.where(crossed, b, a),
-            np.where(crossed, fb, fa * np.where(shrink > 0.01, shrink, 0.5)),
-        )
-        b, fb = new, value
+        crossed = (value < 0) != (fb < 0)
+        # An end that is kept has its value shrunk, which draws the next secant towards it.
+        shrink = 1 - value / fb
+        shrink = np.where(shrink > 0.01, shrink, 0.5)
+        a = np.where(crossed, b, a)
+        fa = np.where(crossed, fb, fa * shrink)
+        b = new
+        fb = value
     return np.where(np.isnan(fb), np.nan, b)
