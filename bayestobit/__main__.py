@@ -6,7 +6,9 @@ import bayestobit as bt
 def main() -> None:
     model = bt.Tobit("hours ~ free_time", bt.datasets.sport(), lower=0)
     fit = model.fit(seed=1)
-    print(fit, fit.marginal_effects(), bt.compare({"Bayes": fit, "MLE": model.mle()}), sep="\n\n\n")
+    effects = fit.marginal_effects()
+    comparison = bt.compare({"Bayes": fit, "MLE": model.mle()})
+    print(fit, effects, comparison, sep="\n\n\n")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ import pandas as pd
 from pandas.api import types
 
 MAX_DRAWN_VALUES = 250_000_000  # 2 GB
+_CHOICES_SHOWN = 12
+_ITEMS_SHOWN = 8
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> ValueError:
@@ -18,7 +20,9 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> ValueError:
     nearest = difflib.get_close_matches(str(name).casefold(), names, n=1)
     if nearest:
         return ValueError(f"Unknown {kind} {name!r}. Did you mean {names[nearest[0]]!r}?")
-    choices = ", ".join(map(repr, list(names.values())[:12])) + (", ..." if len(names) > 12 else "")
+    choices = ", ".join(map(repr, list(names.values())[:_CHOICES_SHOWN]))
+    if len(names) > _CHOICES_SHOWN:
+        choices += ", ..."
     return ValueError(f"Unknown {kind} {name!r}. The choices are: {choices or 'none'}.")
 
 
@@ -44,6 +48,7 @@ def require_count(name: str, count: int, least: int) -> None:
 
 
 def refuse_oversize(rows: int, draws: int, way_out: str) -> None:
+    """Refuse an array too large for memory. `way_out` tells the user what to do instead."""
     if rows * draws > MAX_DRAWN_VALUES:
         raise ValueError(
             f"{rows:,} rows x {draws:,} draws would take {rows * draws * 8e-9:.1f} GB; "
@@ -52,7 +57,10 @@ def refuse_oversize(rows: int, draws: int, way_out: str) -> None:
 
 
 def first_few(items: list[str]) -> str:
-    return ", ".join(items[:8]) + (f" and {len(items) - 8} more" if len(items) > 8 else "")
+    """The first `items` as text, with a count of the others."""
+    shown = ", ".join(items[:_ITEMS_SHOWN])
+    hidden = len(items) - _ITEMS_SHOWN
+    return f"{shown} and {hidden} more" if hidden > 0 else shown
 
 
 def require_probability(prob: float) -> None:

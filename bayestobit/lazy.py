@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 
 class _OnFirstUse:
+    """Passes every attribute lookup on to xarray."""
+
     def __getattr__(self, name: str) -> Any:
         return getattr(importlib.import_module("xarray"), name)
 

@@ -5,8 +5,8 @@ import os
 import warnings
 from pathlib import Path
 
-# Cached properties put a frame of functools between two of ours.
-_NOT_THE_USERS = (str(Path(__file__).parent) + os.sep, functools.__file__.removesuffix(".py"))
+# A warning skips frames in these files. Cached properties put one of functools among ours.
+_LIBRARY_PATHS = (str(Path(__file__).parent) + os.sep, functools.__file__.removesuffix(".py"))
 
 
 class BayesTobitWarning(UserWarning):
@@ -33,4 +33,4 @@ def notify(notes: list[str], category: type[BayesTobitWarning], message: str) ->
     """Warn once, and keep the message in `notes` for printing."""
     if message not in notes:
         notes.append(message)
-        warnings.warn(message, category, skip_file_prefixes=_NOT_THE_USERS)
+        warnings.warn(message, category, skip_file_prefixes=_LIBRARY_PATHS)

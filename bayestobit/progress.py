@@ -9,51 +9,55 @@ from functools import wraps
 
 from tqdm import tqdm
 
-_PATIENCE, _REFRESH = 2.0, 0.5  # seconds
+_PATIENCE = 2.0  # seconds before the line appears
+_REFRESH = 0.5  # seconds between its updates
 
 
-class _Wait(threading.Thread):
-    """A thread of its own, since compilers and libraries report nothing while they work."""
+class _ProgressLine(threading.Thread):
+    """Draws the line from a thread, since compilers and libraries report nothing as they work."""
 
     def __init__(self, task: str):
         super().__init__(daemon=True)
-        self.task, self.step, self.ended = task, "", threading.Event()
+        self.task = task
+        self.step = ""  # how far the present step is, in words
+        self.ended = threading.Event()
 
     def run(self) -> None:
         start = time.monotonic()
         if self.ended.wait(_PATIENCE):
             return
-        with tqdm(bar_format="{desc}", leave=False) as line:
+        with tqdm(bar_format="{desc}", leave=False) as bar:
             while not self.ended.is_set():
                 elapsed = tqdm.format_interval(time.monotonic() - start)
-                line.set_description_str(f"{self.task} {elapsed}{self.step}")
+                bar.set_description_str(f"{self.task} {elapsed}{self.step}")
                 self.ended.wait(_REFRESH)
 
 
-_current: ContextVar[_Wait | None] = ContextVar("wait", default=None)
+_current: ContextVar[_ProgressLine | None] = ContextVar("progress_line", default=None)
 
 
 @contextmanager
-def _waiting(task: str) -> Iterator[None]:
-    token = _current.set(wait := _Wait(task))
-    wait.start()
+def _showing(task: str) -> Iterator[None]:
+    line = _ProgressLine(task)
+    token = _current.set(line)
+    line.start()
     try:
         yield
     finally:
-        wait.ended.set()
-        wait.join()
+        line.ended.set()
+        line.join()
         _current.reset(token)
 
 
 def shows_progress[**P, R](task: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """For the calls that users make. Those that they make in turn share the line."""
+    """Decorate a call that users make, to show the line. Nested calls share the outer one's."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
         def watched(*args: P.args, **keywords: P.kwargs) -> R:
             if _current.get():
                 return function(*args, **keywords)
-            with _waiting(task):
+            with _showing(task):
                 return function(*args, **keywords)
 
         return watched
@@ -63,10 +67,13 @@ def shows_progress[**P, R](task: str) -> Callable[[Callable[P, R]], Callable[P, 
 
 def tracked[T](items: Iterable[T], count: int) -> Iterator[T]:
     """The `items`. If they take long, the line says what share of them is done."""
-    wait, start, is_shown = _current.get(), time.monotonic(), False
+    line = _current.get()
+    start = time.monotonic()
+    is_shown = False
     for done, item in enumerate(items):
-        if wait and time.monotonic() - start > _REFRESH:
-            wait.step, is_shown = f", this step {done / count:.0%} done", True
+        if line and time.monotonic() - start > _REFRESH:
+            line.step = f", this step {done / count:.0%} done"
+            is_shown = True
         yield item
-    if wait and is_shown:
-        wait.step = ""
+    if line and is_shown:
+        line.step = ""

@@ -12,24 +12,41 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Peak
 
 # A wide, heavy-tailed share of the proposals finds mass that the other components miss.
-_SCOUT_SHARE, _SCOUT_DF, _SCOUT_SCALE = 0.04, 3.0, 1.4
+_DEFENSIVE_SHARE = 0.04
+_DEFENSIVE_DF = 3.0
+_DEFENSIVE_SCALE = 1.4
+
+_MOST_COMPONENTS = 6  # up to which a refit adds them
+_EM_STEPS = 12
 
 
 def kish_size(weights: Array) -> float:
+    """The effective number of weighted points (Kish, 1965)."""
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def _roots(covariances: Array) -> Array:
-    """Modes can differ in size by so much that rounding leaves a covariance singular."""
+    """Cholesky factors, after a tiny ridge.
+
+    Modes can differ in size by so much that rounding leaves a covariance singular.
+    """
     identity = np.eye(covariances.shape[-1])
     return np.linalg.cholesky(covariances * (1 + 1e-12 * identity) + 1e-100 * identity)
 
 
+def _scatter(points: Array, weights: Array, centre: Array) -> Array:
+    """The weighted sum of the outer products of the points' deviations from `centre`."""
+    deviations = points - centre
+    return deviations.T * weights @ deviations
+
+
 @dataclass(frozen=True)
 class Mixture:
+    """The first axis of each field is the component."""
+
     shares: Array
     means: Array  # components x dimensions
-    roots: Array  # lower triangular
+    roots: Array  # the Cholesky factors of the scale matrices
     df: Array
 
     @staticmethod
@@ -39,7 +56,8 @@ class Mixture:
 
     @staticmethod
     def around(peaks: Sequence[Peak], shares: Array, df: float) -> Mixture:
-        means, roots = np.array([p.point for p in peaks]), np.array([p.root for p in peaks])
+        means = np.array([peak.point for peak in peaks])
+        roots = np.array([peak.root for peak in peaks])
         return Mixture.of(shares, means, roots @ roots.mT, df)
 
     def joined(self, other: Mixture, share: float) -> Mixture:
@@ -51,16 +69,22 @@ class Mixture:
             np.append(self.df, other.df),
         )
 
+    @property
+    def _scale_matrices(self) -> Array:
+        return self.roots @ self.roots.mT
+
     def moments(self) -> tuple[Array, Array]:
+        """The mean and the covariance, as if the components were normal."""
         mean = self.shares @ self.means
-        apart = self.means - mean
-        within = np.tensordot(self.shares, self.roots @ self.roots.mT, axes=1)
-        return mean, within + apart.T * self.shares @ apart
+        within = np.tensordot(self.shares, self._scale_matrices, axes=1)
+        return mean, within + _scatter(self.means, self.shares, mean)
 
     def with_scout(self) -> Mixture:
+        """With a defensive component (Hesterberg, 1995) that covers all the others."""
         mean, covariance = self.moments()
-        scout = Mixture.of(np.ones(1), mean[None], covariance[None] * _SCOUT_SCALE**2, _SCOUT_DF)
-        return self.joined(scout, _SCOUT_SHARE)
+        widened = covariance * _DEFENSIVE_SCALE**2
+        defensive = Mixture.of(np.ones(1), mean[None], widened[None], _DEFENSIVE_DF)
+        return self.joined(defensive, _DEFENSIVE_SHARE)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         component = rng.choice(len(self.shares), count, p=self.shares)
@@ -73,52 +97,58 @@ class Mixture:
         return points
 
     def log_components(self, points: Array) -> Array:
-        """Each component's log density times its share (components x points)."""
-        size, df = points.shape[1], self.df[:, None]
-        distances = np.empty((len(self.shares), len(points)))
+        """The log of each component's density times its share (components x points).
+
+        The factor pi^(-dimensions / 2) is left out.
+        """
+        size = points.shape[1]
+        df = self.df[:, None]
+        squared_distances = np.empty((len(self.shares), len(points)))
         for k, (mean, root) in enumerate(zip(self.means, self.roots, strict=True)):
             whitened = (points - mean) @ linalg.lapack.dtrtri(root, lower=True)[0].T
-            distances[k] = np.einsum("ij,ij->i", whitened, whitened)
+            squared_distances[k] = np.einsum("ij,ij->i", whitened, whitened)
         log_volume = np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(axis=1)
-        constant = (
-            special.gammaln((df + size) / 2) - special.gammaln(df / 2) - size / 2 * np.log(df)
-        )
+        log_gamma_ratio = special.gammaln((df + size) / 2) - special.gammaln(df / 2)
+        constant = log_gamma_ratio - size / 2 * np.log(df)
         constant += (np.log(self.shares) - log_volume)[:, None]
-        return constant - (df + size) / 2 * np.log1p(distances / df)
+        return constant - (df + size) / 2 * np.log1p(squared_distances / df)
 
     def log_density(self, points: Array) -> Array:
         return np.logaddexp.reduce(self.log_components(points), axis=0)
 
     def refitted(self, points: Array, weights: Array, rng: np.random.Generator) -> Mixture:
         """Expectation-maximisation, with as many components as the weighted points support."""
-        size, effective = points.shape[1], kish_size(weights)
+        size = points.shape[1]
+        effective = kish_size(weights)
         weights = weights / weights.sum() * effective
-        # Few points give a noisy covariance, so each is shrunk towards the wider estimate.
-        mean, covariance = self.moments()
-        pull = 3.0 + size + size**2 / 4
         df = 12.0 + 3 * size
+        # Few points give a noisy covariance, so each is shrunk towards an earlier estimate, which
+        # counts as this many points.
+        prior_count = 3.0 + size + size**2 / 4
+        mean, covariance = self.moments()
         centre = (weights @ points + 2 * mean) / (effective + 2)
-        apart = points - centre
-        pooled = (apart.T * weights @ apart + pull * covariance) / (effective + pull)
-        count = int(np.clip(effective / (4 * pull), 1, 6))
-        if count == 1 and len(self.shares) == 1:
+        scatter = _scatter(points, weights, centre)
+        pooled = (scatter + prior_count * covariance) / (effective + prior_count)
+        components = int(np.clip(effective / (4 * prior_count), 1, _MOST_COMPONENTS))
+        if components == 1 and len(self.shares) == 1:
             return Mixture.of(np.ones(1), centre[None], pooled[None], df)
-        extra = max(count - len(self.shares), 0)
-        seeds = points[rng.choice(len(points), extra, p=weights / effective)]
+
+        # New components start halfway between the centre and random points.
+        added = max(components - len(self.shares), 0)
+        chosen = points[rng.choice(len(points), added, p=weights / effective)]
         fit = Mixture.of(
-            np.append(self.shares, np.full(extra, 1 / count)),
-            np.vstack([self.means, (seeds + centre) / 2]),
-            np.concatenate([self.roots @ self.roots.mT, np.tile(pooled, (extra, 1, 1))]),
-            df,
+            shares=np.append(self.shares, np.full(added, 1 / components)),
+            means=np.vstack([self.means, (chosen + centre) / 2]),
+            covariances=np.concatenate([self._scale_matrices, np.tile(pooled, (added, 1, 1))]),
+            df=df,
         )
-        anchors = fit.roots @ fit.roots.mT
-        for _ in range(12):
-            members = special.softmax(fit.log_components(points), axis=0) * weights
-            sizes = members.sum(axis=1)
-            means = (members @ points + fit.means) / (sizes[:, None] + 1)
-            scatter = [
-                (points - m).T * w @ (points - m) for m, w in zip(means, members, strict=True)
-            ]
-            covariances = (scatter + pull * anchors) / (sizes + pull)[:, None, None]
-            fit = Mixture.of(sizes + 0.002 * effective, means, covariances, df)
+        prior_scatters = prior_count * fit._scale_matrices
+        for _ in range(_EM_STEPS):
+            memberships = special.softmax(fit.log_components(points), axis=0) * weights
+            counts = memberships.sum(axis=1)
+            means = (memberships @ points + fit.means) / (counts[:, None] + 1)
+            scatters = [_scatter(points, memberships[k], means[k]) for k in range(len(means))]
+            covariances = (scatters + prior_scatters) / (counts + prior_count)[:, None, None]
+            shares = counts + 0.002 * effective  # so that no component dies out
+            fit = Mixture.of(shares, means, covariances, df)
         return fit

@@ -14,8 +14,17 @@ from bayestobit.numerics.olsen import Olsen
 
 _KNOTS = np.linspace(-4, 4, 65)
 _SPACING = _KNOTS[1] - _KNOTS[0]
+
+# The density along an axis is probed at these distances. A probe's depth is the number of SDs
+# from its mode at which a normal density has fallen as far.
 _PROBES = np.array([1.0, 2.0, 3.3, 5.0, 9.0, 20.0, 60.0, 300.0])
-_DEEPEST = 7.0  # probes count as at most this many SDs down
+_DEEPEST = 7.0  # greater depths count as this
+_VANISHED = 4.0  # the depth at which probing goes no further out
+_STEEP = 1.8  # neighbours whose depths differ by more get a probe between them,
+_SHALLOW = 3.0  # if the inner one is less deep than this
+_EXTRA_ROUNDS = 8  # for such probes
+
+type _Probes = dict[float, float]  # the log density at each position along an axis
 
 
 @dataclass(frozen=True)
@@ -29,84 +38,105 @@ class ProposalMap:
 
     def __call__(self, standard: Array) -> tuple[Array, Array]:
         """Points, and the log Jacobian up to a constant."""
-        bent, log_slopes = standard, 0.0
+        bent = standard
+        log_slopes: Array | float = 0.0
         if self.bends is not None:
             piece = np.clip((standard - _KNOTS[0]) // _SPACING, 0, len(_KNOTS) - 2).astype(int)
-            axis = np.arange(standard.shape[1])
-            slopes = (np.diff(self.bends) / _SPACING)[axis, piece]
-            bent = self.bends[axis, piece] + slopes * (standard - _KNOTS[piece])
+            starts, slopes = _segments(self.bends, piece)
+            bent = starts + slopes * (standard - _KNOTS[piece])
             log_slopes = np.log(slopes).sum(axis=1)
         points, log_jacobian = self.olsen.move(self.centre, bent @ self.axes.T)
         return points, log_jacobian + log_slopes
 
     def locate(self, peak: Peak) -> Peak:
-        """The same normal in standard coordinates."""
-        point, root, log_mass = peak
-        step, jacobian = self.olsen.locate(self.centre, point)
-        mean, root = np.linalg.solve(self.axes, step), np.linalg.solve(self.axes, jacobian @ root)
+        """The same normal in standard coordinates, to first order."""
+        step, jacobian = self.olsen.locate(self.centre, peak.point)
+        mean = np.linalg.solve(self.axes, step)
+        root = np.linalg.solve(self.axes, jacobian @ peak.root)
         if self.bends is not None:
-            axis = np.arange(len(mean))
             piece = np.clip((self.bends < mean[:, None]).sum(axis=1) - 1, 0, len(_KNOTS) - 2)
-            slopes = (np.diff(self.bends) / _SPACING)[axis, piece]
-            mean = _KNOTS[piece] + (mean - self.bends[axis, piece]) / slopes
+            starts, slopes = _segments(self.bends, piece)
+            mean = _KNOTS[piece] + (mean - starts) / slopes
             root = root / slopes[:, None]
-        return Peak(mean, root, log_mass)
+        return Peak(mean, root, peak.log_mass)
 
-    def bent_to(self, at: Callable[[Array], Array]) -> ProposalMap:
-        """Bend each coordinate to the log density `at` along it: that undoes a tail or a wall."""
+    def bent_to(self, log_density: Callable[[Array], Array]) -> ProposalMap:
+        """Bend each coordinate to the density along it, which undoes a long tail or a sharp edge.
+
+        `log_density` takes points in standard coordinates.
+        """
         size = len(self.centre)
-        centre, rays = at(np.zeros((1, size)))[0], np.eye(size)
-        probes = [{0.0: centre} for _ in rays]
-        for _ in range(len(_PROBES) + 8):
-            wanted = [(ray, t) for ray, seen in enumerate(probes) for t in _next_probes(seen)]
+        directions = np.eye(size)
+        at_centre = log_density(np.zeros((1, size)))[0]
+        probes = [{0.0: at_centre} for _ in range(size)]
+        for _ in range(len(_PROBES) + _EXTRA_ROUNDS):
+            wanted = [(axis, t) for axis in range(size) for t in _next_probes(probes[axis])]
             if not wanted:
                 break
-            values = at(np.array([rays[ray] * t for ray, t in wanted]))
-            for (ray, t), value in zip(wanted, values, strict=True):
-                probes[ray][t] = value
-        return replace(self, bends=np.array([_bend(seen) for seen in probes]))
+            values = log_density(np.array([directions[axis] * t for axis, t in wanted]))
+            for (axis, t), value in zip(wanted, values, strict=True):
+                probes[axis][t] = value
+        return replace(self, bends=np.array([_bend(along_axis) for along_axis in probes]))
 
 
-def _depths(seen: dict[float, float]) -> tuple[Array, Array]:
-    """The probes' positions, and how many SDs below the highest a normal would be as low."""
-    positions, values = np.array(sorted(seen.items())).T
+def _segments(bends: Array, piece: Array) -> tuple[Array, Array]:
+    """The value at the start of each coordinate's linear `piece`, and its slope."""
+    axis = np.arange(len(bends))
+    return bends[axis, piece], (np.diff(bends) / _SPACING)[axis, piece]
+
+
+def _depths(probes: _Probes) -> tuple[Array, Array]:
+    """The probes' positions in order, and their depths below the highest."""
+    positions, values = np.array(sorted(probes.items())).T
     return positions, np.minimum(np.sqrt(2 * (values.max() - values)), _DEEPEST)
 
 
-def _next_probes(seen: dict[float, float]) -> Iterator[float]:
-    """On each side, walk outwards until the density has vanished, and then fill in its cliffs."""
-    positions, all_depths = _depths(seen)
+def _next_probes(probes: _Probes) -> Iterator[float]:
+    """On each side, go outwards until the density has vanished, and then halve its steep drops."""
+    positions, all_depths = _depths(probes)
     for sign in (1, -1):
-        side = np.flatnonzero(sign * positions >= 0)[::sign]
-        distances, depths = sign * positions[side], all_depths[side]
-        cliffs = np.diff(depths) * (depths[:-1] < 3)
-        if depths[-1] < 4 and distances[-1] < _PROBES[-1]:
+        outwards = np.flatnonzero(sign * positions >= 0)[::sign]
+        distances = sign * positions[outwards]
+        depths = all_depths[outwards]
+        drops = np.diff(depths) * (depths[:-1] < _SHALLOW)
+        if depths[-1] < _VANISHED and distances[-1] < _PROBES[-1]:
             yield sign * _PROBES[np.searchsorted(_PROBES, distances[-1], side="right")]
-        elif cliffs.max(initial=0) > 1.8:
-            yield sign * distances[cliffs.argmax() :][:2].mean()
+        elif drops.max(initial=0) > _STEEP:
+            steepest = drops.argmax()
+            yield sign * distances[steepest : steepest + 2].mean()
 
 
-def _bend(seen: dict[float, float]) -> Array:
-    """The quantiles, at the knots, of the density along one axis."""
-    positions, depths = _depths(seen)
-    fine = np.interp(np.linspace(0, len(positions) - 1, 400), np.arange(len(positions)), positions)
-    middles = (fine[1:] + fine[:-1]) / 2
-    mass = np.exp(-0.5 * np.interp(middles, positions, depths) ** 2) * np.diff(fine)
+def _cdf(probes: _Probes) -> tuple[Array, Array]:
+    """A grid along one axis, and on it the CDF of a density that interpolates the probes."""
+    positions, depths = _depths(probes)
+    edges = np.interp(np.linspace(0, len(positions) - 1, 400), np.arange(len(positions)), positions)
+    middles = (edges[1:] + edges[:-1]) / 2
+    mass = np.exp(-0.5 * np.interp(middles, positions, depths) ** 2) * np.diff(edges)
     mass /= mass.sum()
+    # Away from this axis a sharp edge may lie elsewhere, so a wide normal puts some mass beyond it.
     mean = mass @ middles
     sd = 1.3 * np.sqrt(mass @ (middles - mean) ** 2)
-    # Away from this axis a wall may stand elsewhere, so a little mass must lie beyond it.
-    grid = np.union1d(fine, mean + sd * _KNOTS)
-    cdf = 0.98 * np.interp(grid, fine, np.append(0, mass.cumsum())) + 0.02 * special.ndtr(
-        (grid - mean) / sd
-    )
-    quantiles, middle = np.interp(special.ndtr(_KNOTS), cdf, grid), len(_KNOTS) // 2
-    outwards = (np.diff(quantiles[middle::-1]), np.diff(quantiles[middle:]))
-    left, right = (np.sign(steps) * _gradual(np.abs(steps)) for steps in outwards)
+    grid = np.union1d(edges, mean + sd * _KNOTS)
+    probed = np.interp(grid, edges, np.append(0, mass.cumsum()))
+    wide_normal = special.ndtr((grid - mean) / sd)
+    return grid, 0.98 * probed + 0.02 * wide_normal
+
+
+def _bend(probes: _Probes) -> Array:
+    """The quantiles of the density along one axis, at the normal probabilities of the knots."""
+    grid, cdf = _cdf(probes)
+    quantiles = np.interp(special.ndtr(_KNOTS), cdf, grid)
+    middle = len(_KNOTS) // 2
+    left = _gradual(np.diff(quantiles[middle::-1]))
+    right = _gradual(np.diff(quantiles[middle:]))
     return quantiles[middle] + np.concatenate([left.cumsum()[::-1], [0], right.cumsum()])
 
 
 def _gradual(steps: Array) -> Array:
-    """Steps that at most double. A leap across a wall would starve the mass just inside it."""
+    """The `steps`, shortened so that each is at most twice the one before.
+
+    A long step across a sharp edge would leave too few proposals just inside it.
+    """
     doubling = 2.0 ** np.arange(len(steps))
-    return np.minimum.accumulate(steps / doubling) * doubling
+    lengths = np.minimum.accumulate(np.abs(steps) / doubling) * doubling
+    return np.sign(steps) * lengths
