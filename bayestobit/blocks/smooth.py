@@ -26,9 +26,7 @@ class Smooth(Block):
         self.terms = design.names
         self.parts = [Part(equation.key, design, range(self.width))]
         self.codes = np.zeros(len(sample), dtype=np.intp)
-        self.words = Words(
-            "penalised splines", f"We fitted {self.name} by penalised natural cubic splines."
-        )
+        self.words = Words("penalised splines", f"We fitted {self.name} by {term.words}.")
         self._curve_of = _curve_of_each_column(design) if term.by else np.zeros(self.width, int)
         counts = 1.0 if sample.frequencies is None else sample.frequencies
         components = []
@@ -43,7 +41,7 @@ class Smooth(Block):
                 f"{name}:sd",
                 np.log(spread) - 1,
                 spread=spread,
-                if_zero="the curve is a line",
+                if_zero="the data show no curve beyond its unpenalised terms",
             )
             components.append(Component(Covariance.of_one(sd), positions[:, None]))
         self.components = components

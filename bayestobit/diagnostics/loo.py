@@ -13,7 +13,7 @@ from bayestobit.likelihood.marginal.quadrature import QuadratureLikelihood
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import spans
-from bayestobit.numerics.stand_ins import StandIns
+from bayestobit.numerics.sigma_points import SigmaPoints
 
 _SMOOTH_ALL_UP_TO = 5_000  # rows or groups
 _FEW_DRAWS = 160
@@ -68,7 +68,7 @@ def _by_few_draws(likelihood: Likelihood, points: Array, efficiency: float) -> A
     is_separable = likelihood.units is None or isinstance(likelihood, QuadratureLikelihood)
     if not is_separable or len(likelihood.weights) <= _SMOOTH_ALL_UP_TO or 4 * count > len(points):
         return None
-    few = StandIns(points, count // 2).points
+    few = SigmaPoints(points, count // 2).points
     table = np.empty((len(likelihood.weights), 3))
     for block, log_lik in likelihood.pointwise(few):
         table[block] = _block(log_lik, efficiency, False)

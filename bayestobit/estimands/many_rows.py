@@ -14,7 +14,7 @@ from bayestobit.estimands.predictions import Predictions
 from bayestobit.estimation.uncertainty import Draws
 from bayestobit.numerics.autodiff import Array, bell
 from bayestobit.numerics.parallel import CELLS, each, spans
-from bayestobit.numerics.stand_ins import StandIns
+from bayestobit.numerics.sigma_points import SigmaPoints
 
 _MANY = 5_000  # rows
 _WIDTH = 32  # draws around each end, at first
@@ -82,7 +82,7 @@ def table_from_few_draws(
         return None
     if 6 * (pairs + _WIDTH) > count or (1 - prob) * count < _WIDTH:
         return None
-    few = StandIns(draws.theta, pairs)
+    few = SigmaPoints(draws.theta, pairs)
     at_few, whitened = predictions.under(Draws(few.points, 1)), few.whitened.T.astype(np.float32)
 
     def work(span: slice) -> Array:

@@ -41,14 +41,3 @@ def restore(new: Sequence[Array], old: Sequence[Array], accepted: Array) -> None
     chains = len(accepted)
     for target, source in zip(new, old, strict=True):
         _copy_columns(target.reshape(-1, chains), source.reshape(-1, chains), rejected)
-
-
-@compiled
-def multiply_blocks(matrices: Array, x: Array, out: Array) -> None:
-    """Add to `out` each chain's one matrix times each of its blocks of `x`."""
-    size = len(matrices)
-    for start in range(0, len(x), size):
-        for j in range(size):
-            for m in range(size):
-                for chain in range(x.shape[1]):
-                    out[start + j, chain] += matrices[j, m, chain] * x[start + m, chain]

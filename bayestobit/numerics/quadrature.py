@@ -14,9 +14,9 @@ from bayestobit.numerics.distributions import LOG_SQRT_2PI
 _HERMITE = (1, 3, 5, 7, 9, 13, 19, 27)
 _TRAPEZOID = (65, 129, 257, 513, 1025, 2049, 4097)
 # The number of levels, by dimensions. In two, the finest would take a minute for a hundred rows.
-RUNGS = {1: len(_HERMITE) + len(_TRAPEZOID), 2: len(_HERMITE) + 3}
+LEVEL_COUNTS = {1: len(_HERMITE) + len(_TRAPEZOID), 2: len(_HERMITE) + 3}
 # For an intercept with slopes, each dimension has the same number of nodes: these, by level.
-ALIKE = {2: (*_HERMITE, 41, 61), 3: (1, 2, 3, 4, 5, 7, 9, 13, 19)}
+EQUAL_NODE_COUNTS = {2: (*_HERMITE, 41, 61), 3: (1, 2, 3, 4, 5, 7, 9, 13, 19)}
 FIRST_STRETCHED = len(_HERMITE)
 FIRST_RELIABLE = len(_HERMITE) - 2  # coarser rules can agree with each other and both be wrong
 
@@ -52,7 +52,7 @@ def rule(level: int, dimensions: int, alike: bool = False) -> tuple[Array, Array
     """
     log_constant = dimensions * LOG_SQRT_2PI
     if alike:
-        grid, log_weights = _pruned_product(ALIKE[dimensions][level], dimensions)
+        grid, log_weights = _pruned_product(EQUAL_NODE_COUNTS[dimensions][level], dimensions)
         return grid, log_weights - log_constant
     if level < FIRST_STRETCHED:
         nodes, log_weights = _hermite(_HERMITE[level])

@@ -23,8 +23,8 @@ def test_gauss_hermite_is_exact_up_to_its_degree(level):
 
 @pytest.mark.parametrize(
     ("dimensions", "alike", "levels"),
-    [(d, False, count) for d, count in quadrature.RUNGS.items()]
-    + [(d, True, len(counts)) for d, counts in quadrature.ALIKE.items()],
+    [(d, False, count) for d, count in quadrature.LEVEL_COUNTS.items()]
+    + [(d, True, len(counts)) for d, counts in quadrature.EQUAL_NODE_COUNTS.items()],
 )
 def test_every_rule_has_the_normals_first_moments(dimensions, alike, levels):
     for level in range(levels):
@@ -43,11 +43,11 @@ def test_stretched_rules_resolve_a_sharp_edge():
         return abs(weights @ special.ndtr(20 * (nodes + 0.3)) - exact)
 
     assert error(quadrature.FIRST_STRETCHED - 1) > 1e-3
-    assert error(quadrature.RUNGS[1] - 1) < 1e-12
+    assert error(quadrature.LEVEL_COUNTS[1] - 1) < 1e-12
 
 
 def test_stretched_rules_reach_a_long_tail():
-    (nodes,), log_weights = quadrature.rule(quadrature.RUNGS[1] - 1, 1)
+    (nodes,), log_weights = quadrature.rule(quadrature.LEVEL_COUNTS[1] - 1, 1)
     integral = np.exp(log_weights) @ (1 / np.cosh(nodes / 10)) * np.sqrt(2 * np.pi)
     assert integral == pytest.approx(10 * np.pi, rel=1e-12)
 

@@ -84,7 +84,9 @@ class QuadratureLikelihood(Likelihood):
         self._alike = block.width > 1 and not blocks.are_intercepts_of(self.keys)
         self._rule = partial(quadrature.rule, dimensions=block.width, alike=self._alike)
         self._top = (
-            len(quadrature.ALIKE[block.width]) if self._alike else quadrature.RUNGS[block.width]
+            len(quadrature.EQUAL_NODE_COUNTS[block.width])
+            if self._alike
+            else quadrature.LEVEL_COUNTS[block.width]
         )
         self.by_group = []  # the terms, whose `rows` hold group codes in rising order
         for term in self.terms:

@@ -79,7 +79,7 @@ class Mixture:
         within = np.tensordot(self.shares, self._scale_matrices, axes=1)
         return mean, within + _scatter(self.means, self.shares, mean)
 
-    def with_scout(self) -> Mixture:
+    def with_defensive_component(self) -> Mixture:
         """With a defensive component (Hesterberg, 1995) that covers all the others."""
         mean, covariance = self.moments()
         widened = covariance * _DEFENSIVE_SCALE**2

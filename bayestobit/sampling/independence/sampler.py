@@ -140,7 +140,9 @@ class Sampler:
         # Olsen's coordinates suit the mode, but may stretch the rest beyond reach.
         plain = ProposalMap(Olsen(), self.peaks[0].point, self.peaks[0].root)
         shares = special.softmax([peak.log_mass for peak in self.peaks]) + 0.02
-        start = Mixture.around(list(map(plain.locate, self.peaks)), shares, 3.0).with_scout()
+        start = Mixture.around(
+            list(map(plain.locate, self.peaks)), shares, 3.0
+        ).with_defensive_component()
         for _ in range(2):
             log_target = partial(self._log_target_alone, plain)
             walkers = Walkers(log_target, start, chains * length, self.rng)
@@ -230,7 +232,7 @@ class Sampler:
         return points, np.where(np.isfinite(values), values, -1e300)
 
     def _try(self, mapping: ProposalMap, mixture: Mixture, count: int) -> _Trial:
-        proposal = mixture.with_scout()
+        proposal = mixture.with_defensive_component()
         if others := self.peaks[1:]:
             # Fitting a mixture to a trial may lose a faint mode or tail, so each keeps a guard.
             shares = np.minimum(special.softmax([p.log_mass for p in self.peaks])[1:], 0.01) + 0.002

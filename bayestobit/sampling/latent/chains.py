@@ -51,7 +51,7 @@ class Chains:
         self.mixture = mixture
         self._visited: list[Array] = []
         self._proposal, self._queue = (
-            mixture.with_scout(),
+            mixture.with_defensive_component(),
             list[tuple[Array, Array, Array, Array]](),
         )
         self.standard, self.z = (
@@ -152,7 +152,7 @@ class Chains:
     def learn(self, standard: Array) -> None:
         self.mixture = self.mixture.refitted(standard, np.ones(len(standard)), self.rng)
         self.mixture = replace(self.mixture, df=np.minimum(self.mixture.df, 12.0))
-        self._proposal, self._queue = self.mixture.with_scout(), []
+        self._proposal, self._queue = self.mixture.with_defensive_component(), []
         self._log_proposal = self._proposal.log_density(self.standard)
 
     def _tuned_steps(self, count: int) -> tuple[Array, list[tuple[Array, Array]], float]:

@@ -5,7 +5,7 @@ import numpy as np
 from bayestobit.numerics.autodiff import Array
 
 
-class StandIns:
+class SigmaPoints:
     """Antithetic pairs of points, which match the first two moments of the draws.
 
     Attributes:
