@@ -41,7 +41,7 @@ class Smooth(Block):
                 f"{name}:sd",
                 np.log(spread) - 1,
                 spread=spread,
-                if_zero="the data show no curve beyond its unpenalised terms",
+                if_zero=term.if_zero,
             )
             components.append(Component(Covariance.of_one(sd), positions[:, None]))
         self.components = components

@@ -41,6 +41,7 @@ class SmoothTerm(NamedTuple):
     curve: str  # the term of the penalised columns
     by: str | None
     words: str  # the basis's name in a paper's method section, in the plural
+    if_zero: str  # what an SD of zero means
 
 
 def multilevel_terms(
@@ -108,7 +109,7 @@ def _smooth_term(arguments: str, written: str) -> SmoothTerm:
     curve = f"s({', '.join([*variables, *settings])}, k={k or basis.default_k})"
     if by:
         curve = f"{curve}:{by}"
-    return SmoothTerm(label=label, line=line, curve=curve, by=by, words=basis.words)
+    return SmoothTerm(label=label, line=line, curve=curve, by=by, words=basis.words, if_zero=basis.if_zero)
 
 
 def _line(variables: list[str], by: str | None) -> str:

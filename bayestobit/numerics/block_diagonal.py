@@ -4,6 +4,7 @@ import numpy as np
 
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.compiling import compiled
+from bayestobit.numerics.small_matrices import invert_lower
 
 _SMALLEST_SD = 1e-150  # whose inverse can still be squared
 
@@ -17,16 +18,12 @@ def precision_from_root(root: Array) -> tuple[Array, Array]:
     inverse = np.zeros((side, side))
     for square in range(squares):
         for chain in range(chains):
-            lower = root[square, :, :, chain]
+            lower = root[square, :, :, chain].copy()
             for j in range(side):
-                sd = max(lower[j, j], _SMALLEST_SD)
-                log_diagonal[square * side + j, chain] = np.log(sd)
-                inverse[j, j] = 1 / sd
-                for m in range(j):
-                    total = 0.0
-                    for k in range(m, j):
-                        total += lower[j, k] * inverse[k, m]
-                    inverse[j, m] = -total / sd
+                lower[j, j] = max(lower[j, j], _SMALLEST_SD)
+                log_diagonal[square * side + j, chain] = np.log(lower[j, j])
+            invert_lower(lower, inverse)
+            for j in range(side):
                 for m in range(j + 1):
                     for k in range(j + 1):
                         precision[square, m, k, chain] += inverse[j, m] * inverse[j, k]

@@ -4,16 +4,24 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bayestobit.sampling import gibbs, latent
+from bayestobit.sampling.gibbs.domain import t_priors
 from bayestobit.sampling.independence.posterior import sample_independently
 from bayestobit.sampling.nuts import sample_by_nuts
 from bayestobit.sampling.run import Request, Run
 from bayestobit.sampling.target import Target
+
+_MANY_T_PRIORS = 12  # their modes are then too many to list
 
 
 class Sampler(NamedTuple):
     name: str
     applies: Callable[[Target], bool]
     sample: Callable[[Target, Request], Run | None]
+
+
+def _has_local_scales(target: Target) -> bool:
+    is_needed = bool(target.prior.blocks) or len(t_priors(target.prior)) >= _MANY_T_PRIORS
+    return is_needed and gibbs.applies(target)
 
 
 def _has_marginal_density(target: Target) -> bool:
@@ -29,7 +37,7 @@ def _has_latent_field(target: Target) -> bool:
 
 SAMPLERS = (
     # Priors that give many coefficients a scale each: the horseshoe, or narrow t priors.
-    Sampler("Gibbs", gibbs.applies, gibbs.sample),
+    Sampler("Gibbs", _has_local_scales, gibbs.sample),
     # No random terms, or one intercept that quadrature integrates out; and any sandwich.
     Sampler("independence", _has_marginal_density, sample_independently),
     # Slopes, several factors and smooths, under any likelihood.

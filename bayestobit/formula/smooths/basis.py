@@ -19,6 +19,7 @@ class Basis(ABC):
 
     Attributes:
         words: Its name in a paper's method section, in the plural.
+        if_zero: What it means if the penalised part is zero.
         default_k: Its size, if the formula gives no `k`.
         has_line: Whether the penalty leaves a slope in each variable alone.
         penalised: Combinations (functions x columns) whose roughness is the sum of their
@@ -27,6 +28,7 @@ class Basis(ABC):
     """
 
     words: ClassVar[str]
+    if_zero: ClassVar[str]
     default_k: ClassVar[int]
     has_line: ClassVar[bool]
     penalised: Array

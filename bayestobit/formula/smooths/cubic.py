@@ -15,6 +15,7 @@ class NaturalCubic(Basis):
     """`k` knots at quantiles of the distinct values, which give k - 2 penalised columns."""
 
     words = "penalised natural cubic splines"
+    if_zero = "the curve is a line"
     default_k = 10
     has_line = True
 

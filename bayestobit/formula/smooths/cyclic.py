@@ -19,6 +19,7 @@ class Cyclic(Basis):
     """The first k // 2 harmonics, or as many as the distinct positions in the cycle can show."""
 
     words = "penalised cyclic splines"
+    if_zero = "the curve is flat"
     default_k = 10
     has_line = False
 

@@ -14,6 +14,7 @@ class ThinPlate(Basis):
     """`k` basis functions, of which three are a plane and the others are penalised."""
 
     words = "penalised thin plate regression splines"
+    if_zero = "the surface is a plane"
     default_k = 30
     has_line = True
 

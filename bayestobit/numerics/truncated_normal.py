@@ -1,0 +1,35 @@
+"""Truncated standard normal draws by rejection (Robert, 1995), for compiled loops."""
+
+import numpy as np
+
+from bayestobit.numerics.compiling import compiled
+
+_PLAIN_UP_TO = 0.45  # a lower limit, beyond which exponential proposals waste less than normal ones
+
+
+@compiled
+def draw_between(low: float, high: float, rng: np.random.Generator) -> float:
+    """Either limit may be infinite. NaN limits, as an overflow gives, return NaN."""
+    sign = 1.0
+    if high < -low:  # mirror the range, so that `low` is the limit nearer to the bulk
+        sign = -1.0
+        low, high = -high, -low
+    if not low < high:
+        return sign * low
+    nearest = max(low, 0.0)
+    if (high - low) * (1 + nearest) < 2:  # the density is nearly level
+        while True:
+            z = low + (high - low) * rng.random()
+            if rng.standard_exponential() > (z - nearest) * (z + nearest) / 2:
+                return sign * z
+    if low < _PLAIN_UP_TO:
+        while True:
+            z = rng.standard_normal()
+            z = abs(z) if low >= 0 else z
+            if low < z < high:
+                return sign * z
+    rate = (low + np.hypot(low, 2.0)) / 2
+    while True:
+        z = low + rng.standard_exponential() / rate
+        if z <= high and not rng.standard_exponential() < (z - rate) ** 2 / 2:
+            return sign * z

@@ -1,0 +1,87 @@
+"""What the chains of both kinds of move share: their local scales, and their warm-up."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from bayestobit.blocks.block import Effects, LocalScales
+from bayestobit.numerics.autodiff import Array
+from bayestobit.progress import tracked
+from bayestobit.sampling.chains import chain_count
+from bayestobit.sampling.convergence import AMPLE, JUDGED_DRAWS, diagnose
+from bayestobit.sampling.gibbs.domain import scale_mixtures
+from bayestobit.sampling.run import Request
+from bayestobit.sampling.target import Target
+
+_FIRST_WARM_UP = 100  # steps, of which the second half tells how well the chains mix
+_SETTLED = 8  # a warm-up ends when it is this many times as long as the chains' memory
+_MARGIN = 1.15  # on the thinning, since a failed attempt costs far more
+
+
+class GibbsChains(ABC):
+    """Arrays have a row for each chain.
+
+    Attributes:
+        covered: The positions of the coefficients that have local scales.
+        local: Each block's local scales, with the slice of `covered` that they concern.
+    """
+
+    kind = "a Gibbs"
+    most_thinning = 200
+
+    def __init__(self, target: Target, request: Request, wanted: int, start: Array):
+        self.family = target.family
+        self.layout = target.family.layout
+        self.prior = target.prior
+        self.rng = request.rng
+        self.count = chain_count(request, wanted)
+        blocks = scale_mixtures(self.prior)
+        self.covered = np.concatenate([np.zeros(0, int), *(block.covered for block in blocks)])
+        self.reads = [key for block in blocks for key in block.reads]
+        self.local: list[tuple[LocalScales, slice]] = []
+        theta = np.tile(self.layout.theta(start), (self.count, 1))
+        first = 0
+        for block in blocks:
+            at = slice(first, first + len(block.covered))
+            self.local.append((block.local_scales(self.count, theta), at))
+            first = at.stop
+
+    @abstractmethod
+    def step(self) -> Array: ...
+
+    @abstractmethod
+    def theta(self) -> Array: ...
+
+    def effects(self) -> Effects:
+        return {}
+
+    def scales(self) -> dict[str, Array]:
+        if not self.local:
+            return {}
+        theta = self.theta()
+        return {k: v for scales, _ in self.local for k, v in scales.recorded(theta).items()}
+
+    def retune(self) -> None:  # noqa: B027
+        """Nothing is tuned after the warm-up."""
+
+    def log_local_priors(self, coefficients: Array, theta: Array) -> Array:
+        """What other parameters move in the priors of the covered `coefficients`."""
+        terms = (scales.log_density(coefficients[:, at], theta) for scales, at in self.local)
+        return sum(terms, np.zeros(self.count))
+
+    def warm_up(self) -> int:
+        """Run on, twice as long each time, until the chains have long forgotten their starts."""
+        path: list[Array] = []
+        length = _FIRST_WARM_UP
+        while True:
+            steps = length - len(path)
+            for _ in tracked(range(steps), steps):
+                self.step()
+                path.append(self.theta()[:, : self.layout.size])
+            diagnosis = diagnose(np.stack(path[length // 2 :], axis=2).swapaxes(0, 1))
+            draws = self.count * length // 2
+            memory = draws / np.nan_to_num(diagnosis.centre, nan=1).min()
+            if length > _SETTLED * memory or memory > 4 * self.most_thinning:
+                break
+            length *= 2
+        return int(np.ceil(_MARGIN * memory * AMPLE.centre / JUDGED_DRAWS))
