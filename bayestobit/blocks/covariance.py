@@ -42,73 +42,96 @@ class Covariance:
 
     def cholesky_rows(self, p: Predictors) -> list[list[Value]]:
         """The rows of the centred effects' Cholesky factor."""
-        links = dict(zip(self.pairs, (p[c.key] for c in self.correlations), strict=True))
+        links = {
+            pair: p[correlation.key]
+            for pair, correlation in zip(self.pairs, self.correlations, strict=True)
+        }
         rows = []
         for j, sd in enumerate(self.sds):
-            row, left = [], ad.exp(p[sd.key])
+            row = []
+            unexplained_sd = ad.exp(p[sd.key])
             for k in range(j):
-                row.append(left * ad.tanh(links[k, j]))
-                left = left / ad.cosh(links[k, j])
-            rows.append([*row, left])
+                row.append(unexplained_sd * ad.tanh(links[k, j]))
+                unexplained_sd = unexplained_sd / ad.cosh(links[k, j])
+            rows.append([*row, unexplained_sd])
         return rows
 
-    def matrix(self, values: Array, own: bool) -> Array:
-        """A root (draws x size x size) for entries of theta, in the `own` or centred columns."""
-        root, keys = (
-            np.zeros((len(values), *self.uncentring.shape)),
-            [p.key for p in self.predictors],
-        )
-        for j, row in enumerate(self.cholesky_rows(dict(zip(keys, values.T, strict=True)))):
-            root[:, j, : j + 1] = np.column_stack(row)
-        return self.uncentring @ root if own else root
+    def matrix(self, values: Array, uncentred: bool) -> Array:
+        """A root of the covariance (draws x size x size), for entries of theta (draws x entries).
 
-    def stated(self, values: Array, own: bool) -> tuple[Array, Array]:
-        """Log SDs and atanh of plain correlations, and the log Jacobian of that change."""
-        root, size, (first, second) = (
-            self.matrix(values, own),
-            len(self.sds),
-            np.array(self.pairs).T,
-        )
-        sd = np.linalg.norm(root, axis=2)
-        a, b = (root[:, rows] / sd[:, rows, None] for rows in (first, second))
-        # The two distances keep their precision where a correlation is near 1 or -1.
-        links = np.log(np.linalg.norm(a + b, axis=2) / np.linalg.norm(a - b, axis=2))
-        log_jacobian = (size + 1) * (values[:, :size] - np.log(sd)).sum(axis=1)
-        log_jacobian += 2 * np.log(np.cosh(links)).sum(axis=1) - np.log(
-            np.cosh(values[:, size:])
-        ) @ (size - first)
-        return np.hstack([np.log(sd), links]), log_jacobian
+        It is the centred effects' Cholesky factor, or if `uncentred` a root for the formula's
+        columns, which need not be triangular.
+        """
+        keys = [predictor.key for predictor in self.predictors]
+        root = _lower_triangular(self.cholesky_rows(dict(zip(keys, values.T, strict=True))))
+        return self.uncentring @ root if uncentred else root
 
-    @np.errstate(all="ignore")
-    def unstated(self, stated: Array, own: bool) -> Array:
-        """The inverse. Correlations that no covariance has give NaN."""
-        size, root = len(self.sds), np.zeros((len(stated), *self.uncentring.shape))
-        plain = dict(zip(self.pairs, np.tanh(stated[:, size:].T), strict=True))
-        for j, row in enumerate(cholesky_of(list(np.exp(stated[:, :size].T)), plain, np.sqrt)):
-            root[:, j, : j + 1] = np.column_stack(row)
-        valid = np.isfinite(root).all(axis=(1, 2))
-        if own:
-            upper = np.linalg.qr(np.linalg.solve(self.uncentring, np.nan_to_num(root)).mT, "r")
-            root = upper.mT * np.sign(np.diagonal(upper, axis1=1, axis2=2))[:, None]
+    def from_root(self, root: Array) -> Array:
+        """The entries of theta for a Cholesky factor of the centred effects (draws x size x size).
+
+        The factor's diagonal must be positive. This is the inverse of `matrix(values, False)`.
+        """
+        log_sds = np.log(np.linalg.norm(root, axis=2))
         links = [
             np.arcsinh(root[:, j, k] / np.linalg.norm(root[:, j, k + 1 :], axis=1))
             for k, j in self.pairs
         ]
-        values = np.column_stack([np.log(np.linalg.norm(root, axis=2)), *links])
-        return np.where(valid[:, None], values, np.nan)
+        return np.column_stack([log_sds, *links])
+
+    def stated(self, values: Array, uncentred: bool) -> tuple[Array, Array]:
+        """Log SDs and atanh of plain correlations, and the log Jacobian of that change."""
+        size = len(self.sds)
+        first, second = np.array(self.pairs).T
+        root = self.matrix(values, uncentred)
+        sd = np.linalg.norm(root, axis=2)
+        unit_rows = root / sd[:, :, None]
+        # The two distances keep their precision where a correlation is near 1 or -1.
+        sums = np.linalg.norm(unit_rows[:, first] + unit_rows[:, second], axis=2)
+        differences = np.linalg.norm(unit_rows[:, first] - unit_rows[:, second], axis=2)
+        links = np.log(sums / differences)
+
+        from_sds = (size + 1) * (values[:, :size] - np.log(sd)).sum(axis=1)
+        from_plain = 2 * np.log(np.cosh(links)).sum(axis=1)
+        from_partial = np.log(np.cosh(values[:, size:])) @ (size - first)
+        return np.hstack([np.log(sd), links]), from_sds + (from_plain - from_partial)
+
+    @np.errstate(all="ignore")
+    def unstated(self, stated: Array, uncentred: bool) -> Array:
+        """The inverse of `stated`. Correlations that no covariance has give NaN."""
+        size = len(self.sds)
+        sds = list(np.exp(stated[:, :size].T))
+        correlations = dict(zip(self.pairs, np.tanh(stated[:, size:].T), strict=True))
+        root = _lower_triangular(cholesky_of(sds, correlations, np.sqrt))
+        is_valid = np.isfinite(root).all(axis=(1, 2))
+        if uncentred:
+            root = _triangularised(np.linalg.solve(self.uncentring, np.nan_to_num(root)))
+        return np.where(is_valid[:, None], self.from_root(root), np.nan)
+
+
+def _lower_triangular(rows: list[list[Any]]) -> Array:
+    """Matrices (draws x size x size) from the rows of their lower triangles."""
+    draws = len(rows[0][0])
+    matrices = np.zeros((draws, len(rows), len(rows)))
+    for j, row in enumerate(rows):
+        matrices[:, j, : j + 1] = np.column_stack(row)
+    return matrices
+
+
+def _triangularised(root: Array) -> Array:
+    """The Cholesky factors of the covariances that have these roots."""
+    upper = np.linalg.qr(root.mT, "r")
+    return upper.mT * np.sign(np.diagonal(upper, axis1=1, axis2=2))[:, None]
 
 
 def cholesky_of(
     sds: list[Any], correlations: Mapping[tuple[int, int], Any], sqrt: Any
 ) -> list[list[Any]]:
-    """The rows of a covariance's factor, for arrays or for PyMC's tensors."""
+    """The rows of a covariance's Cholesky factor, for arrays or for PyMC's tensors."""
     rows: list[list[Any]] = []
     for j in range(len(sds)):
         row: list[Any] = []
         for k in range(j):
-            row.append(
-                (correlations[k, j] - sum(a * b for a, b in zip(row, rows[k], strict=False)))
-                / rows[k][k]
-            )
+            explained = sum(a * b for a, b in zip(row, rows[k], strict=False))
+            row.append((correlations[k, j] - explained) / rows[k][k])
         rows.append([*row, sqrt(1.0 - sum(a * a for a in row))])
     return [[sd * entry for entry in row] for sd, row in zip(sds, rows, strict=True)]
