@@ -109,7 +109,9 @@ def _smooth_term(arguments: str, written: str) -> SmoothTerm:
     curve = f"s({', '.join([*variables, *settings])}, k={k or basis.default_k})"
     if by:
         curve = f"{curve}:{by}"
-    return SmoothTerm(label=label, line=line, curve=curve, by=by, words=basis.words, if_zero=basis.if_zero)
+    return SmoothTerm(
+        label=label, line=line, curve=curve, by=by, words=basis.words, if_zero=basis.if_zero
+    )
 
 
 def _line(variables: list[str], by: str | None) -> str:

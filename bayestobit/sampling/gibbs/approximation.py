@@ -45,7 +45,9 @@ class ApproximatedChains(GibbsChains):
     def _start(self, prior: JointPrior) -> Array:
         layout = prior.layout
         start = prior.feasible(layout.start)
-        mode = maximise(lambda x: self._derivatives(prior, x), start, None, layout.bounds, None, 0.1, 40)
+        mode = maximise(
+            lambda x: self._derivatives(prior, x), start, None, layout.bounds, None, 0.1, 40
+        )
         return mode.point
 
     def theta(self) -> Array:
@@ -97,10 +99,14 @@ class ApproximatedChains(GibbsChains):
         coefficients = self.points @ self._rows.T
         scores = (self._rows @ self._mean - coefficients) @ self.precision
         no_loads = np.zeros((len(self.covered), 0))
-        quadratic = Quadratic(self.precision, np.ones(self.count), scores, no_loads, scores[:, :0].copy())
+        quadratic = Quadratic(
+            self.precision, np.ones(self.count), scores, no_loads, scores[:, :0].copy()
+        )
         order = self.rng.permutation(at.stop - at.start)
         order = order[: int(np.ceil(self._share * len(order)))]
-        before = self._exact - self._log_approximation(self.points) + self._local_excess(self.points)
+        before = (
+            self._exact - self._log_approximation(self.points) + self._local_excess(self.points)
+        )
         chosen = sweep(quadratic, coefficients, scales, at, self._reference, order, self.rng)
         scales.adopt(chosen)
         tried = self._renewed(coefficients)

@@ -49,7 +49,9 @@ class AugmentedChains(GibbsChains):
         self._columns = FixedColumns(prior, self.covered, rows, float(self._sigma().mean()))
         self._free = self._columns.free.shape[1]
         self._at = self.layout.slices["location"]
-        self.coordinates = np.linalg.solve(self._columns.to_theta, self._theta[:, self._at].T).T.copy()
+        self.coordinates = np.linalg.solve(
+            self._columns.to_theta, self._theta[:, self._at].T
+        ).T.copy()
         if self.local:  # sparse chains find the large coefficients faster than dense ones the small
             self.coordinates[:, self._free :] = 0
         self._free_gram = self._columns.free.T @ self._columns.free
@@ -58,7 +60,10 @@ class AugmentedChains(GibbsChains):
         defaults = JointPrior(self.layout, None, prior.defaults)
         self._blocks = [BlockState(b, rows, self._columns.free, self.count) for b in family.blocks]
         self._covariances = {
-            state: [CovarianceState(state, c, prior, defaults, self._theta) for c in state.block.components]
+            state: [
+                CovarianceState(state, c, prior, defaults, self._theta)
+                for c in state.block.components
+            ]
             for state in self._blocks
         }
 

@@ -107,7 +107,9 @@ def _interweave(
         root, coefficients = roots[chain], values[chain]
         if is_forwards:
             _centred(root, coefficients, positions, widths, rows, rng)
-        _non_centred(root, coefficients, scores[chain], gram, positions, widths, weights[chain], rows, rng)
+        _non_centred(
+            root, coefficients, scores[chain], gram, positions, widths, weights[chain], rows, rng
+        )
         if not is_forwards:
             _centred(root, coefficients, positions, widths, rows, rng)
 
@@ -127,13 +129,20 @@ def _log_prior_of_inverse(root: Array, widths: Array) -> float:
     total = 0.0
     for j in range(len(root)):
         log_density, variance = _log_prior_of_row(root[j], j, len(root))
-        total += log_density - variance / (2 * widths[j] ** 2) + (len(root) + 1) * np.log(root[j, j])
+        total += (
+            log_density - variance / (2 * widths[j] ** 2) + (len(root) + 1) * np.log(root[j, j])
+        )
     return total
 
 
 @compiled
 def _centred(
-    root: Array, values: Array, positions: Array, widths: Array, rows: Array, rng: np.random.Generator
+    root: Array,
+    values: Array,
+    positions: Array,
+    widths: Array,
+    rows: Array,
+    rng: np.random.Generator,
 ) -> None:
     """Each row of L^-1 is proposed from a Wishart's, by Bartlett's decomposition."""
     size = len(root)
@@ -183,7 +192,9 @@ def _standardised(root: Array, values: Array, positions: Array) -> Array:
 
 
 @compiled
-def _regression(standard: Array, scores: Array, gram: Array, at: Array, size: int) -> tuple[Array, Array]:
+def _regression(
+    standard: Array, scores: Array, gram: Array, at: Array, size: int
+) -> tuple[Array, Array]:
     """The Gram matrix and the scores of a row of L, which moves the coefficients `at`."""
     products, sums = np.zeros((size, size)), np.zeros(size)
     for level in range(len(standard)):
@@ -198,7 +209,9 @@ def _regression(standard: Array, scores: Array, gram: Array, at: Array, size: in
 
 
 @compiled
-def _move_row(change: Array, standard: Array, at: Array, values: Array, scores: Array, gram: Array) -> None:
+def _move_row(
+    change: Array, standard: Array, at: Array, values: Array, scores: Array, gram: Array
+) -> None:
     for level in range(len(standard)):
         for s in range(len(at)):
             step = 0.0
@@ -232,7 +245,9 @@ def _non_centred(
             change[m] = weight * change[m] - root[j, m] / widths[j] ** 2
         draw_normal(precision, change, j + 1, rng)
         tried = root[j, : j + 1] + change
-        log_ratio = _log_prior_of_row(tried, j, len(root))[0] - _log_prior_of_row(root[j], j, len(root))[0]
+        log_ratio = (
+            _log_prior_of_row(tried, j, len(root))[0] - _log_prior_of_row(root[j], j, len(root))[0]
+        )
         if log_ratio > -rng.standard_exponential():
             root[j, : j + 1] = tried
             _move_row(change, standard, at, values, scores, gram)

@@ -39,7 +39,12 @@ def scale_mixtures(prior: JointPrior) -> Blocks:
 
 def _is_normal_given_scale(choice: Choice) -> bool:
     prior = choice.prior
-    return prior is None or prior.name == "Normal" or prior.is_hierarchical or bool(_as_student(choice))
+    return (
+        prior is None
+        or prior.name == "Normal"
+        or prior.is_hierarchical
+        or bool(_as_student(choice))
+    )
 
 
 def can_augment(target: Target) -> bool:

@@ -97,7 +97,9 @@ def _draw_jointly(
     changes = np.empty_like(fixed_gradient)
     for chain in range(len(weights)):
         weight = weights[chain]
-        _eliminate(values[chain], scores[chain], precision[chain], gram, cross, weight, roots, whitened)
+        _eliminate(
+            values[chain], scores[chain], precision[chain], gram, cross, weight, roots, whitened
+        )
         products = stacked.T @ stacked
         change = changes[chain]
         change[:] = fixed_gradient[chain] - products[fixed, :fixed]

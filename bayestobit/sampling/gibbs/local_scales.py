@@ -73,7 +73,7 @@ def _choose_scale(
     log_weights: Array,
     rng: np.random.Generator,
 ) -> int:
-    """Iterated importance resampling (Andrieu, Doucet and Holenstein, 2010), by Gumbel's maximum."""
+    """Iterated importance resampling (Andrieu, Doucet and Holenstein, 2010)."""
     best = 0
     highest = -np.inf
     for k in range(len(sds)):
