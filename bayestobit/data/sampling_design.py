@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from bayestobit.arguments import choose
-from bayestobit.data.sample import STRATUM_SIZE, Sample
-from bayestobit.data.weights import Survey, cluster_codes, sampled_shares
+from bayestobit.data.sample import Sample
+from bayestobit.data.weights import STRATUM_SIZE, Survey, cluster_codes, first_rows, sampled_shares
 from bayestobit.notices import IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
 
 type CovarianceKind = Literal["observed", "robust", "cluster", "pearson"]
 
-_FEW_CLUSTERS = 10
+_FEW_CLUSTERS = 10  # a rule of thumb: with fewer, users are warned about their standard errors
 
 
 class SamplingDesign:
@@ -21,9 +21,10 @@ class SamplingDesign:
 
     Attributes:
         codes: Each row's cluster, or None if rows are their own.
-        strata: Each cluster's; `sizes` counts a stratum's clusters, those without rows included.
+        strata: Each cluster's stratum.
+        sizes: The number of clusters in each stratum, those without rows included.
         unsampled: The share of each stratum's population that is not in the sample.
-        count: Of the clusters that have rows.
+        count: The number of clusters that have rows.
         df: The degrees of freedom: those clusters less their strata, as in R's survey.
     """
 
@@ -36,12 +37,14 @@ class SamplingDesign:
         if cov in ("robust", "pearson") and cluster is not None:
             raise ValueError(f'cluster= goes with cov="cluster", not with cov="{cov}".')
         self.cov: CovarianceKind = "cluster" if cluster is not None or sample.survey else cov
-        self.sample, self.cluster, self.df = sample, cluster, sample.weights.sum() - 1
+        self.sample = sample
+        self.cluster = cluster
+        self.df = sample.weights.sum() - 1
         self.codes: Array | None = None
         if sample.survey:
-            self._of_survey(sample.survey)
+            self._use_survey(sample.survey)
         elif cluster is not None:
-            self._of_clusters(cluster)
+            self._use_clusters(cluster)
         if self.cluster is not None and self.count < _FEW_CLUSTERS:
             message = (
                 f"cluster={self.cluster!r} has only {self.count} clusters. With so few, clustered "
@@ -51,7 +54,7 @@ class SamplingDesign:
             )
             notify(notes, IdentificationWarning, message)
 
-    def _of_clusters(self, cluster: str) -> None:
+    def _use_clusters(self, cluster: str) -> None:
         if self.sample.is_saved and cluster not in self.sample.source:
             raise ValueError(
                 f"The saved file lacks the column {cluster!r}, which names the clusters: files of "
@@ -69,7 +72,7 @@ class SamplingDesign:
         self.unsampled = np.ones(1)
         self.df = self.count - 1
 
-    def _of_survey(self, survey: Survey) -> None:
+    def _use_survey(self, survey: Survey) -> None:
         frame = self.sample.frame
         if self.cluster is not None and self.cluster != survey.cluster:
             if survey.cluster or survey.strata or survey.fpc:
@@ -77,41 +80,44 @@ class SamplingDesign:
                     "The design is that of Survey(). Name the clusters there, and leave cluster= "
                     "out."
                 )
-            return self._of_clusters(self.cluster)
-        (strata, self.codes), self.cluster = cluster_codes(survey, frame), survey.cluster
-        first = np.unique(strata, return_index=True)[1]
-        self.strata, self.sizes = (
-            strata[np.unique(self.codes, return_index=True)[1]],
-            frame[STRATUM_SIZE].to_numpy()[first],
-        )
+            self._use_clusters(self.cluster)
+            return
+        self.cluster = survey.cluster
+        stratum_by_row, self.codes = cluster_codes(survey, frame)
+        row_by_stratum = first_rows(stratum_by_row)
+        self.strata = stratum_by_row[first_rows(self.codes)]
+        self.sizes = frame[STRATUM_SIZE].to_numpy()[row_by_stratum]
         self.count = len(self.strata)
-        self.df = self.count - len(first)
+        self.df = self.count - len(self.sizes)
         if self.df < 1:
             where = "one cluster" if self.count == 1 else "one cluster of each stratum"
             raise ValueError(
                 f"The rows used all lie in {where}, so their variance between clusters is unknown. "
                 "Take a wider subpopulation."
             )
-        self.unsampled = np.ones(len(first))
+        self.unsampled = np.ones(len(self.sizes))
         if survey.fpc:
-            self.unsampled -= sampled_shares(survey, frame, frame[STRATUM_SIZE].to_numpy())[first]
-        return None
+            self.unsampled -= sampled_shares(survey, frame)[row_by_stratum]
 
     def __str__(self) -> str:
         if self.codes is None:
             return "scaled by the Pearson dispersion" if self.cov == "pearson" else "robust"
-        parts = [f"clustered by {self.cluster} ({self.count:,} clusters)"] if self.cluster else []
+        parts = []
+        if self.cluster:
+            parts.append(f"clustered by {self.cluster} ({self.count:,} clusters)")
         if self.sample.survey:
-            parts += [f"{len(self.sizes):,} strata"] if len(self.sizes) > 1 else []
+            if len(self.sizes) > 1:
+                parts.append(f"{len(self.sizes):,} strata")
             parts = ["by the survey's design", *parts, f"{self.df:,} degrees of freedom"]
         return ", ".join(parts)
 
     def summing(self, weights: Array, units: Array | None) -> Any:
-        """The matrix that adds weighted units up by cluster. `units` gives each row's, if they are
-        groups.
+        """The sparse matrix (clusters x units) that adds up weighted units by cluster.
+
+        The units are rows, unless `units` gives each row's group.
         """
         if units is not None and self.cluster is None:  # groups are then what was sampled
-            self._by_groups(units)
+            self._use_groups_as_clusters(units)
         codes = self.codes
         assert codes is not None
         if units is not None:
@@ -124,7 +130,7 @@ class SamplingDesign:
                 )
         return sparse.csr_array((weights, (codes, np.arange(len(codes)))))
 
-    def _by_groups(self, units: Array) -> None:
+    def _use_groups_as_clusters(self, units: Array) -> None:
         assert self.sample.survey
         self.cluster = self.sample.factors[0]
         if self.sample.survey.strata or self.sample.survey.fpc:
@@ -132,62 +138,73 @@ class SamplingDesign:
                 "With groups, name the clusters that hold them, as in Survey(..., "
                 f"cluster={self.cluster!r})."
             )
-        self.codes, self.count = units, int(units.max()) + 1
+        self.codes = units
+        self.count = int(units.max()) + 1
         self._in_one_stratum()
 
     def in_strata(self, sums: Array) -> tuple[Array, Array, Array]:
-        """Clusters' sums, with a zero for each stratum's empty ones: they, their strata, and how
-        many each is.
+        """The clusters' `sums`, and then one zero for all the empty clusters of each stratum.
+
+        Returns those entries, the stratum of each, and the number of clusters that each stands for.
         """
+        zeros = np.zeros((len(self.sizes), *sums.shape[1:]))
+        empty_clusters = self.sizes - np.bincount(self.strata)
         strata = np.append(self.strata, np.arange(len(self.sizes)))
-        counts = np.append(np.ones(len(sums)), self.sizes - np.bincount(self.strata))
-        return np.concatenate([sums, np.zeros((len(self.sizes), *sums.shape[1:]))]), strata, counts
+        counts = np.append(np.ones(len(sums)), empty_clusters)
+        return np.concatenate([sums, zeros]), strata, counts
 
     def stratum_means(self, sums: Array) -> Array:
-        totals = sparse.csr_array(
-            (1 / self.sizes[self.strata], (self.strata, np.arange(len(sums))))
-        ) @ sums.reshape(len(sums), -1)
-        return totals.reshape(-1, *sums.shape[1:])
+        """The mean of the clusters' `sums` in each stratum, where empty clusters count as zero."""
+        shares = 1 / self.sizes[self.strata]
+        averaging = sparse.csr_array((shares, (self.strata, np.arange(len(sums)))))
+        means = averaging @ sums.reshape(len(sums), -1)
+        return means.reshape(-1, *sums.shape[1:])
 
     def deviations(self, sums: Array) -> Array:
         """Rows whose cross-products are the covariance of the total of the clusters' `sums`."""
         padded, strata, counts = self.in_strata(sums)
-        factors = counts * (self.unsampled * self.sizes / (self.sizes - 1))[strata]
-        return (padded - self.stratum_means(sums)[strata]) * np.sqrt(factors)[:, None]
+        corrections = self.unsampled * self.sizes / (self.sizes - 1)
+        centred = padded - self.stratum_means(sums)[strata]
+        return centred * np.sqrt(counts * corrections[strata])[:, None]
 
     def sandwich_root(self, scores: Array, weights: Array, units: Array | None = None) -> Array:
-        """A root of the covariance of the scores' sum, as R's survey and sandwich have it."""
-        rows = (
-            scores * np.sqrt(weights)[:, None]
-            if self.codes is None
-            else self.deviations(self.summing(weights, units) @ scores)
-        )
+        """A root of the covariance of the scores' sum, as R's survey and sandwich have it.
+
+        For a survey, this is the linearisation estimator (Binder, 1983).
+        """
+        if self.codes is None:
+            rows = scores * np.sqrt(weights)[:, None]
+        else:
+            rows = self.deviations(self.summing(weights, units) @ scores)
         meat = rows.T @ rows
-        size = np.sqrt(np.maximum(np.diag(meat), 1e-300))
-        values, vectors = np.linalg.eigh(meat / size / size[:, None])
-        return size[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+        # On the scale of correlations, the parameters' units cannot spoil the eigenvalues.
+        scale = np.sqrt(np.maximum(np.diag(meat), 1e-300))
+        values, vectors = np.linalg.eigh(meat / scale / scale[:, None])
+        return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))
 
     def degrees(self, units: Array | None = None) -> float:
-        """Of the t for a sandwich's intervals, given each row's group if groups are the units."""
+        """The t's degrees of freedom for a sandwich. `units` gives each row's group, if any."""
         if self.codes is not None:
             return self.df
         return np.inf if units is None else float(units.max())
 
     def require_enough(self, parameters: int) -> None:
+        """Refuse more parameters than the design has degrees of freedom."""
         if parameters > self.df:
             raise ValueError(
                 f"The model has {parameters} parameters, but the design only {self.df:g} degrees "
-                "of freedom "
-                "(clusters less strata). Remove terms, or model the clusters with a term such as "
-                "(1 | cluster)."
+                "of freedom (clusters less strata). Remove terms, or model the clusters with a "
+                "term such as (1 | cluster)."
             )
 
     def resample(self, rng: np.random.Generator, merged: Array) -> Array:
         """The weights of a bootstrap resample, summed over the rows that share a `merged` code."""
         weights = self.sample.weights
         if self.codes is not None:
-            repeats = np.bincount(rng.integers(self.count, size=self.count), minlength=self.count)
+            drawn = rng.integers(self.count, size=self.count)
+            repeats = np.bincount(drawn, minlength=self.count)
             return np.bincount(merged, weights * repeats[self.codes])
         total = weights.sum()
         count = max(round(total), 2)
-        return rng.multinomial(count, np.bincount(merged, weights) / total) * (total / count)
+        shares = np.bincount(merged, weights) / total
+        return rng.multinomial(count, shares) * (total / count)

@@ -9,6 +9,7 @@ from pandas.api import types
 
 from bayestobit.arguments import unknown
 from bayestobit.formula.levels import with_one_spelling
+from bayestobit.old_files.reading import reading_for
 
 _SAS_ZERO = 2.0**-260  # what pandas.read_sas makes of a zero in an XPT file
 
@@ -17,31 +18,30 @@ class Table:
     """A pandas, polars or Arrow table, or a dict, which later changes to `data` do not reach.
 
     Attributes:
-        names: Of the columns.
+        names: The columns' names.
         index: The rows' labels.
-        saved_format: For rows from a file, the format whose release first read them. Their
-            formulas may hold nothing but arithmetic, and what was accepted once stays accepted.
+        saved_format: For rows from a file, the format whose release first read them.
+        reading: The rules by which the rows, and formulas about them, are read.
     """
 
     def __init__(self, data: Any, saved_format: int | None = None):
         self.saved_format = saved_format
+        self.reading = reading_for(saved_format)
         if hasattr(data, "get_column"):  # polars, some of whose types have no pandas form
+            self.names = list(data.columns)
+            self.index = pd.RangeIndex(len(data))
             self._columns = {name: data.get_column(name).clone() for name in data.columns}
-            self.names, self.index = list(data.columns), pd.RangeIndex(len(data))
-            return
-        frame = _as_pandas(data)
-        # Before pandas 3, a shallow copy would follow changes to the original.
-        frame = frame.copy(deep=pd.__version__ < "3")
-        self.names, self.index = [str(name) for name in frame.columns], frame.index
-        self._columns = frame.set_axis(self.names, axis=1)
+        else:
+            # Before pandas 3, a shallow copy would follow changes to the original.
+            frame = _as_pandas(data).copy(deep=pd.__version__ < "3")
+            self.names = [str(name) for name in frame.columns]
+            self.index = frame.index
+            self._columns = frame.set_axis(self.names, axis=1)
 
     @classmethod
     def of(cls, data: Any) -> "Table":
+        """`data` itself if it is a Table, and otherwise a Table of it."""
         return data if isinstance(data, Table) else cls(data)
-
-    def predates(self, version: int) -> bool:
-        """Whether the rows must be read as they were before the release of that file format."""
-        return self.saved_format is not None and self.saved_format < version
 
     def __contains__(self, name: object) -> bool:
         return name in self._columns or name in self.index.names
@@ -50,6 +50,7 @@ class Table:
         return len(self.index)
 
     def require(self, name: str) -> None:
+        """Raise an error unless `name` is a column or a level of the index."""
         if not isinstance(name, str):
             raise ValueError(f"Expected the name of a column, not {type(name).__name__}.")
         if name in self:
@@ -61,7 +62,7 @@ class Table:
     def column(self, name: str) -> pd.Series:
         """The column or index level `name`, by position."""
         values = self._as_given(name)
-        if self.saved_format:
+        if self.reading.is_saved:
             return values
         if types.is_float_dtype(values.dtype):
             return _with_true_zeros(values)
@@ -88,7 +89,7 @@ class Table:
 
 
 def _with_true_zeros(values: pd.Series) -> pd.Series:
-    """The bounds allow for a copy that has passed through a text file."""
+    """Restore the zeros of a SAS file, also in a copy that a text file has rounded."""
     numbers = values.to_numpy(float, na_value=np.nan)
     is_zero = (numbers > 0.99 * _SAS_ZERO) & (numbers < 1.01 * _SAS_ZERO)
     return values.mask(is_zero, 0.0) if is_zero.any() else values
@@ -96,9 +97,11 @@ def _with_true_zeros(values: pd.Series) -> pd.Series:
 
 def _as_pandas(data: Any) -> pd.DataFrame:
     if isinstance(data, dict):
-        data = pd.DataFrame(data if any(map(types.is_list_like, data.values())) else [data])
+        is_one_row = not any(types.is_list_like(value) for value in data.values())
+        data = pd.DataFrame([data] if is_one_row else data)
     elif hasattr(data, "to_pandas") and not isinstance(data, pd.DataFrame):
-        data = _from_arrow(data) if hasattr(data, "column_names") else data.to_pandas()
+        is_arrow = hasattr(data, "column_names")
+        data = _from_arrow(data) if is_arrow else data.to_pandas()
     if not isinstance(data, pd.DataFrame):
         raise ValueError(
             f"`data` must be a pandas, polars or Arrow table, not {type(data).__name__}. "

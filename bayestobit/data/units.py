@@ -3,54 +3,75 @@
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
+from bayestobit.data.outcomes import learnt_states, numeric_variables
 from bayestobit.data.sample import Sample
 from bayestobit.numerics.autodiff import Array
 
+_GRID_POINTS = 40  # at which monotony is checked; each costs one evaluation of the left side
+_FARTHEST = 700  # on the arcsinh scale: sinh(700) is still a finite float64
+_BISECTIONS = 90  # they narrow that range to about 1e-24
+
 
 class LeftSide:
-    """As a function of its first variable, in some rows."""
+    """A formula's left side as a function of its first variable, in some rows.
 
-    def __init__(self, sample: Sample, rows: Array):
-        side = sample.left_side("formula")
-        (self._expression,), self.name = side.expressions.values(), side.variables[0]
-        whole = pd.DataFrame({name: sample.numbers(name) for name in side.variables})
-        self._states = sample.states_of_left_side("formula")
-        self._frame = whole.iloc[rows]
+    Attributes:
+        name: That variable.
+        recorded: Its values in those rows.
+    """
+
+    def __init__(self, sample: Sample, rows: Array, key: str = "formula"):
+        side = sample.left_side(key)
+        self.name = side.variables[0]
+        self._expression = side.expression
+        self._frame = numeric_variables(side, sample.frame).iloc[rows]
+        self._states = learnt_states(side, sample.frame, sample.frequencies)
         self.recorded = self._frame[self.name].to_numpy()
 
     @np.errstate(all="ignore")
     def __call__(self, values: Array) -> Array:
-        return np.asarray(
-            self._expression.evaluate(self._frame.assign(**{self.name: values}), self._states),
-            dtype=float,
-        ).ravel()
+        frame = self._frame.assign(**{self.name: values})
+        return np.asarray(self._expression.evaluate(frame, self._states), dtype=float).ravel()
 
     @cached_property
     def slopes(self) -> Array:
+        """Central differences at the recorded values; forward ones at the edge of the domain."""
         step = 1e-6 * np.where(self.recorded, np.abs(self.recorded), 1e-3)
-        here, up, down = (self(self.recorded + k * step) for k in (0, 1, -1))
-        return np.where(np.isfinite(down), (up - down) / 2, up - here) / step
+        here = self(self.recorded)
+        above = self(self.recorded + step)
+        below = self(self.recorded - step)
+        return np.where(np.isfinite(below), (above - below) / 2, above - here) / step
 
     @np.errstate(all="ignore")
     def is_monotone_between(self, low: float, high: float) -> bool:
-        """In each row, wherever it is defined. A positive `low` asks for steps on the log scale."""
-        grid = np.linspace(low, high, 40)
-        grid = np.union1d(grid, np.geomspace(low, high, 40)) if low > 0 else grid
-        rises = np.diff([self(np.full(len(self.recorded), value)) for value in grid], axis=0)
-        return not ((rises > 0).any(axis=0) & (rises < 0).any(axis=0)).any()
+        """Whether it only rises or only falls in each row, wherever it is defined."""
+        grid = np.linspace(low, high, _GRID_POINTS)
+        if low > 0:
+            grid = np.union1d(grid, np.geomspace(low, high, _GRID_POINTS))
+        changes = np.diff([self(np.full(len(self.recorded), value)) for value in grid], axis=0)
+        rises = (changes > 0).any(axis=0)
+        falls = (changes < 0).any(axis=0)
+        return not (rises & falls).any()
 
     def inverse(self, targets: Array) -> Array:
-        """By bisection, outward from the recorded values. What no value gives, gets the nearest."""
+        """The values that give the `targets`, or come nearest if none does.
+
+        Bisection runs outward from the recorded values, on the arcsinh scale.
+        """
         if self._expression.is_column:
             return targets
-        here, near = self(self.recorded), np.arcsinh(self.recorded)
-        way = np.sign(targets - here)
-        far = np.where(way, 700 * way * np.sign(self.slopes), near)
-        for _ in range(90):
-            reached = self(np.sinh(middle := (near + far) / 2))
-            short = (way * (targets - reached) > 0) & (way * (reached - here) >= 0)
-            near, far = np.where(short, middle, near), np.where(short, far, middle)
-            here = np.where(short, reached, here)
-        return np.where(way, np.sinh(near), self.recorded)
+        near = np.arcsinh(self.recorded)
+        at_near = self(self.recorded)
+        direction = np.sign(targets - at_near)
+        far = np.where(direction, _FARTHEST * direction * np.sign(self.slopes), near)
+        for _ in range(_BISECTIONS):
+            middle = (near + far) / 2
+            at_middle = self(np.sinh(middle))
+            falls_short = direction * (targets - at_middle) > 0
+            has_progressed = direction * (at_middle - at_near) >= 0
+            advances = falls_short & has_progressed
+            near = np.where(advances, middle, near)
+            far = np.where(advances, far, middle)
+            at_near = np.where(advances, at_middle, at_near)
+        return np.where(direction, np.sinh(near), self.recorded)

@@ -9,7 +9,7 @@ import inspect
 import keyword
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -27,6 +27,7 @@ type States = defaultdict[str, dict[str, Any]]  # what each call has learnt, suc
 
 QUOTED = re.compile(r"""(`[^`]*`|"[^"]*"|'[^']*')""")
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
+_NAME_NOT_CALLED = re.compile(r"(?<![\w.])[^\W\d][\w.]*(?![\w.(])")
 _ALIAS = re.compile(r"_column\d+_")
 _R_SPELLINGS = {
     r"\^": "**",
@@ -41,6 +42,8 @@ _R_SPELLINGS = {
 
 @dataclass(eq=False)
 class Expression:
+    """A factor as a syntax tree, whose names are columns, known transforms, or the caller's."""
+
     text: str  # as the summary shows it
     tree: ast.expr
     columns: dict[str, str]  # the column behind each name in the tree
@@ -74,19 +77,21 @@ class Expression:
         return self._arguments_of(MISSING_TESTS)
 
     def _arguments_of(self, functions: Collection[str]) -> set[str]:
-        found: list[ast.AST] = []
-        for node in () if self.is_column else ast.walk(self.tree):
+        """The variables `x` that occur as `f(x)`, `np.f(x)` or `x.f()`, for any such function."""
+        if self.is_column:
+            return set()
+        arguments: list[ast.AST] = []
+        for node in ast.walk(self.tree):
             match node:
                 case ast.Call(func=ast.Name(id=name), args=[first, *_]) if name in functions:
-                    found.append(first)
+                    arguments.append(first)
                 case ast.Call(func=ast.Attribute(owner, name), args=args) if name in functions:
-                    found.append(args[0] if args else owner)
-        return {
-            self.columns[n.id] for n in found if isinstance(n, ast.Name) and n.id in self.columns
-        }
+                    arguments.append(args[0] if args else owner)
+        names = [node.id for node in arguments if isinstance(node, ast.Name)]
+        return {self.columns[name] for name in names if name in self.columns}
 
     def variables_in(self, node: ast.AST) -> set[str]:
-        names = (n.id for n in ast.walk(node) if isinstance(n, ast.Name))
+        names = [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
         return {self.columns[name] for name in names if name in self.columns}
 
     def function(self, call: ast.Call) -> Any:
@@ -100,13 +105,33 @@ class Expression:
         node = self.tree if node is None else node
         if isinstance(node, ast.Name) and node.id in self.columns:
             return frame[self.columns[node.id]]
-        scope = {alias: frame[name] for alias, name in self.columns.items() if name in frame}
-        scope = TRANSFORMS | self.context | scope | {"__states__": states}
+        columns = {alias: frame[name] for alias, name in self.columns.items() if name in frame}
+        scope = TRANSFORMS | self.context | columns | {"__states__": states}
         return eval(compile(ast.Expression(node), "<formula>", "eval"), scope)
 
     def shown(self, node: ast.AST) -> str:
         """A part of it as the user would write it."""
-        return _ALIAS.sub(lambda m: _spelt(self.columns.get(m[0], m[0])), ast.unparse(node))
+
+        def column_name(alias: re.Match[str]) -> str:
+            name = self.columns.get(alias[0], alias[0])
+            return f"{name}__" if keyword.iskeyword(name) else quote(name)
+
+        return _ALIAS.sub(column_name, ast.unparse(node))
+
+    def stateful_calls(self) -> list[ast.Call]:
+        """The calls of transforms that remember the fitted data, such as center() and bs()."""
+        return [
+            call
+            for call, function in named_calls(self)
+            if inspect.isfunction(function) and "_state" in inspect.signature(function).parameters
+        ]
+
+    def attach_states(self, names: Mapping[ast.Call, str]) -> None:
+        """Give each call the argument `_state`, which is the entry of its name in the states."""
+        for call, name in names.items():
+            state = ast.parse(f"__states__[{name!r}]", mode="eval").body
+            call.keywords.append(ast.keyword("_state", state))
+        ast.fix_missing_locations(self.tree)
 
     # Modules and a notebook's functions are beyond the standard pickle.
     def __getstate__(self) -> bytes:
@@ -118,35 +143,35 @@ class Expression:
 
 def new_states(frequencies: Array | None = None) -> States:
     """Transforms that learn from the rows count each one as often as its frequency says."""
-    return defaultdict(partial(dict, {} if frequencies is None else {FREQUENCIES: frequencies}))
+    initial = {} if frequencies is None else {FREQUENCIES: frequencies}
+    return defaultdict(partial(dict, initial))
 
 
-def of_column(name: str) -> Expression:
+def column_expression(name: str) -> Expression:
+    """The expression that is one column as it stands."""
     return Expression(name, ast.Name("_column0_", ast.Load()), {"_column0_": name})
 
 
 def names_in(code: str) -> set[str]:
     """Whatever in `code` could name a column."""
-    pieces = QUOTED.split(code)
-    plain = set(re.findall(r"(?<![\w.])[^\W\d][\w.]*(?![\w.(])", " ".join(pieces[::2])))
-    plain = {name for name in plain if name.split(".")[0] not in TRANSFORMS}
-    return {p[1:-1] for p in pieces[1::2] if p[0] == "`"} | plain - {
-        *keyword.kwlist,
-        "TRUE",
-        "FALSE",
-    }
+    pieces = QUOTED.split(code)  # unquoted and quoted text alternate
+    in_backticks = {piece[1:-1] for piece in pieces[1::2] if piece.startswith("`")}
+    words = _NAME_NOT_CALLED.findall(" ".join(pieces[::2]))
+    unquoted = {word for word in words if word.split(".")[0] not in TRANSFORMS}
+    unquoted -= {*keyword.kwlist, "TRUE", "FALSE"}
+    return in_backticks | unquoted
 
 
 def quote(name: str) -> str:
+    """A column's name as a formula must spell it."""
     return name if name.isidentifier() else f"`{name}`"
 
 
-def _spelt(name: str) -> str:
-    return f"{name}__" if keyword.iskeyword(name) else quote(name)
+def _as_python(code: str, columns: Collection[str]) -> tuple[str, dict[str, str]]:
+    """`code` as valid Python, and the column behind each alias in it.
 
-
-def _with_aliases(code: str, columns: Collection[str]) -> tuple[str, dict[str, str]]:
-    """Python code, with an alias for each column that Python could not name or would rename."""
+    A column gets an alias if Python could not name it, or would normalise its name.
+    """
     aliases: dict[str, str] = {}
 
     def alias(name: str) -> str:
@@ -154,32 +179,38 @@ def _with_aliases(code: str, columns: Collection[str]) -> tuple[str, dict[str, s
             return name
         return aliases.setdefault(name, f"_column{len(aliases)}_")
 
-    def unquoted(match: re.Match[str]) -> str:
-        owner, dot, method = match[0].rpartition(".")
-        if match[0] in columns:
-            return alias(match[0])
-        return alias(owner) + dot + method if owner in columns else match[0]
+    def alias_if_column(match: re.Match[str]) -> str:
+        name = match[0]
+        if name in columns:
+            return alias(name)
+        owner, dot, method = name.rpartition(".")
+        if owner in columns:
+            return alias(owner) + dot + method
+        return name
 
-    pieces = QUOTED.split(code)
-    for i, piece in enumerate(pieces):
-        if piece.startswith("`") and i % 2:
-            pieces[i] = f" {alias(piece[1:-1])} "
-        elif not i % 2:
+    pieces = []
+    for i, piece in enumerate(QUOTED.split(code)):
+        is_quoted = i % 2 == 1
+        if not is_quoted:
             for pattern, python in _R_SPELLINGS.items():
                 piece = re.sub(pattern, python, piece)
-            pieces[i] = _NAME.sub(unquoted, piece)
+            piece = _NAME.sub(alias_if_column, piece)
+        elif piece.startswith("`"):
+            piece = f" {alias(piece[1:-1])} "
+        pieces.append(piece)
     return "".join(pieces).strip(), {short: name for name, short in aliases.items()}
 
 
-def of_code(code: str, columns: Collection[str], scope: Mapping[str, Any]) -> Expression:
+def read_code(code: str, columns: Collection[str], scope: Mapping[str, Any]) -> Expression:
     """Read Python `code`. Its names are `columns`, known transforms, or found in `scope`."""
-    code, aliases = _with_aliases(code, columns)
+    code, aliases = _as_python(code, columns)
     tree = ast.parse(code, mode="eval").body
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
     called = {call.func for call in calls}
-    options = {keyword.value for call in calls for keyword in call.keywords}
+    options = {option.value for call in calls for option in call.keywords}
     expression = Expression("", tree, {})
-    for node in (node for node in ast.walk(tree) if isinstance(node, ast.Name)):
+    for node in names:
         name = aliases.get(node.id, node.id)
         if name in columns and node not in called:
             expression.columns[node.id] = name
@@ -192,10 +223,10 @@ def of_code(code: str, columns: Collection[str], scope: Mapping[str, Any]) -> Ex
             raise mistakes.unknown_function(name, TRANSFORMS)
         else:
             raise unknown("column", name, columns)
-    if hidden := {ast.unparse(function) for function in called} & set(expression.columns):
-        raise ValueError(
-            f"The column {min(hidden)!r} hides the function {min(hidden)}(). Rename it."
-        )
+    hidden = {ast.unparse(function) for function in called} & set(expression.columns)
+    if hidden:
+        name = min(hidden)
+        raise ValueError(f"The column {name!r} hides the function {name}(). Rename it.")
     expression.text = expression.shown(tree)
     expression.arithmetic = not expression.context and is_arithmetic(tree, expression.columns)
     mistakes.refuse_python_mistakes(tree, expression.text)
@@ -204,23 +235,9 @@ def of_code(code: str, columns: Collection[str], scope: Mapping[str, Any]) -> Ex
 
 def named_calls(expression: Expression) -> list[tuple[ast.Call, Any]]:
     """The calls of functions such as `log` and `np.log`, each with its function."""
-    calls = (node for node in ast.walk(expression.tree) if isinstance(node, ast.Call))
-    named = (call for call in calls if _NAME.fullmatch(ast.unparse(call.func)))
+    calls = [node for node in ast.walk(expression.tree) if isinstance(node, ast.Call)]
+    named = [call for call in calls if _NAME.fullmatch(ast.unparse(call.func))]
     try:
         return [(call, expression.function(call)) for call in named]
     except AttributeError as error:
         raise ValueError(f"Cannot evaluate {expression.text}: {error}") from None
-
-
-def attach_states(
-    expression: Expression, name: Callable[[Expression, ast.Call], str] = Expression.shown
-) -> None:
-    """Hand each transform that remembers the fitted data the place, by `name`, to do so."""
-    places = {
-        call: f"__states__[{name(expression, call)!r}]"
-        for call, function in named_calls(expression)
-        if inspect.isfunction(function) and "_state" in inspect.signature(function).parameters
-    }
-    for call, place in places.items():
-        call.keywords.append(ast.keyword("_state", ast.parse(place, mode="eval").body))
-    ast.fix_missing_locations(expression.tree)

@@ -6,56 +6,86 @@ from typing import Any
 
 from bayestobit.formula.multilevel import split_outside
 from bayestobit.formula.parsing import Formula, FormulaTerm, sides
+from bayestobit.old_files.reading import Reading
+
+_MULTIPLE = re.compile(r"^-?[\d.]+ \* ([\w.]+(?:\([^()]*\))?)$")  # "2 * x", "-0.5 * log(x)"
+_NAME_OR_CALL = re.compile(r"[^\W\d][\w.]*(?:\([^()]*\))?")
 
 
-def stage_texts(endogenous: Any, as_format_2: bool) -> list[str]:
-    """A formula for each endogenous regressor. Format 2 read `a + b ~ z` as one, their sum."""
-    texts = [endogenous] if isinstance(endogenous, str) else list(endogenous or ())
-    if not all(isinstance(text, str) and "~" in text and sides(text)[0].strip() for text in texts):
+def _has_left_side(text: Any) -> bool:
+    return isinstance(text, str) and bool(sides(text)[0])
+
+
+def stage_texts(endogenous: Any, reading: Reading) -> list[str]:
+    """A formula for each endogenous regressor, with its instruments on the right."""
+    given = [endogenous] if isinstance(endogenous, str) else list(endogenous or ())
+    if not all(_has_left_side(text) for text in given):
         raise ValueError('endogenous= takes a formula such as "w ~ z1 + z2", or a list of them.')
-    if as_format_2:
-        return texts
-    return [f"{w} ~ {right}" for left, right in map(sides, texts) for w in split_outside(left, "+")]
+    if not reading.endogenous_sum_is_split:
+        return given
+    texts = []
+    for text in given:
+        left, right = sides(text)
+        texts += [f"{regressor} ~ {right}" for regressor in split_outside(left, "+")]
+    return texts
 
 
 def offset_terms(main: Formula) -> list[tuple[FormulaTerm, str]]:
     """Each offset, and its spelling as a term with a coefficient, which absorbs any multiplier."""
-    found = []
-    for term in main.offset.terms if main.offset else ():
-        inner = main.shown(term).removeprefix("offset(").removesuffix(")")
-        inner = re.sub(r"^-?[\d.]+ \* ([\w.]+(?:\([^()]*\))?)$", r"\1", inner)
-        is_term = re.fullmatch(r"[^\W\d][\w.]*(?:\([^()]*\))?", inner)
-        found.append((term, inner if is_term else f"I({inner})"))
-    return found
+    if not main.offset:
+        return []
+    offsets = []
+    for term in main.offset.terms:
+        text = main.shown(term).removeprefix("offset(").removesuffix(")")
+        text = _MULTIPLE.sub(r"\1", text)
+        if not _NAME_OR_CALL.fullmatch(text):
+            text = f"I({text})"
+        offsets.append((term, text))
+    return offsets
 
 
-def full_stages(main: Formula, given: Sequence[Formula], as_format_2: bool) -> dict[str, str]:
-    """By key, each one's formula: the exogenous terms of `main`, and then all the instruments.
+def _exogenous_terms(formula: Formula, endogenous: set[str]) -> list[str]:
+    """The terms, other than the intercept, that hold none of the `endogenous` variables."""
+    return [
+        formula.shown(term)
+        for term in formula.terms
+        if term.degree and not formula.variables_of(term) & endogenous
+    ]
 
-    An offset is such a term, with a coefficient of its own. Format 2 left it out, and always had
-    an intercept.
-    """
-    lefts = [formula.outcome for formula in given if formula.outcome]
-    inside = {name for left in lefts for name in left.variables}
-    if absent := sorted(inside - set(main.variables)):
+
+def _check_stages(main: Formula, given: Sequence[Formula], endogenous: set[str]) -> None:
+    absent = sorted(endogenous - set(main.variables))
+    if absent:
         raise ValueError(
             f"{absent[0]!r} is called endogenous, but the formula lacks it. Add it there."
         )
-    if any(f.bars or f.smooths or f.offset or inside & set(f.variables) for f in given):
-        raise ValueError("Instruments are plain terms, and hold no endogenous variable.")
+    for stage in given:
+        if stage.bars or stage.smooths or stage.offset or endogenous & set(stage.variables):
+            raise ValueError("Instruments are plain terms, and hold no endogenous variable.")
 
-    def exogenous(formula: Formula) -> list[str]:
-        own = (t for t in formula.terms if t.degree and not formula.variables_of(t) & inside)
-        return [formula.shown(term) for term in own]
 
-    terms = exogenous(main)
-    if not as_format_2:
-        terms += [text for term, text in offset_terms(main) if not main.variables_of(term) & inside]
-    terms += [text for formula in given for text in exogenous(formula)]
-    if not as_format_2 and all(formula.terms[0].degree for formula in (main, *given)):
+def full_stages(main: Formula, given: Sequence[Formula], reading: Reading) -> dict[str, str]:
+    """Each first stage's formula, by key: the exogenous terms of `main`, then all instruments.
+
+    An offset is such a term, with a coefficient of its own.
+    """
+    regressors = [stage.outcome for stage in given if stage.outcome]
+    endogenous = {name for regressor in regressors for name in regressor.variables}
+    _check_stages(main, given, endogenous)
+
+    terms = _exogenous_terms(main, endogenous)
+    if reading.offsets_enter_first_stages:
+        for term, text in offset_terms(main):
+            if not main.variables_of(term) & endogenous:
+                terms.append(text)
+    for stage in given:
+        terms += _exogenous_terms(stage, endogenous)
+    has_intercept = any(formula.terms[0].degree == 0 for formula in (main, *given))
+    if reading.first_stages_may_lack_intercept and not has_intercept:
         terms.insert(0, "0")
+
     right = " + ".join(dict.fromkeys(terms)) or "1"
-    stages = {f"first_stage[{left.text}]": f"{left.text} ~ {right}" for left in lefts}
+    stages = {f"first_stage[{left.text}]": f"{left.text} ~ {right}" for left in regressors}
     if len(stages) < len(given):
         raise ValueError("endogenous= names a variable twice. Put its instruments in one formula.")
     return stages

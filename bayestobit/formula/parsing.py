@@ -12,13 +12,19 @@ from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Factor, Term
 
 from bayestobit.arguments import unknown
-from bayestobit.formula import expressions, format1, mistakes
-from bayestobit.formula.expressions import QUOTED, Expression, quote
+from bayestobit.formula import expressions, mistakes
+from bayestobit.formula.expressions import Expression, column_expression, quote
 from bayestobit.formula.multilevel import BarTerm, SmoothTerm, multilevel_terms, split_outside
+from bayestobit.formula.transforms import TRANSFORMS
+from bayestobit.old_files import format1
+from bayestobit.old_files.reading import Reading, reading_for
 
 type FormulaTerm = Term
 
 INTERCEPT = Factor("1", eval_method="literal")
+
+# formulaic sees each factor under a name of this form, which no level's label will have.
+_FACTOR = re.compile(r"_factor\d+_")
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,18 @@ class Formula:
     smooths: Sequence[tuple[SmoothTerm, "Formula"]] = ()
 
     @property
+    def expression(self) -> Expression:
+        """The only expression of a formula of one term, such as a left side."""
+        (expression,) = self.expressions.values()
+        return expression
+
+    @property
     def every_expression(self) -> list[Expression]:
-        inner = (formula for terms in (self.bars, self.smooths) for _, formula in terms)
-        return [e for formula in (self, *inner) for e in formula.expressions.values()]
+        """The expressions of the right side, with those inside bar terms and smooths."""
+        every = list(self.expressions.values())
+        for _, inner in (*self.bars, *self.smooths):
+            every += inner.expressions.values()
+        return every
 
     @property
     def factors(self) -> list[str]:
@@ -45,45 +60,46 @@ class Formula:
 
     @property
     def variables(self) -> list[str]:
-        return list(dict.fromkeys(v for e in self.every_expression for v in e.variables))
+        names = [name for expression in self.every_expression for name in expression.variables]
+        return list(dict.fromkeys(names))
 
     @property
     def categories(self) -> set[str]:
-        return {v for e in self.every_expression for v in e.categories}
+        """The variables that stand directly inside C()."""
+        return {name for expression in self.every_expression for name in expression.categories}
 
     @property
     def not_arithmetic(self) -> list[str]:
         """The factors, on either side, that could run any code."""
-        own = [e.text for e in self.every_expression if not e.arithmetic]
-        return own + (self.outcome.not_arithmetic if self.outcome else [])
+        texts = [factor.text for factor in self.every_expression if not factor.arithmetic]
+        if self.outcome:
+            texts += self.outcome.not_arithmetic
+        return texts
 
     def factors_of(self, term: Term) -> dict[str, Expression]:
-        return {f.expr: self.expressions[f.expr] for f in term.factors if f != INTERCEPT}
+        names = [factor.expr for factor in term.factors if factor != INTERCEPT]
+        return {name: self.expressions[name] for name in names}
 
     def variables_of(self, term: Term) -> set[str]:
-        return {v for e in self.factors_of(term).values() for v in e.variables}
+        return {name for factor in self.factors_of(term).values() for name in factor.variables}
 
     def shown(self, name: object) -> str:
         """A term or a column, with its factors as the user wrote them."""
         return _FACTOR.sub(lambda match: self.expressions[match[0]].text, str(name))
 
 
-# formulaic sees each factor under a name of this form, which no level's label will have.
-_FACTOR = re.compile(r"_factor\d+_")
-
-
 def sides(text: str) -> tuple[str, str]:
     """The left side, which may be empty, and the right."""
-    masked = QUOTED.sub(lambda match: "_" * len(match[0]), text)
-    outside = [
-        match.start()
-        for match in re.finditer("~", masked)
-        if masked.count("(", 0, match.start()) <= masked.count(")", 0, match.start())
-    ]
-    # In "~wage.isna() ~ z", the first one is Python's "not".
-    negated = len(outside) > 1 and not text[: outside[0]].strip()
-    tilde = outside[negated] if outside else -1
-    return text[: max(tilde, 0)].strip(), text[tilde + 1 :].strip()
+    text = text.strip()
+    pieces = split_outside(text, "~")
+    if len(pieces) == 1:
+        return "", text
+    left = pieces[0]
+    if not left and len(pieces) > 2:  # in "~wage.isna() ~ z", the first tilde is Python's "not"
+        negated = pieces[1]
+        left = text[: text.index(negated, 1) + len(negated)]
+    right = text.removeprefix(left).lstrip().removeprefix("~")
+    return left, right.strip()
 
 
 def parse(
@@ -101,83 +117,96 @@ def parse(
     left, right = sides(text)
     if not right:
         raise ValueError(f"The formula {text!r} has no right side. Write '~ 1' for a constant.")
-    reader, outcome = _Reader(columns, {} if saved_format else _callers_scope(), saved_format), None
+    reading = reading_for(saved_format)
+    scope = {} if reading.is_saved else _callers_scope()
+    parser = _Parser(columns, scope, reading)
     try:
-        if left.strip("`") in columns:
-            outcome = single(left.strip("`"), expressions.of_column(left.strip("`")))
-        elif left:
-            outcome = single(left, reader.code(left))
-        reserved = [*reserved, *(outcome.variables if outcome else ())]
-        side = reader.with_multilevel_terms(right, [c for c in columns if c not in reserved])
+        outcome = parser.left_side(left)
+        outcome_variables = outcome.variables if outcome else []
+        not_in_dot = [*reserved, *outcome_variables]
+        side = parser.right_side(right, dot=[name for name in columns if name not in not_in_dot])
     except (FormulaicError, SyntaxError) as error:
         cause = re.sub(r"`?_factor\d+_`?", "a term", str(error).splitlines()[0])
         raise ValueError(
             f"Cannot read the formula {text!r}: {cause} Put names that have spaces or symbols in "
             "backticks, as in `my column`, and arithmetic inside I(); a formula has one '~'."
         ) from None
-    if outcome and len(outcome.variables) == 1 and outcome.variables[0] in side.variables:
-        raise ValueError(f"{outcome.variables[0]!r} stands on both sides of {text!r}. Remove one.")
+    if len(outcome_variables) == 1 and outcome_variables[0] in side.variables:
+        raise ValueError(f"{outcome_variables[0]!r} stands on both sides of {text!r}. Remove one.")
     return replace(side, text=f"{left} ~ {side.text}".strip(), outcome=outcome)
 
 
-def single(text: str, expression: Expression) -> Formula:
+def one_term_formula(text: str, expression: Expression) -> Formula:
     term = Term([Factor("_factor0_", eval_method="lookup")])
     return Formula(text, [term], {"_factor0_": expression})
 
 
 def _callers_scope() -> dict[str, Any]:
+    """The names that the first caller outside this package can see."""
     frame: Any = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("bayestobit"):
         frame = frame.f_back
     return {**frame.f_globals, **frame.f_locals}
 
 
+class _FactorNames:
+    """Gives each distinct expression the name under which formulaic sees it."""
+
+    def __init__(self) -> None:
+        self.expressions: dict[str, Expression] = {}
+        self._names: dict[tuple[str, bool], str] = {}
+
+    def name(self, expression: Expression) -> str:
+        key = (expression.text, expression.is_column)  # a column may be named "log(x)"
+        if key not in self._names:
+            name = f"_factor{len(self._names)}_"
+            self._names[key] = name
+            self.expressions[name] = expression
+        return self._names[key]
+
+
 @dataclass(frozen=True)
-class _Reader:
+class _Parser:
+    """Parses the parts of a formula. In its methods, `dot` has the columns that "." stands for."""
+
     columns: Collection[str]
     scope: dict[str, Any]
-    saved_format: int | None
+    reading: Reading
 
-    def code(self, code: str) -> Expression:
-        if self.saved_format == 1:
-            code = format1.respelt(code, self.columns)
-        known = self.columns
-        if self.saved_format:  # a file lacks the columns that only removed terms named
-            known = {*known, *expressions.names_in(code)}
-        expression = expressions.of_code(code, known, self.scope)
-        if self.saved_format and not expression.arithmetic:
-            raise ValueError(f"Refusing to evaluate {expression.text!r}: it could run code.")
-        if self.saved_format == 1:
-            format1.misread(expression)
-        for call, function in expressions.named_calls(expression):
-            mistakes.refuse_output_argument(call, function, expression.text)
-        naming = format1.state_name if self.saved_format == 1 else Expression.shown
-        expressions.attach_states(expression, naming)
-        return expression
+    def left_side(self, text: str) -> Formula | None:
+        name = text.strip("`")
+        if name in self.columns:
+            return one_term_formula(name, column_expression(name))
+        if text:
+            return one_term_formula(text, self._expression(text))
+        return None
 
-    def with_multilevel_terms(self, text: str, dot: Collection[str]) -> Formula:
-        rest, bars, smooths = multilevel_terms(text, self.saved_format == 2)
-        for name in (factors := [name for bar in bars for name in bar.columns]):
+    def right_side(self, text: str, dot: Collection[str]) -> Formula:
+        """The ordinary terms, with the bar terms and smooths as formulas of their own."""
+        rest, bars, smooths = multilevel_terms(text, not self.reading.minus_after_bar_removes_terms)
+        factors = [name for bar in bars for name in bar.columns]
+        for name in factors:
             if name not in self.columns:
                 raise unknown("column", name, self.columns)
-        side = self.right_side(rest, [name for name in dot if name not in factors])
+        side = self._ordinary_terms(rest, [name for name in dot if name not in factors])
         if any(expression.is_smooth for expression in side.expressions.values()):
             raise ValueError(f"In {text!r}, s() must be a term of its own. It takes by=.")
         if not bars and not smooths:
             return side
         if side.text != rest:  # a dot was filled in
-            own = [piece for piece in split_outside(text, "+") if any(multilevel_terms(piece)[1:])]
-            text = " + ".join([side.text, *own])
+            multilevel = [piece for piece in split_outside(text, "+") if _is_multilevel(piece)]
+            text = " + ".join([side.text, *multilevel])
         return replace(
             side,
             text=text,
-            bars=[(bar, self.varying_terms(bar)) for bar in bars],
-            smooths=[(smooth, self.right_side(f"0 + {smooth.curve}", ())) for smooth in smooths],
+            bars=[(bar, self._varying_terms(bar)) for bar in bars],
+            smooths=[(smooth, self._ordinary_terms(f"0 + {smooth.curve}")) for smooth in smooths],
         )
 
-    def varying_terms(self, bar: BarTerm) -> Formula:
-        terms = self.right_side(bar.terms, ())
-        if self.saved_format:
+    def _varying_terms(self, bar: BarTerm) -> Formula:
+        """The terms before the bar."""
+        terms = self._ordinary_terms(bar.terms)
+        if self.reading.is_saved:
             return terms
         if terms.offset:
             raise ValueError(
@@ -191,48 +220,93 @@ class _Reader:
             )
         return terms
 
-    def right_side(self, text: str, dot: Collection[str]) -> Formula:
+    def _ordinary_terms(self, text: str, dot: Collection[str] = ()) -> Formula:
+        """Terms that formulaic can expand, once each factor has a plain name."""
         tokens = list(tokenize(text))
         mistakes.refuse_operator_mistakes(tokens, text)
-        found: dict[tuple[str, bool], tuple[str, Expression]] = {}
-
-        def factor(expression: Expression) -> str:
-            key = (expression.text, expression.is_column)
-            return found.setdefault(key, (f"_factor{len(found)}_", expression))[0]
-
-        def column(name: str) -> str:
-            # Also after a minus sign, where an unknown name would pass unnoticed.
-            if name not in self.columns and not self.saved_format:
-                raise unknown("column", name, self.columns)
-            if self.saved_format == 1 and name == "1":
-                return name  # that release took this column for the intercept
-            return factor(expressions.of_column(name))
-
-        words, spelling = [], []
-        for token in tokens:
-            kind, word = token.kind.value, token.token
-            if kind == "python":
-                words.append(factor(self.code(word)))
-                spelling.append("{" + word + "}")
-            elif kind == "name" and (word != "." or word in self.columns):
-                words.append(column(word))
-                spelling.append(quote(word))
-            elif word == ".":
-                words.append("(" + (" + ".join(map(column, dot)) or "1") + ")")
-                spelling.append("(" + (" + ".join(map(quote, dot)) or "1") + ")")
-            else:
-                words.append("%in%" if word == "in" else word)
-                spelling.append(words[-1])
+        factors = _FactorNames()
+        translated = [self._translate(token, dot, factors) for token in tokens]
         if any(token.token == "." for token in tokens):
-            text = " ".join(spelling)  # so that the model no longer depends on unused columns
-        terms = formulaic.Formula(" ".join(words))
+            # With the dot written out, the model does not depend on the data's other columns.
+            text = " ".join(for_users for _, for_users in translated)
+        terms = formulaic.Formula(" ".join(for_formulaic for for_formulaic, _ in translated))
         if not isinstance(terms, formulaic.SimpleFormula) or not len(terms):
             raise ValueError(f"The formula {text!r} must have one '~' and at least one term.")
-        by_name = dict(found.values())
-        used = {f.expr: by_name[f.expr] for term in terms for f in term.factors if f != INTERCEPT}
-        fixed = {name for name, expression in used.items() if expression.is_offset}
-        offsets = [term for term in terms if any(f.expr in fixed for f in term.factors)]
-        if any(term.degree > 1 for term in offsets) or len(offsets) == len(terms):
-            raise ValueError(f"In {text!r}, offset() must be a term of its own, beside others.")
-        offset = Formula(text, offsets, {name: used[name] for name in fixed}) if fixed else None
-        return Formula(text, [term for term in terms if term not in offsets], used, offset=offset)
+        used = [factor.expr for term in terms for factor in term.factors if factor != INTERCEPT]
+        return _set_offsets_apart(
+            Formula(text, list(terms), {name: factors.expressions[name] for name in used})
+        )
+
+    def _translate(
+        self, token: Any, dot: Collection[str], factors: _FactorNames
+    ) -> tuple[str, str]:
+        """A token as formulaic is to see it, and as users would write it."""
+        kind = token.kind.value
+        word = token.token
+        if kind == "python":
+            return factors.name(self._expression(word)), "{" + word + "}"
+        if kind == "name" and (word != "." or word in self.columns):
+            return self._column_factor(word, factors), quote(word)
+        if word == ".":
+            names = " + ".join(self._column_factor(name, factors) for name in dot)
+            quoted = " + ".join(quote(name) for name in dot)
+            return f"({names or 1})", f"({quoted or 1})"
+        if word == "in":
+            return "%in%", "%in%"
+        return word, word
+
+    def _column_factor(self, name: str, factors: _FactorNames) -> str:
+        """The name under which formulaic sees a column."""
+        # Also after a minus sign, where an unknown name would pass unnoticed.
+        if name not in self.columns and not self.reading.is_saved:
+            raise unknown("column", name, self.columns)
+        if name == "1" and not self.reading.column_named_1_is_a_variable:
+            return name
+        return factors.name(column_expression(name))
+
+    def _expression(self, code: str) -> Expression:
+        """A factor that is Python code, checked and ready to evaluate."""
+        if self.reading.is_saved:
+            expression = self._saved_expression(code)
+        else:
+            expression = expressions.read_code(code, self.columns, self.scope)
+        for call, function in expressions.named_calls(expression):
+            mistakes.refuse_output_argument(call, function, expression.text)
+        state_names = {call: expression.shown(call) for call in expression.stateful_calls()}
+        if not self.reading.similar_names_stay_distinct:
+            state_names = {call: format1.shared_state_name(n) for call, n in state_names.items()}
+        expression.attach_states(state_names)
+        return expression
+
+    def _saved_expression(self, code: str) -> Expression:
+        """Code from a file, as its release read it. Anything but arithmetic is refused."""
+        if not self.reading.similar_names_stay_distinct:
+            code = format1.normalise_names(code, expressions.names_in(code), self.columns)
+        # A file lacks the columns that only removed terms named.
+        columns = {*self.columns, *expressions.names_in(code)}
+        expression = expressions.read_code(code, columns, self.scope)
+        if not expression.arithmetic:
+            raise ValueError(f"Refusing to evaluate {expression.text!r}: it could run code.")
+        if not self.reading.similar_names_stay_distinct:
+            expression.columns = format1.merge_similar_names(expression.columns)
+        if not self.reading.extra_arguments_count:
+            pairwise = (TRANSFORMS["pmax"], TRANSFORMS["pmin"])
+            format1.drop_extra_arguments(expressions.named_calls(expression), pairwise)
+        return expression
+
+
+def _is_multilevel(piece: str) -> bool:
+    _, bars, smooths = multilevel_terms(piece)
+    return bool(bars or smooths)
+
+
+def _set_offsets_apart(formula: Formula) -> Formula:
+    """Move the offset() terms out of the terms, into a formula of their own."""
+    factors = {name: factor for name, factor in formula.expressions.items() if factor.is_offset}
+    if not factors:
+        return formula
+    offsets = [term for term in formula.terms if factors.keys() & formula.factors_of(term).keys()]
+    others = [term for term in formula.terms if term not in offsets]
+    if not others or any(term.degree > 1 for term in offsets):
+        raise ValueError(f"In {formula.text!r}, offset() must be a term of its own, beside others.")
+    return replace(formula, terms=others, offset=Formula(formula.text, offsets, factors))

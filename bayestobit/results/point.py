@@ -52,7 +52,8 @@ class MaximumLikelihood(Result):
         family, fit = self.family, self.fit
         if self.trusts_likelihood:
             return sandwich_gap(family, self.uncertainty.estimate[: family.layout.size])
-        if fit.estimator == "ml" and fit.cov == "cluster" and not family.sample.source.predates(3):
+        has_clusters = fit.cov == "cluster" and family.sample.reading.has_cluster_column
+        if fit.estimator == "ml" and has_clusters:
             return jackknife_gap(family, fit, self.design)
         return None
 

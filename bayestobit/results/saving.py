@@ -25,9 +25,9 @@ from bayestobit.formula.levels import is_category
 from bayestobit.formula.parsing import Formula, parse
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
+from bayestobit.old_files.migrations import migrated
 from bayestobit.priors.horseshoe import Horseshoe
 from bayestobit.priors.prior import Prior
-from bayestobit.results.old_formats import migrated
 
 FORMAT = 3
 _GROUP = "bayestobit"
