@@ -21,7 +21,8 @@ _REPORTED = (
 )
 _YES = ("true", "yes", "y", "1", "1.0")
 _NO = ("false", "no", "n", "0", "0.0")
-_MARKS_OF_FLAGS = {
+# A row's mark is a key of SIDES. It keeps "<" and "<=" apart, as dilution steps need.
+_MARK_BY_FLAG = {
     **dict.fromkeys((*_YES, "left", "u", "uj", "nd", "notdetected"), "left"),
     **dict.fromkeys((*_NO, "none", "=", "j", "d", "detected", ""), "none"),
     **{mark: mark for mark in ("<", "<=", ">", ">=", "right")},
@@ -31,7 +32,10 @@ SIDES = {
     **dict.fromkeys(("right", ">", ">="), "right"),
     "none": "none",
 }
-_HOW = (
+_PLAIN_SIGNS = str.maketrans(
+    {"≤": "<=", "⩽": "<=", "≥": ">=", "⩾": ">=", "＜": "<", "＞": ">", "−": "-"}
+)
+_HOW_TO_GIVE_LIMITS = (
     'Give each one\'s limit as text, as in "<0.5"; or name the limit, or the column that holds it, '
     "in limit=."
 )
@@ -53,10 +57,14 @@ class Reporting:
 
     @property
     def columns(self) -> list[str]:
-        limit = self.limit if isinstance(self.limit, str) else None
-        return [name for name in (self.censored, limit) if name is not None]
+        """The columns that the arguments name."""
+        names = [] if self.censored is None else [self.censored]
+        if isinstance(self.limit, str):
+            names.append(self.limit)
+        return names
 
     def applies_to(self, values: pd.Series) -> bool:
+        """Whether the arguments, or the outcome's own `values`, speak of non-detects."""
         is_asked = self.censored is not None or self.limit is not None or bool(self.dilution)
         return is_asked or _has_marks(values)
 
@@ -64,12 +72,10 @@ class Reporting:
 def _tidy(values: pd.Series) -> pd.Series:
     """As lower-case text without spaces; a missing value is empty."""
     text = values.astype(object).where(values.notna(), "").map(str).astype(object)
-    return (
-        text.str.translate(str.maketrans({"≤": "<=", "⩽": "<=", "≥": ">=", "⩾": ">="}))
-        .str.translate(str.maketrans("＜＞−", "<>-"))
-        .str.replace(r"(?<![\d])\s+|\s+(?!\d)", "", regex=True)
-        .str.casefold()
-    )
+    text = text.str.translate(_PLAIN_SIGNS)
+    # A space between digits stays, so that "1 200" is unreadable and not 1200.
+    text = text.str.replace(r"(?<![\d])\s+|\s+(?!\d)", "", regex=True)
+    return text.str.casefold()
 
 
 def _is_text(values: pd.Series) -> bool:
@@ -85,12 +91,19 @@ def has_titres(values: pd.Series) -> bool:
     return _is_text(values) and bool(_tidy(values).str.match(r"[<>=]*1:\d").any())
 
 
-def _of_values(values: pd.Series) -> pd.DataFrame:
+def _parse_values(values: pd.Series) -> pd.DataFrame:
     """Each row's `number` and `mark`, and whether it is a bare word, blank or unreadable."""
     if not _is_text(values):
         numbers = pd.Series(values.to_numpy(float, na_value=np.nan))
-        facts = {"mark": "none", "is_word": False, "is_blank": numbers.isna(), "is_odd": False}
-        return pd.DataFrame({"number": numbers, **facts})
+        return pd.DataFrame(
+            {
+                "number": numbers,
+                "mark": "none",
+                "is_word": False,
+                "is_blank": numbers.isna(),
+                "is_unreadable": False,
+            }
+        )
     text = _tidy(values)
     parts = text.str.extract(_REPORTED)
     is_word = text.str.fullmatch(_BARE_WORD).astype(bool)
@@ -101,7 +114,7 @@ def _of_values(values: pd.Series) -> pd.DataFrame:
             "mark": marks.mask(is_word, "left"),
             "is_word": is_word,
             "is_blank": text == "",
-            "is_odd": parts["number"].isna() & (text != "") & ~is_word,
+            "is_unreadable": parts["number"].isna() & (text != "") & ~is_word,
         }
     )
 
@@ -109,7 +122,7 @@ def _of_values(values: pd.Series) -> pd.DataFrame:
 def _with_flags(values: pd.Series, marks: pd.Series, flags: pd.Series) -> pd.Series:
     """The `marks` of the values' own text, and those of the `flags` where they have none."""
     text = _tidy(flags)
-    flagged = text.map(_MARKS_OF_FLAGS)
+    flagged = text.map(_MARK_BY_FLAG)
     if flagged.isna().any():
         raise ValueError(
             f"censored={flags.name!r} holds {flags[flagged.isna()].iloc[0]!r}. It takes true or "
@@ -117,7 +130,8 @@ def _with_flags(values: pd.Series, marks: pd.Series, flags: pd.Series) -> pd.Ser
             '"UJ", "ND" and "Not Detected", beside "J", "D", "Detected" and "=".'
         )
     is_marked = marks != "none"
-    if (clash := is_marked & (text != "") & (flagged.map(SIDES) != marks.map(SIDES))).any():
+    clash = is_marked & (text != "") & (flagged.map(SIDES) != marks.map(SIDES))
+    if clash.any():
         raise ValueError(
             f"{values.name!r} and censored={flags.name!r} disagree in {clash.sum():,} row(s), "
             f"such as {values[clash].iloc[0]!r} with {flags[clash].iloc[0]!r}. Correct them, or "
@@ -129,7 +143,10 @@ def _with_flags(values: pd.Series, marks: pd.Series, flags: pd.Series) -> pd.Ser
 
 
 def _blank_nondetects(rows: pd.DataFrame, limits: pd.Series) -> pd.Series:
-    """Without flags, a blank is a non-detect only if the limits can be meant for nothing else."""
+    """The blank rows that count as non-detects when there are no flags: those with a limit.
+
+    None does if other rows are marked as censored and measured rows have limits too.
+    """
     is_marked = rows["mark"] != "none"
     measured_have_limits = limits[~rows["is_blank"] & ~is_marked].notna().any()
     if is_marked.any() and measured_have_limits:
@@ -137,58 +154,70 @@ def _blank_nondetects(rows: pd.DataFrame, limits: pd.Series) -> pd.Series:
     return rows["is_blank"] & limits.notna()
 
 
-def _taking_limit(rows: pd.DataFrame, has_flags: bool) -> pd.Series:
-    """The rows whose number `limit=` gives. Beside non-detects, it is no upper limit."""
+def _rows_taking_limit(rows: pd.DataFrame, has_flags: bool) -> pd.Series:
+    """The rows whose number `limit=` gives. It is an upper limit only if no row is a non-detect."""
     sides = rows["mark"].map(SIDES)
-    is_censored = sides == ("left" if (sides == "left").any() else "right")
-    return is_censored & (has_flags | rows["number"].isna())
+    side = "left" if (sides == "left").any() else "right"
+    if has_flags:
+        return sides == side
+    return (sides == side) & rows["number"].isna()
 
 
-def _refuse_unreadable(values: pd.Series, odd: pd.Series) -> None:
-    if not odd.any():
+def _refuse_unreadable(values: pd.Series, unreadable: pd.Series) -> None:
+    if not unreadable.any():
         return
-    first = values[odd].iloc[0]
-    cure = f"{_HOW} Leave a missing value empty."
-    if re.search(r"\d", str(first)):
+    example = values[unreadable].iloc[0]
+    if re.search(r"\d", str(example)):
         cure = "Write plain numbers with a decimal point, and no unit or parentheses."
+    else:
+        cure = f"{_HOW_TO_GIVE_LIMITS} Leave a missing value empty."
     raise ValueError(
-        f"Column {values.name!r} has {odd.sum():,} value(s) such as {first!r}, which give no "
-        f"number to use. {cure}"
+        f"Column {values.name!r} has {unreadable.sum():,} value(s) such as {example!r}, which "
+        f"give no number to use. {cure}"
     )
+
+
+def _refuse_censored_without_number(rows: pd.DataFrame, name: object, has_limits: bool) -> None:
+    is_censored = rows["mark"].map(SIDES).isin(["left", "right"])
+    count = (is_censored & rows["number"].isna()).sum()
+    if not count:
+        return
+    if has_limits:
+        lacking = f"limit in limit=, or in {name!r} if they lie above it. Fill it in."
+    else:
+        lacking = f"value in {name!r}. {_HOW_TO_GIVE_LIMITS}"
+    raise ValueError(f"{count:,} censored row(s) have no {lacking}")
 
 
 def read_reported(
     values: pd.Series, flags: pd.Series | None, limits: pd.Series | None, notes: list[str]
 ) -> tuple[pd.Series, pd.Series]:
     """Each row's number, and its mark: one of the keys of `SIDES`, or missing if it is unknown."""
-    rows = _of_values(values)
+    rows = _parse_values(values)
     if flags is not None:
         rows["mark"] = _with_flags(values, rows["mark"], flags)
-    elif limits is not None and (blank := _blank_nondetects(rows, limits)).any():
-        rows.loc[blank, "mark"] = "left"
-        notes.append(
-            f"The {blank.sum():,} blank values of {values.name!r} count as non-detects. If some "
-            "are missing instead, flag the non-detects with censored=."
-        )
+    elif limits is not None:
+        blank = _blank_nondetects(rows, limits)
+        if blank.any():
+            rows.loc[blank, "mark"] = "left"
+            notes.append(
+                f"The {blank.sum():,} blank values of {values.name!r} count as non-detects. If "
+                "some are missing instead, flag the non-detects with censored=."
+            )
     if limits is None:
-        _refuse_unreadable(values, rows["is_odd"] | rows["is_word"])
+        _refuse_unreadable(values, rows["is_unreadable"] | rows["is_word"])
     else:
-        taking = _taking_limit(rows, flags is not None)
-        _refuse_unreadable(values, rows["is_odd"] & ~taking)
-        rows["number"] = rows["number"].mask(taking, limits)
-    sides = rows["mark"].map(SIDES)
-    if count := (sides.isin(["left", "right"]) & rows["number"].isna()).sum():
-        lacking = f"value in {values.name!r}. {_HOW}"
-        if limits is not None:
-            lacking = f"limit in limit=, or in {values.name!r} if they lie above it. Fill it in."
-        raise ValueError(f"{count:,} censored row(s) have no {lacking}")
+        takes_limit = _rows_taking_limit(rows, has_flags=flags is not None)
+        _refuse_unreadable(values, rows["is_unreadable"] & ~takes_limit)
+        rows["number"] = rows["number"].mask(takes_limit, limits)
+    _refuse_censored_without_number(rows, values.name, has_limits=limits is not None)
     return rows["number"].rename(values.name), rows["mark"]
 
 
 def refuse_misleading_flags(
     numbers: pd.Series, marks: pd.Series, flags: pd.Series, has_limits: bool
 ) -> None:
-    """Flags say neither their side nor what their rows hold, and the values can belie both."""
+    """Refuse flags whose rows seem to lie above a limit, or to hold a fraction of their limit."""
     sides = marks.map(SIDES)
     flagged = numbers[sides == "left"].to_numpy()
     detected = numbers[sides == "none"].dropna().to_numpy()

@@ -43,6 +43,7 @@ class Observed:
 
     @classmethod
     def sign(cls, ones: Array) -> Observed:
+        """A binary outcome that is 1 where a latent value is positive."""
         return cls(ones * 1.0, is_binary=True, is_sign=True)
 
     @cached_property
@@ -50,23 +51,29 @@ class Observed:
         """The range of each real value: a point if it is exact, and NaN if it is unseen."""
         if self.is_sign:
             return np.where(self.value, 0.0, -np.inf), np.where(self.value, np.inf, 0.0)
-        return self.brackets or (
-            self.value if self.below is None else np.where(self.below, -np.inf, self.value),
-            self.value if self.above is None else np.where(self.above, np.inf, self.value),
-        )
+        if self.brackets:
+            return self.brackets
+        low = self.value if self.below is None else np.where(self.below, -np.inf, self.value)
+        high = self.value if self.above is None else np.where(self.above, np.inf, self.value)
+        return low, high
 
     @property
     def seen(self) -> Array:
-        return ~np.isnan(self.ends[0])
+        """The rows that show anything of the value."""
+        low, _ = self.ends
+        return ~np.isnan(low)
 
     @property
     def exact(self) -> Array:
-        return np.equal(*self.ends)
+        """The rows whose real value is known."""
+        low, high = self.ends
+        return low == high
 
     @property
     def bounded(self) -> Array:
         """The rows whose range is finite on both sides, and so tell of the scale."""
-        return np.isfinite(self.ends[0]) & np.isfinite(self.ends[1])
+        low, high = self.ends
+        return np.isfinite(low) & np.isfinite(high)
 
     @property
     def has_limits(self) -> bool:
@@ -79,16 +86,20 @@ class Observed:
             return self.selector.event
         if self.is_binary:
             return self.value == 1
-        piles = [pile for pile in (self.below, self.above) if pile is not None]
-        return ~np.any(piles, axis=0) if piles else np.ones(self.value.shape, dtype=bool)
+        censored = [rows for rows in (self.below, self.above) if rows is not None]
+        if not censored:
+            return np.ones(self.value.shape, dtype=bool)
+        return ~np.any(censored, axis=0)
 
     @cached_property
     def counts(self) -> tuple[int, int]:
-        """Of the rows that are open below, or not selected, and of those open above."""
+        """How many rows are open below, or not selected; and how many are open above."""
         if self.selector:
             return int((~self.event).sum()), 0
-        low, high = (0 if self.is_binary else int(np.isinf(end).sum()) for end in self.ends)
-        return low, high
+        if self.is_binary:
+            return 0, 0
+        low, high = self.ends
+        return int(np.isinf(low).sum()), int(np.isinf(high).sum())
 
     def differs_from(self, other: Observed, weights: Array, other_weights: Array) -> str | None:
         """What keeps two likelihoods from being those of the same data, if anything."""
@@ -116,7 +127,11 @@ def stack(parts: Sequence[Observed]) -> Observed:
         return np.vstack(columns) if len(columns) > 1 else columns[0]
 
     selectors = [part.selector for part in parts if part.selector]
-    fields = {name: joined(name) for name in ("value", "below", "above")}
     return replace(
-        parts[0], **fields, brackets=None, selector=stack(selectors) if selectors else None
+        parts[0],
+        value=joined("value"),
+        below=joined("below"),
+        above=joined("above"),
+        brackets=None,
+        selector=stack(selectors) if selectors else None,
     )

@@ -13,6 +13,8 @@ from pandas.io.stata import StataMissingValue
 
 from bayestobit.numerics.autodiff import Array
 
+_LEVELS_SHOWN = 12  # in a message
+
 
 def label(value: Any) -> Any:
     """A level as names show it: 2.0 and True are 2 and 1, and what is no number is text."""
@@ -21,8 +23,8 @@ def label(value: Any) -> Any:
     return str(value).strip()
 
 
-def _identity(level: Any) -> Any:
-    """What 5 and "5" share, or a date and its midnight. "05" may be another ID than "5"."""
+def _canonical(level: Any) -> Any:
+    """One form for 5 and "5", or for a date and its midnight. "05" may be another ID than "5"."""
     if not isinstance(level, str):
         return level
     if re.fullmatch(r"-?(0|[1-9]\d*)(\.0+)?", level):
@@ -38,9 +40,9 @@ def matching(levels: Sequence[Any], known: pd.Index) -> Array:
     if (positions < 0).any():
         # A file reader turns "007" into 7, which can then mean nothing else.
         unpadded = {int(x): i for i, x in enumerate(known) if re.fullmatch(r"0\d+", str(x))}
-        by_identity = unpadded | {_identity(level): i for i, level in enumerate(known)}
+        by_form = unpadded | {_canonical(level): i for i, level in enumerate(known)}
         for i in np.flatnonzero(positions < 0).tolist():
-            positions[i] = by_identity.get(_identity(levels[i]), -1)
+            positions[i] = by_form.get(_canonical(levels[i]), -1)
     return positions
 
 
@@ -48,11 +50,16 @@ def spelt_as(values: pd.Series, known: pd.Index) -> pd.Series:
     """As labels, with the spelling of the `known` levels wherever they are among those."""
     labels = as_labels(values)
     levels = list(labels.cat.categories)
-    respelt = [
-        x if i < 0 else known[i] for x, i in zip(levels, matching(levels, known), strict=True)
-    ]
-    by_row = np.array([*respelt, None], dtype=object)[labels.cat.codes.to_numpy()]
-    return labels if respelt == levels else as_labels(pd.Series(by_row, name=values.name))
+    positions = matching(levels, known)
+    respelt = [level if i < 0 else known[i] for level, i in zip(levels, positions, strict=True)]
+    if respelt == levels:
+        return labels
+    return as_labels(_from_codes(labels.cat.codes.to_numpy(), respelt, values.name))
+
+
+def _from_codes(codes: Array, levels: list[Any], name: Any) -> pd.Series:
+    """A column of objects, in which the code -1 is a missing value."""
+    return pd.Series(np.array([*levels, None], dtype=object)[codes], name=name)
 
 
 def with_one_spelling(values: pd.Series) -> pd.Series:
@@ -60,20 +67,26 @@ def with_one_spelling(values: pd.Series) -> pd.Series:
     kind = types.infer_dtype(values.cat.categories if is_category(values) else values)
     if kind not in ("mixed", "mixed-integer", "date", "datetime"):
         return values
-    if isinstance(next(iter(values.dropna()), ""), list | dict | set | np.ndarray):
+    example = next(iter(values.dropna()), "")
+    if isinstance(example, list | dict | set | np.ndarray):
         return values
     codes, levels = pd.factorize(_without_stata_codes(values))
-    first: dict[Any, Any] = {}
-    for level in sorted(levels, key=lambda level: (isinstance(level, str), str(level))):
-        first.setdefault(_identity(label(level)), level)
-    if len(first) == len(levels):
+    spellings: dict[Any, Any] = {}
+    numbers_first = sorted(levels, key=lambda level: (isinstance(level, str), str(level)))
+    for level in numbers_first:
+        spellings.setdefault(_canonical(label(level)), level)
+    if len(spellings) == len(levels):
         return values
-    respelt = [first[_identity(label(level))] for level in levels]
-    return pd.Series(np.array([*respelt, None], dtype=object)[codes], name=values.name)
+    respelt = [spellings[_canonical(label(level))] for level in levels]
+    return _from_codes(codes, respelt, values.name)
 
 
 def in_words(levels: pd.Index) -> str:
-    return ", ".join(repr(label(x)) for x in levels[:12]) + (", ..." if len(levels) > 12 else "")
+    """The first few levels, for a message."""
+    shown = [repr(label(level)) for level in levels[:_LEVELS_SHOWN]]
+    if len(levels) > _LEVELS_SHOWN:
+        shown.append("...")
+    return ", ".join(shown)
 
 
 def _without_stata_codes(values: pd.Series) -> pd.Series:
@@ -85,14 +98,17 @@ def _without_stata_codes(values: pd.Series) -> pd.Series:
 
 def as_labels(values: pd.Series) -> pd.Series:
     """Categories in their declared or sorted order. Empty text is missing."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        codes, levels = values.cat.codes.to_numpy(), values.cat.categories
-        labels = order = [label(level) for level in levels]
+    if is_category(values):
+        codes = values.cat.codes.to_numpy()
+        labels = [label(level) for level in values.cat.categories]
+        order = labels
     else:
         codes, levels = pd.factorize(_without_stata_codes(values))
         labels = [label(level) for level in levels]
         order = sorted(labels, key=lambda level: (isinstance(level, str), level))
-    categories = pd.Index([x for x in dict.fromkeys(order) if x != "" and x == x], dtype=object)
+    # Only NaN differs from itself.
+    present = [level for level in dict.fromkeys(order) if level != "" and level == level]
+    categories = pd.Index(present, dtype=object)
     recode = np.append(categories.get_indexer(pd.Index(labels, dtype=object)), -1)
     return pd.Series(pd.Categorical.from_codes(recode[codes], categories), name=values.name)
 

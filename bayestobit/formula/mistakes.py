@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestobit.arguments import unknown
 
+_POWERS = ("^", "**")
 _SUMMARY = "Use center(x) or scale(x), which remember the fitted data, or compute it beforehand."
 _IN_PLACE_OF = {
     **dict.fromkeys(("mean", "sd", "median"), _SUMMARY),
@@ -29,12 +30,17 @@ def _is_factor(token: Any) -> bool:
     return token.kind.value in ("name", "python")
 
 
+def _depth(tokens: Sequence[Any]) -> int:
+    """How many parentheses the `tokens` leave open."""
+    words = [token.token for token in tokens]
+    return words.count("(") - words.count(")")
+
+
 def _operand_before(tokens: Sequence[Any], end: int) -> Sequence[Any]:
+    """The token before position `end`, or the whole parenthesis that it closes."""
     start = end - 1
-    depth = tokens[start].token == ")"
-    while depth and start:
+    while start > 0 and _depth(tokens[start:end]) < 0:
         start -= 1
-        depth += (tokens[start].token == ")") - (tokens[start].token == "(")
     return tokens[start:end]
 
 
@@ -45,9 +51,8 @@ def _crossed_with_itself(written: str, base: str, power: str) -> ValueError:
     )
 
 
-def _bar(tokens: Sequence[Any], at: int, text: str) -> ValueError:
-    depth = sum((token.token == "(") - (token.token == ")") for token in tokens[:at])
-    if depth or tokens[at - 1].token == "1":
+def _misplaced_bar(tokens: Sequence[Any], position: int, text: str) -> ValueError:
+    if _depth(tokens[:position]) or tokens[position - 1].token == "1":
         return ValueError(
             f"In {text!r}, a term with '|' must stand alone in its own parentheses, as in "
             "y ~ x + (1 + x | id)."
@@ -61,29 +66,45 @@ def _bar(tokens: Sequence[Any], at: int, text: str) -> ValueError:
 
 
 def refuse_operator_mistakes(tokens: Sequence[Any], text: str) -> None:
-    """Operators that look like arithmetic or like random effects, and are neither."""
-    for i, token in enumerate(tokens[:-1]):
-        if token.kind.value != "operator" or not i:
+    """Refuse operators that look like arithmetic or like random effects, and are neither."""
+    for position in range(1, len(tokens) - 1):
+        if tokens[position].kind.value != "operator":
             continue
-        before, sign, after = tokens[i - 1], token.token, tokens[i + 1]
-        if sign.endswith("-") and after.token.startswith("offset("):
+        sign = tokens[position].token
+        if sign.endswith("-") and tokens[position + 1].token.startswith("offset("):
             raise ValueError("A minus sign removes a term. To subtract x, write + offset(-x).")
         if "|" in sign:
-            raise _bar(tokens, i, text)
-        if sign in ("^", "**"):
-            operand = _operand_before(tokens, i)
-            base = [t.token for t in operand if _is_factor(t)]
-            if len(base) == 1 and not any(t.token == "." for t in operand):
-                raise _crossed_with_itself(base[0] + sign + after.token, base[0], after.token)
-        if sign in ("*", ":") and _is_factor(before) and before.token == after.token:
-            raise _crossed_with_itself(before.token + sign + after.token, before.token, "2")
-        number = "value" in (before.kind.value, after.kind.value)
-        exponent = i > 1 and tokens[i - 2].token in ("^", "**")
-        if sign in ("*", "/", ":") and number and not exponent:
-            raise ValueError(
-                f"In a formula, {sign} combines terms and does no arithmetic. "
-                f"Write I({before.token} {sign.replace(':', '*')} {after.token})."
-            )
+            raise _misplaced_bar(tokens, position, text)
+        if sign in _POWERS:
+            _refuse_power_of_one_factor(tokens, position)
+        if sign in ("*", "/", ":"):
+            _refuse_arithmetic_product(tokens, position)
+
+
+def _refuse_power_of_one_factor(tokens: Sequence[Any], position: int) -> None:
+    """Refuse `x^2`. A power of several terms, as in `(a + b)^2`, crosses them."""
+    operand = _operand_before(tokens, position)
+    factors = [token.token for token in operand if _is_factor(token)]
+    has_dot = any(token.token == "." for token in operand)
+    if len(factors) == 1 and not has_dot:
+        base = factors[0]
+        power = tokens[position + 1].token
+        raise _crossed_with_itself(base + tokens[position].token + power, base, power)
+
+
+def _refuse_arithmetic_product(tokens: Sequence[Any], position: int) -> None:
+    """Refuse `x * x`, `2 * x` and `x / 100`."""
+    before, operator, after = tokens[position - 1 : position + 2]
+    sign = operator.token
+    if sign != "/" and _is_factor(before) and before.token == after.token:
+        raise _crossed_with_itself(before.token + sign + after.token, before.token, "2")
+    has_number = "value" in (before.kind.value, after.kind.value)
+    follows_power = position > 1 and tokens[position - 2].token in _POWERS
+    if has_number and not follows_power:
+        raise ValueError(
+            f"In a formula, {sign} combines terms and does no arithmetic. "
+            f"Write I({before.token} {sign.replace(':', '*')} {after.token})."
+        )
 
 
 def _is_condition(node: ast.AST) -> bool:
@@ -94,12 +115,10 @@ def _is_condition(node: ast.AST) -> bool:
 
 
 def refuse_python_mistakes(tree: ast.AST, text: str) -> None:
-    """Conditions that Python reads otherwise than R and Stata do."""
+    """Refuse conditions that Python reads otherwise than R and Stata do."""
     for node in ast.walk(tree):
         match node:
-            case ast.BinOp(op=ast.Add() | ast.Sub(), left=left, right=right) if _is_condition(
-                left
-            ) and _is_condition(right):
+            case ast.BinOp(a, ast.Add() | ast.Sub(), b) if _is_condition(a) and _is_condition(b):
                 raise ValueError(
                     f"In {text}, conditions do not add up as numbers do. Multiply the first by 1, "
                     "as in I(1 * (a > 0) + (b > 0))."
@@ -121,12 +140,16 @@ def refuse_python_mistakes(tree: ast.AST, text: str) -> None:
 
 def refuse_output_argument(call: ast.Call, function: Any, text: str) -> None:
     """NumPy takes one argument too many for the place of the result, and ignores its values."""
-    is_ufunc = isinstance(function, np.ufunc)
-    most = (
-        function.nin if is_ufunc else 2 if function is np.round else 3 if function is np.clip else 0
-    )
     options = {keyword.arg for keyword in call.keywords}
-    if most and (len(call.args) > most or "out" in options or (is_ufunc and options)):
+    if isinstance(function, np.ufunc):
+        most = function.nin
+        has_bad_option = bool(options)
+    elif function is np.round or function is np.clip:
+        most = 2 if function is np.round else 3
+        has_bad_option = "out" in options
+    else:
+        return
+    if len(call.args) > most or has_bad_option:
         raise ValueError(
             f"In {text}, {ast.unparse(call.func)}() takes {most} argument(s) and no options. "
             "pmax() and pmin() take any number, and log(x, 10) takes a base."
