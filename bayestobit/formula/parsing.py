@@ -93,6 +93,10 @@ def sides(text: str) -> tuple[str, str]:
     text = text.strip()
     pieces = split_outside(text, "~")
     if len(pieces) == 1:
+        # A ")" too many hides the tilde. If the left side is found, its error names the bracket.
+        pieces = split_outside("(" + text, "~")
+        pieces[0] = pieces[0].removeprefix("(")
+    if len(pieces) == 1:
         return "", text
     left = pieces[0]
     if not left and len(pieces) > 2:  # in "~wage.isna() ~ z", the first tilde is Python's "not"
