@@ -25,8 +25,8 @@ from bayestobit.formula.levels import is_category
 from bayestobit.formula.parsing import Formula, parse
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
+from bayestobit.old_files.migrations import migrated
 from bayestobit.priors.prior import Prior
-from bayestobit.results.old_formats import migrated
 
 FORMAT = 3
 _GROUP = "bayestobit"
