@@ -15,13 +15,15 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.metropolis import accepts
 from bayestobit.numerics.small_matrices import (
-    draw_normal,
+    solve_lower,
     factorise,
     invert_lower,
     solve_transposed,
 )
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.gibbs.effects import BlockState
+
+_MOVES_OF_A_ROW = 6  # which cost little beside the sums over levels that they share
 
 
 class CovarianceState:
@@ -203,7 +205,7 @@ def _regression(
                 sums[m] += scores[level, at[s]] * standard[level, s, m]
                 for t in range(len(at)):
                     factor = gram[level, at[s], at[t]] * standard[level, s, m]
-                    for k in range(m + 1):
+                    for k in range(size):
                         products[m, k] += factor * standard[level, t, k]
     return products, sums
 
@@ -223,6 +225,50 @@ def _move_row(
 
 
 @compiled
+def _quadratic(row: Array, precision: Array, linear: Array) -> tuple[float, float]:
+    """row' precision row, and row' linear."""
+    square, product = 0.0, 0.0
+    for m in range(len(row)):
+        product += linear[m] * row[m]
+        for k in range(len(row)):
+            square += precision[m, k] * row[m] * row[k]
+    return square, product
+
+
+@compiled
+def _draw_row(row: Array, precision: Array, linear: Array, size: int, rng: np.random.Generator) -> None:
+    """Move a row of L, whose density is a normal times `_log_prior_of_row`, in place.
+
+    A draw from the normal suits a row that the data pin. Others are ruled by the prior's spike at
+    zero, and need their length and their direction drawn apart.
+    """
+    j = len(row) - 1
+    lower, whitened, tried = precision.copy(), linear.copy(), np.empty(j + 1)
+    factorise(lower, j + 1)
+    solve_lower(lower, whitened, j + 1)
+    for _ in range(_MOVES_OF_A_ROW if j else 1):
+        kind = rng.random() if j else 0.0
+        square, product = _quadratic(row, precision, linear)
+        log_prior, variance = _log_prior_of_row(row, j, size)
+        if kind < 1 / 3:  # its length, whose prior is flat
+            row *= product / square + rng.standard_normal() / np.sqrt(square)
+            continue
+        for m in range(j + 1):
+            tried[m] = rng.standard_normal()
+        if kind < 2 / 3:  # its direction, from the prior
+            tried[j] = np.sign(tried[j]) * np.sqrt(rng.chisquare(size - j + 1))
+            tried *= np.sqrt(variance / _log_prior_of_row(tried, j, size)[1])
+            new_square, new_product = _quadratic(tried, precision, linear)
+            log_ratio = new_product - product - (new_square - square) / 2
+        else:
+            tried += whitened
+            solve_transposed(lower, tried, j + 1)
+            log_ratio = _log_prior_of_row(tried, j, size)[0] - log_prior
+        if log_ratio > -rng.standard_exponential():
+            row[:] = tried
+
+
+@compiled
 def _non_centred(
     root: Array,
     values: Array,
@@ -238,19 +284,17 @@ def _non_centred(
     standard = _standardised(root, values, positions)
     for j in rows:
         at = positions[:, j]
-        precision, change = _regression(standard, scores, gram, at, j + 1)
+        precision, linear = _regression(standard, scores, gram, at, j + 1)
+        row = root[j, : j + 1].copy()
         precision *= weight
+        linear *= weight
         for m in range(j + 1):
+            for k in range(j + 1):
+                linear[m] += precision[m, k] * row[k]
             precision[m, m] += 1 / widths[j] ** 2
-            change[m] = weight * change[m] - root[j, m] / widths[j] ** 2
-        draw_normal(precision, change, j + 1, rng)
-        tried = root[j, : j + 1] + change
-        log_ratio = (
-            _log_prior_of_row(tried, j, len(root))[0] - _log_prior_of_row(root[j], j, len(root))[0]
-        )
-        if log_ratio > -rng.standard_exponential():
-            root[j, : j + 1] = tried
-            _move_row(change, standard, at, values, scores, gram)
+        _draw_row(row, precision, linear, len(root), rng)
+        _move_row(row - root[j, : j + 1], standard, at, values, scores, gram)
+        root[j, : j + 1] = row
     for j in range(len(root)):  # a column's sign changes nothing, since a can take it
         if root[j, j] < 0:
             root[:, j] *= -1
