@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestobit.blocks.predictors import Predictor
 from bayestobit.diagnostics.outcome_of_test import ChiSquare, chi_square
 from bayestobit.estimation.correction import concluded
 from bayestobit.estimation.mle import maximum
@@ -12,9 +13,12 @@ from bayestobit.families.family import Family
 from bayestobit.families.nesting import boundary_count
 from bayestobit.numerics.autodiff import Array
 
-_ROUNDING = 1e-5  # of a maximised log-likelihood
-_INTEGRATION = 1e-2  # the same, at worst, by quadrature
-_SIMULATION = 0.5  # and by importance sampling
+# How far a maximised log-likelihood may be off, at worst.
+_ROUNDING_ERROR = 1e-5
+_QUADRATURE_ERROR = 1e-2
+_IMPORTANCE_SAMPLING_ERROR = 0.5
+
+_INTERCEPT_ONLY = "This model has no slopes to test: it is the intercept-only model."
 
 
 class Maximised(NamedTuple):
@@ -27,14 +31,13 @@ class Maximised(NamedTuple):
     start: Array | None = None
 
     def by_laplace(self) -> float:
-        """The same by Laplace's method alone."""
+        """The maximum by Laplace's method, without its correction."""
         family = self.family
-        if self.is_approximate or not (family.blocks):
+        if self.is_approximate or not family.blocks:
             return self.loglik
-        plain = family.changed(
-            likelihood=family.integrating(family.equations, family.blocks, by_laplace=True)
-        )
-        return maximum(plain, self.fixed, self.start).modes[0].value
+        likelihood = family.integrating(family.equations, family.blocks, by_laplace=True)
+        landscape = maximum(family.changed(likelihood=likelihood), self.fixed, self.start)
+        return landscape.modes[0].value
 
 
 def restricted(family: Family, fixed: Array, start: Array) -> Maximised:
@@ -46,16 +49,22 @@ def restricted(family: Family, fixed: Array, start: Array) -> Maximised:
 def likelihood_ratio(
     null: str, small: Maximised, large: Maximised, df: int, boundaries: int = 0
 ) -> ChiSquare:
+    """The test of `df` restrictions, of which `boundaries` are at the edge of their range."""
     is_approximate = small.is_approximate or large.is_approximate
-    gain = (
-        large.by_laplace() - small.by_laplace() if is_approximate else large.loglik - small.loglik
-    )
-    if gain < -(_SIMULATION if large.family.likelihood.approximation else _INTEGRATION):
+    if is_approximate:
+        gain = large.by_laplace() - small.by_laplace()
+    else:
+        gain = large.loglik - small.loglik
+    is_simulated = large.family.likelihood.approximation
+    allowed_loss = _IMPORTANCE_SAMPLING_ERROR if is_simulated else _QUADRATURE_ERROR
+    if gain < -allowed_loss:
         raise ValueError(
             f"The larger model's log-likelihood is lower by {-gain:.3g}, so its fit is not at the "
             "maximum, or is held at a boundary. Compare the two by fit().loo() instead."
         )
-    statistic = 2 * gain if gain > _ROUNDING * bool(boundaries) else 0.0
+    # On a boundary the p-value jumps at zero, so rounding must not pass for a gain.
+    least_gain = _ROUNDING_ERROR if boundaries else 0.0
+    statistic = 2 * gain if gain > least_gain else 0.0
     test = chi_square(f"Likelihood-ratio test {null}", statistic, df, boundaries)
     if not is_approximate:
         return test
@@ -66,7 +75,8 @@ def likelihood_ratio(
 def between(first: Maximised, second: Maximised) -> ChiSquare:
     """The test of two families, of which one is nested in the other."""
     small, large = sorted([first, second], key=lambda fit: fit.family.layout.size)
-    if aspect := small.family.differs_from(large.family):
+    aspect = small.family.differs_from(large.family)
+    if aspect:
         raise ValueError(
             f"The two fits have different {aspect}, so their likelihoods do not compare. Build "
             "both on the same rows, in the same order; drop rows with missing values first."
@@ -78,40 +88,62 @@ def between(first: Maximised, second: Maximised) -> ChiSquare:
     return likelihood_ratio("against the nested model", small, large, df, boundaries)
 
 
-def slopes(family: Family) -> Array:
-    """The parameters that the intercept-only model sets to zero."""
+def _slope_mask(family: Family) -> Array:
+    """The coefficients that the intercept-only model sets to zero."""
     mask = np.zeros(family.layout.size, dtype=bool)
     for key, design in family.layout.designs.items():
         if key not in family.kept_under_null:
-            mask[family.layout.slices[key]][int(design.has_intercept) :] = True
-    if not mask.any():
-        raise ValueError("This model has no slopes to test: it is the intercept-only model.")
+            first_slope = 1 if design.has_intercept else 0
+            mask[family.layout.slices[key]][first_slope:] = True
     return mask
+
+
+def _curve_sds(family: Family) -> list[Predictor]:
+    """The SDs of the curves that the intercept-only model lacks."""
+    return [
+        sd
+        for block in family.blocks.in_theta
+        if block.keys[0] not in family.kept_under_null
+        for sd in block.hyperparameters
+    ]
+
+
+def slopes(family: Family) -> Array:
+    """The mask of the coefficients that a Wald test takes by default. There must be some."""
+    mask = _slope_mask(family)
+    if mask.any():
+        return mask
+    if _curve_sds(family):
+        raise ValueError(
+            "This model has no slopes to test, only curves. Test those against the intercept-only "
+            "model with lr_test()."
+        )
+    raise ValueError(_INTERCEPT_ONLY)
 
 
 def against_intercepts(fit: Maximised) -> ChiSquare:
     """The null keeps the groups. It has no curves, whose SDs are then at their boundary."""
-    family, layout = fit.family, fit.family.layout
-    curves = [
-        p
-        for block in family.blocks.in_theta
-        if block.keys[0] not in family.kept_under_null
-        for p in block.hyperparameters
-    ]
-    flat, zero = layout.mask(lambda p: p in curves), slopes(family)
-    start = np.select([zero, flat], [0.0, layout.bounds[0]], layout.start)
+    family = fit.family
+    layout = family.layout
+    curve_sds = _curve_sds(family)
+    is_curve_sd = layout.mask(lambda p: p in curve_sds)
+    is_slope = _slope_mask(family)
+    fixed = is_slope | is_curve_sd
+    if not fixed.any():
+        raise ValueError(_INTERCEPT_ONLY)
+    start = np.select([is_slope, is_curve_sd], [0.0, layout.bounds[0]], layout.start)
     for predictor, at in layout:
         if predictor.role == "dispersion":
             start[at] = predictor.centre  # the spread of the outcome, where no term explains it
     try:
-        null = restricted(family, zero | flat, start)
+        null = restricted(family, fixed, start)
     except ValueError:
         raise ValueError(
             "The intercept-only model has no finite maximum on these data. Use wald_test(), or "
             "pass a nested result that keeps some terms."
         ) from None
-    df = int((zero | flat).sum())
-    return likelihood_ratio("against the intercept-only model", null, fit, df, len(curves))
+    df = int(fixed.sum())
+    return likelihood_ratio("against the intercept-only model", null, fit, df, len(curve_sds))
 
 
 def against_independence(fit: Maximised) -> ChiSquare:
