@@ -17,32 +17,32 @@ from bayestobit.families.family import Family
 from bayestobit.families.responses import LatentResponse
 from bayestobit.numerics.autodiff import Array
 
+# Enough for a smooth curve in a plot.
 _DENSITY_DRAWS = 200
 _DENSITY_POINTS = 400
 
 
 def least_squares_lines(family: Family, at: At) -> dict[str, Array]:
     """Least squares on the model's own terms, averaged over the rows at each setting of `at`."""
-    design, seen = family.layout.designs.get("location"), np.isfinite(family.observed.value)
-    if design is None or family.equations.added or not (seen.all() or family.observed.selector):
+    observed = family.observed
+    design = family.layout.designs.get("location")
+    seen = np.isfinite(observed.value)
+    if design is None or family.equations.added or not (seen.all() or observed.selector):
         raise ValueError(
             "least_squares=True needs one equation, no offset or smooth, and an outcome that is a "
             "number."
         )
     samples = {"all rows" if seen.all() else "selected rows": seen}
-    if seen.all() and any(family.observed.counts):
-        samples["rows inside the limits"] = family.observed.event
-    means = np.array(
-        [
-            rows.weights @ rows.matrices["location"]
-            for _, rows in populations(family, Population(at))[1]
-        ]
-    )
+    if seen.all() and any(observed.counts):
+        samples["rows inside the limits"] = observed.event
+    _, labelled_rows = populations(family, Population(at))
+    means = np.array([rows.weights @ rows.matrices["location"] for _, rows in labelled_rows])
     lines = {}
-    for name, rows in samples.items():
-        matrix, weights = design.matrix[rows], family.sample.weights[rows]
+    for name, mask in samples.items():
+        matrix = design.matrix[mask]
+        weights = family.sample.weights[mask]
         basis = Basis(matrix, weights, design.names, design.has_intercept)
-        fitted = basis.regress(matrix, weights, family.observed.value[rows])
+        fitted = basis.regress(matrix, weights, observed.value[mask])
         lines[name] = means @ basis.to_coefficients @ fitted
     return lines
 
@@ -65,10 +65,11 @@ class LatentDistribution:
 
     def density(self) -> pd.Series:
         """Over all but the outer thousandths of the distribution."""
-        reach = np.mean(self._means.sigma) * np.geomspace(3.5, 12, 20)
-        reach = reach + 3 * np.std(self._p["location"])
-        half = reach[min(int((self.cdf(self.mean - reach) > 1e-3).sum()), len(reach) - 1)]
-        points = self.mean + np.linspace(-half, half, _DENSITY_POINTS)
+        half_widths = np.mean(self._means.sigma) * np.geomspace(3.5, 12, 20)
+        half_widths = half_widths + 3 * np.std(self._p["location"])
+        too_narrow = int((self.cdf(self.mean - half_widths) > 1e-3).sum())
+        half_width = half_widths[min(too_narrow, len(half_widths) - 1)]
+        points = self.mean + np.linspace(-half_width, half_width, _DENSITY_POINTS)
         return pd.Series(np.gradient(self.cdf(points), points), points)
 
 
@@ -76,22 +77,19 @@ def latent_distributions(
     family: Family, uncertainty: Uncertainty, at: dict[str, object]
 ) -> dict[str, LatentDistribution]:
     """One for each setting of `at`, with the other variables at their means."""
-    if not (latent := family.latent):
+    latent = family.latent
+    if not latent:
         raise ValueError(
             f"This model ({family.title}) has no single latent outcome with a known distribution. "
             'Try plot("means").'
         )
-    if unset := [
-        n
-        for n in family.limits.columns
-        if n not in at and not np.isfinite(family.sample.frame[n]).all()
-    ]:
-        raise ValueError(f"Only some rows have a limit in {unset[0]!r}. Give one in at=.")
-    names, each = populations(family, Population(at))
+    for name in family.limits.columns:
+        if name not in at and not np.isfinite(family.sample.frame[name]).all():
+            raise ValueError(f"Only some rows have a limit in {name!r}. Give one in at=.")
+    names, labelled_rows = populations(family, Population(at))
     levels = discrete_levels(family)
-    return {
-        ", ".join(f"{n} = {v}" for n, v in zip(names, setting, strict=True)): LatentDistribution(
-            latent, AverageRow(rows, levels), uncertainty
-        )
-        for setting, rows in each
-    }
+    distributions = {}
+    for setting, rows in labelled_rows:
+        title = ", ".join(f"{name} = {value}" for name, value in zip(names, setting, strict=True))
+        distributions[title] = LatentDistribution(latent, AverageRow(rows, levels), uncertainty)
+    return distributions

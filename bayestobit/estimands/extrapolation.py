@@ -89,5 +89,5 @@ def of_new_rows(family: Family, data: Table) -> dict[str, str]:
     for name in _variables_of_splines(family):
         if name in data and len(data):
             values = family.sample.conform(data.column(name))
-            shares[name] = [_is_beyond_data(family, name, values).mean()]
+            shares[name] = [float(_is_beyond_data(family, name, values).mean())]
     return _legend(family, shares)

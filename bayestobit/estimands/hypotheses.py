@@ -16,6 +16,7 @@ from bayestobit.arguments import choose, first_few, refuse_oversize, unknown
 from bayestobit.estimands.effects import ordered_index
 from bayestobit.numerics.autodiff import Array
 
+_LONGEST_TEXT = 5000  # characters
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -36,7 +37,8 @@ def _pattern(name: str) -> str:
     """A name with any spacing between its parts, and not inside another word."""
     parts = re.findall(r"\w+|[^\w\s]", name.replace("**", "^"))
     spaced = r"\s*".join(r"(?:\^|\*\*)" if part == "^" else re.escape(part) for part in parts)
-    return rf"`{spaced}`|(?<![\w.]){spaced}" + (r"(?![\w.])" if parts[-1][-1].isalnum() else "")
+    word_end = r"(?![\w.])" if parts[-1][-1].isalnum() else ""
+    return rf"`{spaced}`|(?<![\w.]){spaced}{word_end}"
 
 
 class Hypothesis:
@@ -47,41 +49,49 @@ class Hypothesis:
     """
 
     def __init__(self, text: str, positions: Mapping[str, int]):
-        if not isinstance(text, str) or len(text) > 5000:
+        if not isinstance(text, str) or len(text) > _LONGEST_TEXT:
             raise ValueError(
                 f'A hypothesis is a line of text such as "educ - exper", not {text!r}.'
             )
-        self.text, self._names, self.used = text, positions, list[int]()
-        # The longest name first, so that `x:z` and `log(x)` are names before they are arithmetic.
-        names = sorted(
-            (n for n in positions if n.strip() and not _is_number(n)), key=len, reverse=True
-        )
-        names = [name for name in names if re.findall(r"\w+|\S", name)[0] in text]
-
-        def placeholder(match: re.Match[str]) -> str:
-            self.used.append(positions[names[(match.lastindex or 0) - 1]])
-            return f" _row{self.used[-1]} "
-
-        code = (
-            re.sub("|".join(f"({_pattern(name)})" for name in names), placeholder, text)
-            if names
-            else text
-        )
-        left, *right = re.split(r"(?<![<>!])==?", code.replace("^", "**"))
-        try:
-            self._tree = ast.parse(
-                (f"({left}) - ({'='.join(right)})" if right else left).strip(), mode="eval"
-            ).body
-        except (SyntaxError, RecursionError, MemoryError):
-            raise self._unreadable() from None
+        self.text = text
+        self.used: list[int] = []
+        self._positions = positions
+        self._tree = self._parse(self._with_placeholders())
+        # One evaluation refuses unknown names and operators.
         self(np.ones((max(positions.values()) + 1, 1)))
         if not self.used:
             raise self._unreadable()
 
+    def _with_placeholders(self) -> str:
+        """The text with each name replaced by an identifier of its row, which joins `used`."""
+        names = [name for name in self._positions if name.strip() and not _is_number(name)]
+        names = [name for name in names if re.findall(r"\w+|\S", name)[0] in self.text]
+        if not names:
+            return self.text
+        # The longest name first, so that `x:z` and `log(x)` are names before they are arithmetic.
+        names.sort(key=len, reverse=True)
+
+        def placeholder(match: re.Match[str]) -> str:
+            row = self._positions[names[(match.lastindex or 0) - 1]]
+            self.used.append(row)
+            return f" _row{row} "
+
+        any_name = "|".join(f"({_pattern(name)})" for name in names)
+        return re.sub(any_name, placeholder, self.text)
+
+    def _parse(self, code: str) -> ast.expr:
+        """An equation becomes its left side less its right."""
+        left, *right = re.split(r"(?<![<>!])==?", code.replace("^", "**"))
+        expression = f"({left}) - ({'='.join(right)})" if right else left
+        try:
+            return ast.parse(expression.strip(), mode="eval").body
+        except (SyntaxError, RecursionError, MemoryError):
+            raise self._unreadable() from None
+
     def _unreadable(self) -> ValueError:
         return ValueError(
             f"Cannot read the hypothesis {self.text!r}. It may hold numbers, + - * / ^, one =, "
-            f"{', '.join(_FUNCTIONS)}, and the names {first_few(list(self._names))}."
+            f"{', '.join(_FUNCTIONS)}, and the names {first_few(list(self._positions))}."
         )
 
     @property
@@ -97,7 +107,7 @@ class Hypothesis:
                 case ast.Name(id=name) if name in {f"_row{row}" for row in self.used}:
                     return values[int(name.removeprefix("_row"))]
                 case ast.Name(id=name):
-                    raise unknown("name in the hypothesis", name, self._names)
+                    raise unknown("name in the hypothesis", name, self._positions)
                 case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                     return _OPERATORS[type(op)](value(left), value(right))
                 case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
@@ -113,12 +123,27 @@ def _is_number(name: str) -> bool:
     return bool(re.fullmatch(r"[-+]?[\d.]+", name))
 
 
+def _keys(index: pd.Index) -> list[tuple[Any, ...]]:
+    return [key if isinstance(key, tuple) else (key,) for key in index]
+
+
 def names_of(index: pd.Index) -> dict[str, int]:
     """Rows by their labels joined with colons. Levels that have one value may be left out."""
-    keys = [key if isinstance(key, tuple) else (key,) for key in index]
+    keys = _keys(index)
     varied = [i for i in range(index.nlevels) if len(index.unique(i)) > 1] or [index.nlevels - 1]
     short = {":".join(str(key[i]) for i in varied): row for row, key in enumerate(keys)}
-    return short | {":".join(map(str, key)): row for row, key in enumerate(keys)}
+    full = {":".join(map(str, key)): row for row, key in enumerate(keys)}
+    return short | full
+
+
+def _pairs(rows: list[int], how: str) -> list[tuple[int, int]]:
+    """The earlier and the later row of each contrast."""
+    if how == "pairwise":
+        refuse_oversize(len(rows) ** 2 // 2, 4000, 'Use how="reference".')
+        return list(itertools.combinations(rows, 2))
+    if how == "sequential":
+        return list(itertools.pairwise(rows))
+    return [(rows[0], row) for row in rows[1:]]
 
 
 def differences(
@@ -127,39 +152,24 @@ def differences(
     """The labels of the contrasts along a level, and the rows of their later and earlier sides."""
     choose("how", how, ("pairwise", "reference", "sequential"))
     names = list(index.names)
-    position = (
-        level
-        if isinstance(level, int) and 0 <= level < len(names)
-        else names.index(choose("level", level, names))
-    )
-    keys = [key if isinstance(key, tuple) else (key,) for key in index]
-    alike = defaultdict(list)
+    if isinstance(level, int) and 0 <= level < len(names):
+        position = level
+    else:
+        position = names.index(choose("level", level, names))
+    keys = _keys(index)
+    by_other_levels = defaultdict(list)
     for row, key in enumerate(keys):
-        alike[key[:position] + key[position + 1 :]].append(row)
-    pairs: list[tuple[int, int]] = []
-    for rows in alike.values():
-        refuse_oversize(
-            len(rows) ** 2 // 2 if how == "pairwise" else 0, 4000, 'Use how="reference".'
-        )
-        every = {
-            "pairwise": itertools.combinations(rows, 2),
-            "sequential": itertools.pairwise(rows),
-        }
-        pairs += every.get(how) or [(rows[0], row) for row in rows[1:]]
+        by_other_levels[key[:position] + key[position + 1 :]].append(row)
+    pairs = [pair for rows in by_other_levels.values() for pair in _pairs(rows, how)]
     if not pairs:
         raise ValueError(f"The level {level!r} has one value, so there is nothing to contrast.")
-    labels = [
-        (
-            *keys[b][:position],
-            f"{keys[b][position]} {symbol} {keys[a][position]}",
-            *keys[b][position + 1 :],
-        )
-        for a, b in pairs
-    ]
-    earlier, later = np.array(pairs).T
-    labelled = ordered_index(labels, names)
-    return (
-        labelled if isinstance(index, pd.MultiIndex) else labelled.get_level_values(0),
-        later,
-        earlier,
-    )
+    labels = []
+    for earlier, later in pairs:
+        label = list(keys[later])
+        label[position] = f"{keys[later][position]} {symbol} {keys[earlier][position]}"
+        labels.append(tuple(label))
+    contrasts: pd.Index = ordered_index(labels, names)
+    if not isinstance(index, pd.MultiIndex):
+        contrasts = contrasts.get_level_values(0)
+    earlier_rows, later_rows = np.array(pairs).T
+    return contrasts, later_rows, earlier_rows

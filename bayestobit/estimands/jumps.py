@@ -15,9 +15,12 @@ from bayestobit.formula.design import Design
 from bayestobit.formula.expressions import Expression
 from bayestobit.formula.levels import label
 from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.roots import bisect
 
 _MOST_GAPS = 2_000  # between values of the data, in which a user's function is searched
-_ROUNDS = 18  # each quarters a gap
+_QUARTERINGS = 18  # of such a gap, which leave 1.5e-11 of it
+_HALVINGS = 45  # of a variable's range, which leave 3e-14 of it
+_PROBED_ROWS = 200  # in which a comparison of variables is tried for a jump
 
 
 class Jump(NamedTuple):
@@ -39,8 +42,9 @@ class Switch:
     def __call__(self, frame: pd.DataFrame) -> Array:
         with self.design.evaluating():
             value = self.expression.evaluate(frame, self.design.states, self.node)
-        numeric = derivatives.is_numeric(value) or np.asarray(value).dtype == bool
-        return derivatives.as_matrix(value if numeric else np.zeros(len(frame))).sum(axis=1)
+        if not (derivatives.is_numeric(value) or np.asarray(value).dtype == bool):
+            return np.zeros(len(frame))
+        return derivatives.as_matrix(value).sum(axis=1)
 
     @property
     def variables(self) -> set[str]:
@@ -50,38 +54,42 @@ class Switch:
 def _switches(family: Family, name: str) -> Iterator[Switch]:
     for design in family.equations.designs.values():
         for expression in design.formula.expressions.values():
-            for node in ast.walk(expression.tree) if name in expression.variables else ():
+            if name not in expression.variables:
+                continue
+            for node in ast.walk(expression.tree):
                 if name in expression.variables_in(node) and derivatives.may_jump(expression, node):
                     yield Switch(design, expression, node)
 
 
-def patterns(family: Family, name: str, values: Array) -> Array:
-    """The columns that hold a variable, at each of its `values`, in a few telling rows."""
-    found = []
+def _columns_at(family: Family, name: str, values: Array) -> Array:
+    """The columns that hold a variable, at each of its `values`, in a few rows."""
+    columns = []
     for design in family.equations.designs.values():
         for term in design.terms_with([name]):
             # An interaction shows a change only in rows where its other factors are not zero.
-            for row in np.unique(np.abs(design.matrix[:, design.columns[term]]).argmax(axis=0)):
+            largest_rows = np.abs(design.matrix[:, design.columns[term]]).argmax(axis=0)
+            for row in np.unique(largest_rows):
                 copies = Rows(family, np.full(len(values), row), {})
-                found.append(copies.changed(design, [term], name, values))
-    return np.hstack(found)
+                columns.append(copies.changed(design, [term], name, values))
+    return np.hstack(columns)
 
 
 def classes(family: Family, name: str) -> list[Any]:
     """The lowest value in each class of a number that the formula only cuts into classes."""
     values = np.unique(family.sample.frame[name].dropna())
-    first = np.unique(patterns(family, name, values), axis=0, return_index=True)[1]
+    _, first = np.unique(_columns_at(family, name, values), axis=0, return_index=True)
     return values[np.sort(first)].tolist()
 
 
 def _narrowed(function: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
-    """Shrink each interval to the part whose change is least like the others'."""
+    """Shrink each interval to the quarter whose change is least like the others'."""
     rows = np.arange(len(low))
-    for _ in range(_ROUNDS):
+    for _ in range(_QUARTERINGS):
         grid = np.linspace(low, high, 5, axis=1)
         changes = np.diff(function(grid.ravel()).reshape(grid.shape), axis=1)
-        part = np.nan_to_num(np.abs(changes - np.median(changes, axis=1)[:, None])).argmax(axis=1)
-        low, high = grid[rows, part], grid[rows, part + 1]
+        oddness = np.abs(changes - np.median(changes, axis=1)[:, None])
+        quarter = np.nan_to_num(oddness).argmax(axis=1)
+        low, high = grid[rows, quarter], grid[rows, quarter + 1]
     return low, high
 
 
@@ -92,41 +100,52 @@ def _candidates(switch: Switch, name: str, values: Array) -> Array:
         return switch(pd.DataFrame({name: x}))
 
     heights = at(values)
-    if len(gaps := np.flatnonzero(np.diff(heights))) > _MOST_GAPS:
+    gaps = np.flatnonzero(np.diff(heights))
+    if len(gaps) > _MOST_GAPS:
         values = values[np.linspace(0, len(values) - 1, _MOST_GAPS).astype(int)]
         gaps = np.arange(_MOST_GAPS - 1)
     if not len(gaps):
         return np.empty((0, 4))
     left, right = values[gaps], values[gaps + 1]
     low, high = _narrowed(at, left, right)
-    close, wide = (
-        np.clip([low - reach * (high - low), high + reach * (high - low)], left, right)
-        for reach in (4, 4000)
-    )
-    step, wider_step = (np.abs(at(ends[1]) - at(ends[0])) for ends in (close, wide))
-    jumps = (step > 0.5 * wider_step) & (step > 1e-6 * np.ptp(heights))
-    return np.column_stack([left, right, *close])[jumps]
+
+    def widened(times: int) -> Array:
+        margin = times * (high - low)
+        return np.clip([low - margin, high + margin], left, right)
+
+    # A jump keeps its size as the interval shrinks, and a steep slope does not.
+    close = widened(4)
+    wide = widened(4000)
+    close_step = np.abs(at(close[1]) - at(close[0]))
+    wide_step = np.abs(at(wide[1]) - at(wide[0]))
+    is_jump = (close_step > 0.5 * wide_step) & (close_step > 1e-6 * np.ptp(heights))
+    return np.column_stack([left, right, *close])[is_jump]
 
 
-def _confirmed(family: Family, name: str, candidate: Array, whole: bool) -> Jump | None:
+def _confirmed(family: Family, name: str, candidate: Array, is_integer: bool) -> Jump | None:
     """The jump, if the columns have one too: `ifelse(x > 0, x, 0)` only bends."""
     left, right, below, above = candidate
+    between_data = Jump(str(label(right)), left, right)
     reach = 1000 * (above - below)
-    further = [left if below == left else below - reach, right if above == right else above + reach]
+    further_below = left if below == left else below - reach
+    further_above = right if above == right else above + reach
+    points = np.array([below, above, further_below, further_above, left, right])
     try:
-        ends = patterns(family, name, np.array([below, above, *further, left, right]))
+        columns = _columns_at(family, name, points)
     except ValueError:  # a class that no row has lies between them
-        return Jump(str(label(right)), left, right)
-    step, drift = np.abs(ends[1] - ends[0]), np.abs(ends[2:4] - ends[:2]).sum(axis=0)
-    jumps = step > 1e-7 * np.abs(ends).max(axis=0) + 0.01 * drift
-    if not np.isfinite(ends).all() or (jumps & (drift > 0.01 * step)).any():
-        return Jump(str(label(right)), left, right)  # a side has no limit, as log(x) at zero
-    if not jumps.any():
+        return between_data
+    step = np.abs(columns[1] - columns[0])
+    drift = np.abs(columns[2:4] - columns[:2]).sum(axis=0)
+    is_jump = step > 1e-7 * np.abs(columns).max(axis=0) + 0.01 * drift
+    if not np.isfinite(columns).all() or (is_jump & (drift > 0.01 * step)).any():
+        return between_data  # a side has no limit, as log(x) at zero
+    if not is_jump.any():
         return None
-    if whole or above == right:
+    if is_integer or above == right:
         return Jump(str(label(right)), below, above)
-    threshold = np.round((below + above) / 2, int(-np.log10(reach)))
-    return Jump(f"{'>' if below == left else ''}{threshold + 0.0:.8g}", below, above)
+    threshold = np.round((below + above) / 2, int(-np.log10(reach))) + 0.0  # never -0
+    prefix = ">" if below == left else ""
+    return Jump(f"{prefix}{threshold:.8g}", below, above)
 
 
 def fixed_jumps(family: Family, name: str) -> list[Jump]:
@@ -136,37 +155,46 @@ def fixed_jumps(family: Family, name: str) -> list[Jump]:
         return []
     values = np.unique(family.sample.frame[name].dropna())
     candidates = np.vstack([_candidates(switch, name, values) for switch in switches])
-    found: dict[str, Jump] = {}
+    by_place: dict[str, Jump] = {}
     with np.errstate(all="ignore"):
+        is_integer = not (values % 1).any()
         for candidate in candidates[np.argsort(candidates[:, 2])]:
-            if jump := _confirmed(family, name, candidate, not (values % 1).any()):
-                found.setdefault(jump.place, jump)
-    return list(found.values())
+            jump = _confirmed(family, name, candidate, is_integer)
+            if jump:
+                by_place.setdefault(jump.place, jump)
+    return list(by_place.values())
 
 
 def moving_switches(family: Family, name: str) -> list[Switch]:
     """Comparisons with other variables, as in `I(x > z)`, at which the columns jump."""
-    found: dict[str, Switch] = {}
+    stride = max(len(family.sample) // _PROBED_ROWS, 1)
+    by_place: dict[str, Switch] = {}
     for switch in _switches(family, name):
-        if isinstance(switch.node, ast.Compare) and len(switch.variables) > 1:
-            rows = Rows(family, slice(None, None, max(len(family.sample) // 200, 1)), {})
-            terms, jump = switch.design.terms_with([name]), own_jump(switch, name, rows)
-            below, above = (rows.changed(switch.design, terms, name, end) for end in jump[1:])
-            size = np.abs(switch.design.matrix[:, switch.design.columns_of(terms)]).max(axis=0)
-            if (np.abs(above - below) > 1e-6 * size).any():
-                found.setdefault(jump.place, switch)
-    return list(found.values())
+        if not isinstance(switch.node, ast.Compare) or len(switch.variables) == 1:
+            continue
+        design = switch.design
+        terms = design.terms_with([name])
+        rows = Rows(family, slice(None, None, stride), {})
+        jump = jump_by_row(switch, name, rows)
+        below = rows.changed(design, terms, name, jump.below)
+        above = rows.changed(design, terms, name, jump.above)
+        size = np.abs(design.matrix[:, design.columns_of(terms)]).max(axis=0)
+        if (np.abs(above - below) > 1e-6 * size).any():
+            by_place.setdefault(jump.place, switch)
+    return list(by_place.values())
 
 
-def own_jump(switch: Switch, name: str, population: Rows) -> Jump:
-    """Each row's step across its own threshold; no step where it has none in the data's range."""
-    frame, fitted = population.frame[list(switch.variables)], population.family.sample.frame[name]
-    low, high = np.full(len(frame), fitted.min()), np.full(len(frame), fitted.max())
+def jump_by_row(switch: Switch, name: str, population: Rows) -> Jump:
+    """Each row's step across its threshold; no step where it has none in the data's range."""
+    frame = population.frame[list(switch.variables)]
+    fitted = population.family.sample.frame[name]
+    low = np.full(len(frame), fitted.min())
+    high = np.full(len(frame), fitted.max())
     start = switch(frame.assign(**{name: low}))
     crosses = switch(frame.assign(**{name: high})) != start
-    for _ in range(45):
-        middle = (low + high) / 2
-        before = switch(frame.assign(**{name: middle})) == start
-        low, high = np.where(before, middle, low), np.where(before, high, middle)
-    ends = (np.where(crosses, end, frame[name]) for end in (low, high))
-    return Jump(switch.expression.shown(switch.node), *ends)
+    low, high = bisect(lambda x: switch(frame.assign(**{name: x})) == start, low, high, _HALVINGS)
+    return Jump(
+        place=switch.expression.shown(switch.node),
+        below=np.where(crosses, low, frame[name]),
+        above=np.where(crosses, high, frame[name]),
+    )

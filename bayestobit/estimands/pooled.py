@@ -4,14 +4,15 @@ It is the value c at which the average probability of exceeding c has a given si
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import Window
-from bayestobit.estimands.averaging import over_rows, summed
+from bayestobit.estimands.averaging import over_rows, weighted_sums
 from bayestobit.estimands.changes import Contrasts, Evaluator, Products, Slopes
 from bayestobit.estimands.populations import Rows
 from bayestobit.estimation.uncertainty import Delta, Uncertainty
@@ -29,74 +30,103 @@ class PooledQuantile:
     def __init__(
         self, population: Rows, quantity: Quantity, name: str = "", level: Sequence[Any] = ()
     ):
-        self.population, self.quantity, self.family = population, quantity, population.family
-        self._means = Contrasts(population, self._exceeds(np.zeros(1)), name, level)
-        self._own = Contrasts(population, self._own_quantile, name, level)
+        self.population = population
+        self.quantity = quantity
+        self.family = population.family
+        self._share_below = quantity.pooled_share or 0.0
+        self._means = Contrasts(population, self._row_quantiles, name, level)
         self._spread = self.family.layout.predictors[self.family.locations[0]].spread
+
+    def _row_quantiles(self, p: Predictors, window: Window) -> list[Products]:
+        means = self.family.means(p, window)
+        return [[(None, means.quantile(self._share_below, self.quantity.is_latent))]]
 
     def _exceeds(self, c: Array) -> Evaluator:
         latent = self.quantity.is_latent
         return lambda p, window: [[(None, self.family.means(p, window).above(c[None], latent))]]
 
-    def _own_quantile(self, p: Predictors, window: Window) -> list[Products]:
-        means = self.family.means(p, window)
-        return [[(None, means.quantile(self.quantity.pooled_share, self.quantity.is_latent))]]
+    def _share_above(
+        self, rows: Array, weights: Array, theta: Array, change: Contrasts | Slopes, c: Array
+    ) -> Array:
+        """The `change` of the average probability of exceeding `c` (effects x draws)."""
+        change = copy.copy(change)
+        change.quantities = self._exceeds(c)
+        sums, _ = weighted_sums(change, self.population, rows, weights, theta)
+        return sums[0] / weights.sum()
 
-    def _solved(self, rows: Array, weights: Array, theta: Array, slopes: Slopes | None) -> Array:
-        def at(change: Any, c: Array) -> Array:
-            change = copy.copy(change)
-            change.quantities = self._exceeds(c)
-            return summed(change, self.population, rows, weights, theta)[0][0] / weights.sum()
+    def _on_outer_limit(self, excess: Callable[[Array], Array], rows: Array, draws: int) -> Array:
+        """For each draw, the lowest or highest limit if the quantile lies on it; otherwise NaN."""
+        limit = np.full(draws, np.nan)
+        if not self.quantity.within_limits:
+            return limit
+        lower, upper = self.population.limits
+        lowest, highest = lower[rows].min(), upper[rows].max()
+        if np.isfinite(lowest):
+            limit[excess(np.full(draws, lowest)) >= 0] = lowest
+        if np.isfinite(highest):
+            just_inside = np.nextafter(highest, -np.inf)
+            limit[excess(np.full(draws, just_inside)) <= 0] = highest
+        return limit
 
-        share = self.quantity.pooled_share or 0.0
-        guess = (
-            summed(self._own, self.population, rows, weights, theta[:1])[0].item() / weights.sum()
-        )
-        step = 0.1 * self._spread + 0.05 * abs(guess) * (not self.quantity.has_mean)
-        start, held = np.full(len(theta), guess), np.full(len(theta), np.nan)
+    def _snapped_to_limits(self, c: Array, rows: Array, tolerance: float) -> Array:
+        """The search finds a pile at a limit between others only up to rounding."""
+        limits = np.unique([end[rows] for end in self.population.limits])
+        nearest = limits[np.minimum(limits.searchsorted(c - tolerance), len(limits) - 1)]
+        return np.where(np.abs(nearest - c) < tolerance, nearest, c)
+
+    def _solve(self, rows: Array, weights: Array, theta: Array, slopes: Slopes | None) -> Array:
+        """The quantile and then its `slopes` (rows), for a few draws."""
+        share_above = partial(self._share_above, rows, weights, theta)
+
+        def excess(c: Array) -> Array:
+            """How far the distribution function at `c` exceeds the quantile's share."""
+            return 1 - self._share_below - share_above(self._means, c)[0]
+
+        row_quantiles, _ = weighted_sums(self._means, self.population, rows, weights, theta[:1])
+        guess = row_quantiles.item() / weights.sum()
+        step = 0.1 * self._spread
+        if not self.quantity.has_mean:
+            step += 0.05 * abs(guess)
         # On a pile at the lowest or the highest limit, the search would only bisect.
-        ends = self.population.limits[0][rows].min(), self.population.limits[1][rows].max()
-        for sign, end in zip((-1, 1), ends, strict=True) if self.quantity.within_limits else ():
-            if np.isfinite(end):
-                inside = np.full(len(theta), end if sign < 0 else np.nextafter(end, -np.inf))
-                held[sign * (1 - share - at(self._means, inside)[0]) <= 0] = end
-        free = np.isnan(held)
-        c = rising_root(lambda c: (1 - share - at(self._means, c)[0]) * free, start, np.array(step))
-        c, logarithm = np.where(free, c, held), self.quantity.logarithm
-        if self.quantity.within_limits:  # a pile between others is found up to rounding
-            piles = np.unique([end[rows] for end in self.population.limits])
-            nearest = piles[np.minimum(piles.searchsorted(c - 1e-9 * step), len(piles) - 1)]
-            c = np.where(np.abs(nearest - c) < 1e-9 * step, nearest, c)
+        limit = self._on_outer_limit(excess, rows, len(theta))
+        is_free = np.isnan(limit)
+        c = rising_root(lambda c: excess(c) * is_free, np.full(len(theta), guess), np.array(step))
+        c = np.where(is_free, c, limit)
+        if self.quantity.within_limits:
+            c = self._snapped_to_limits(c, rows, 1e-9 * step)
+        logarithm = self.quantity.logarithm
         value = logarithm.undone(c) if logarithm else c
         if slopes is None:
             return value[None]
+
+        # By implicit differentiation, a slope is that of the share above c over the density at c.
         h = 1e-5 * step
-        density = (at(self._means, c - h) - at(self._means, c + h))[0] / (2 * h)
+        density = (share_above(self._means, c - h) - share_above(self._means, c + h))[0] / (2 * h)
         stretch = (value + logarithm.offset) * logarithm.rate if logarithm else 1.0
-        return np.vstack([value, np.where(free, at(slopes, c) / density * stretch, 0.0)])
+        derivatives = share_above(slopes, c) / density * stretch
+        return np.vstack([value, np.where(is_free, derivatives, 0.0)])
 
     def values(self, uncertainty: Uncertainty, slopes: Slopes | None = None) -> Array:
         """The quantile and then its `slopes` (rows), for each vector of theta."""
-        steps = 1e-3 * np.ptp(self.population.expanded(uncertainty.theta), axis=0)
+        population = self.population
+        every_theta = population.expanded(uncertainty.theta)
+        steps = 1e-3 * np.ptp(every_theta, axis=0)
 
-        def solved(
+        def solve(
             rows: Array, weights: Array, theta: Array, jacobian: bool = False
         ) -> tuple[Array, Array]:
+            """As `weighted_sums`, with the Jacobian from central differences."""
             if jacobian:
-                theta = theta + np.vstack([0 * steps, np.diag(steps), -np.diag(steps)])
-            parts = [
-                self._solved(rows, weights, theta[s], slopes) for s in spans(len(theta), _DRAWS)
-            ]
-            found = np.hstack(parts)[None]
+                theta = theta + np.vstack([np.zeros_like(steps), np.diag(steps), -np.diag(steps)])
+            batches = spans(len(theta), _DRAWS)
+            solutions = np.hstack([self._solve(rows, weights, theta[s], slopes) for s in batches])
             if not jacobian:
-                return found, np.zeros(0)
-            up, down = np.split(found[..., 1:], 2, axis=2)
-            return found[..., :1], (up - down) / np.where(steps, 2 * steps, 1)
+                return solutions[None], np.zeros(0)
+            up, down = np.split(solutions[None, :, 1:], 2, axis=2)
+            return solutions[None, :, :1], (up - down) / np.where(steps, 2 * steps, 1)
 
-        if isinstance(uncertainty, Delta):
-            theta = self.population.expanded(uncertainty.theta)
-            with np.errstate(all="ignore"):
-                return solved(
-                    np.arange(len(self.population.weights)), self.population.weights, theta
-                )[0][0]
-        return over_rows(solved, self.population, uncertainty)[0]
+        if not isinstance(uncertainty, Delta):
+            return over_rows(solve, population, uncertainty)[0]
+        with np.errstate(all="ignore"):
+            values, _ = solve(np.arange(len(population.weights)), population.weights, every_theta)
+        return values[0]

@@ -25,45 +25,61 @@ type At = str | Mapping[str, Any]
 MAX_POPULATIONS = 10_000
 
 
+class Stratum(NamedTuple):
+    """Rows from which a subsample takes a `share` of its size."""
+
+    rows: Array
+    share: float
+
+
+def _is_binary(values: pd.Series) -> bool:
+    # The first few values spare most variables a pass over all rows.
+    return bool(np.isin(values[:9], (0, 1)).all() and np.isin(values, (0, 1)).all())
+
+
 def discrete_levels(family: Family) -> dict[str, list[Any]]:
     """The levels of each categorical or 0/1 variable."""
-    sample, levels = family.sample, {}
+    sample = family.sample
+    levels = {}
     for name in sample.variables:
         values = sample.frame[name]
-        values = values if sample.is_complete else values.dropna()
+        if not sample.is_complete:
+            values = values.dropna()
         if is_category(values):
             levels[name] = list(values.cat.categories)
-        elif name in sample.categories or all(
-            np.isin(v, (0, 1)).all() for v in (values[:9], values)
-        ):
+        elif name in sample.categories or _is_binary(values):
             levels[name] = np.unique(values).tolist()
     return levels
 
 
-def _with(frame: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
+def _with_column(frame: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
     changed = frame.copy(deep=False)
     changed[name] = pd.Series(values, index=frame.index, dtype=frame[name].dtype)
     return changed
 
 
 class Rows:
-    """Rows of the data, with some variables set to one value, or to a series of the rows' own."""
+    """Rows of the data, with some variables set to one value, or to a series of values."""
 
-    strata: list[tuple[Array, float]] | None = None  # of large data, kept for the next variable
+    strata: list[Stratum] | None = None  # of large data, kept for the next variable
 
     def __init__(self, family: Family, rows: Array | slice, settings: Mapping[str, Any]):
-        self.family, self.frame = family, family.sample.frame.iloc[rows].reset_index(drop=True)
+        self.family = family
+        self.rows = rows
+        self.frame = family.sample.frame.iloc[rows].reset_index(drop=True)
         weights = family.sample.weights[rows]
         self.weights = weights / weights.sum()
-        self.rows, self._settings = rows, settings
-        by_factor = family.equations.level_effects.items()
-        self._effects = [effects[:, factor.codes[rows][0]].T for factor, effects in by_factor]
+        self._settings = settings
+        self._effects = [
+            effects[:, grouping.codes[rows][0]].T
+            for grouping, effects in family.equations.level_effects.items()
+        ]
         for name, value in settings.items():
-            value = value.array[rows] if isinstance(value, pd.Series) else value
-            self.frame = _with(self.frame, name, value)
+            in_rows = value.array[rows] if isinstance(value, pd.Series) else value
+            self.frame = _with_column(self.frame, name, in_rows)
 
     def expanded(self, theta: Array) -> Array:
-        """As the layout's, with the effects of the levels that these rows share, if any."""
+        """Theta expanded, with the effects of the levels that these rows share, if any."""
         return self.family.equations.expanded(np.hstack([theta, *self._effects]))
 
     @cached_property
@@ -75,38 +91,39 @@ class Rows:
         matrices = {}
         for key, design in self.family.equations.designs.items():
             matrices[key] = design.matrix[self.rows]
-            if terms := design.terms_with(self._settings):
+            terms = design.terms_with(self._settings)
+            if terms:
                 matrices[key] = matrices[key].copy()
                 matrices[key][:, design.columns_of(terms)] = design.build(self.frame, terms)
                 design.require_finite(matrices[key], self.frame)
         return matrices | self.known
+
+    def matrices_in(self, rows: Array) -> dict[str, Array]:
+        """The `matrices` in some of these rows."""
+        return {key: matrix[rows] for key, matrix in self.matrices.items()}
 
     @cached_property
     def known(self) -> dict[str, Any]:
         return {name: term.matrix[self.rows] for name, term in self.family.equations.known.items()}
 
     def changed(
-        self,
-        design: Design,
-        terms: Sequence[FormulaTerm],
-        name: str,
-        values: Any,
-        rows: Array | slice = slice(None),
+        self, design: Design, terms: Sequence[FormulaTerm], name: str, values: Any
     ) -> Array:
-        """The columns of `terms` in the `rows`, with the variable `name` set to `values`."""
-        return design.build(
-            _with(self.frame.iloc[rows].reset_index(drop=True), name, values), terms
-        )
+        """The columns of `terms`, with the variable `name` set to `values`."""
+        return design.build(_with_column(self.frame, name, values), terms)
 
     def at_levels(
         self, design: Design, terms: Sequence[FormulaTerm], name: str, levels: Sequence[Any]
     ) -> Array:
         """The columns of `terms` that hold no other variable (levels x columns)."""
-        return Rows.changed(self, design, terms, name, levels, np.zeros(len(levels), int))
+        copies = self.frame.iloc[np.zeros(len(levels), int)].reset_index(drop=True)
+        return design.build(_with_column(copies, name, levels), terms)
 
     def slopes(self, design: Design, terms: Sequence[FormulaTerm], name: str) -> Array:
         """The derivative of the columns of `terms` in the variable `name`."""
-        size = typical_distance(self.family.sample.frame[name].dropna().to_numpy()[:: self._stride])
+        sample = self.family.sample
+        stride = max(len(sample) // 2000, 1)
+        size = typical_distance(sample.frame[name].dropna().to_numpy()[::stride])
         slopes = self._slopes(design, terms, name, size or 1.0)
         if not np.isfinite(slopes).all():
             row = np.flatnonzero(~np.isfinite(slopes).all(axis=1))[0]
@@ -118,10 +135,6 @@ class Rows:
             )
         return slopes
 
-    @property
-    def _stride(self) -> int:
-        return max(len(self.family.sample) // 2000, 1)
-
     def _slopes(
         self, design: Design, terms: Sequence[FormulaTerm], name: str, size: float
     ) -> Array:
@@ -132,17 +145,16 @@ class AverageRow(Rows):
     """One row with numeric variables at their means, and categories at their shares."""
 
     def __init__(self, rows: Rows, levels: Mapping[str, list[Any]]):
-        self.family, self.weights = rows.family, np.ones(1)
+        self.family = rows.family
+        self.weights = np.ones(1)
         self._effects = rows._effects
         self.known = {name: (rows.weights @ matrix)[None] for name, matrix in rows.known.items()}
-        self._shares = {
-            name: pd.Series(rows.weights).groupby(rows.frame[name], observed=True).sum()
-            for name in levels
-        }
         self.frame = rows.frame.iloc[:1].copy()
-        for name, shares in self._shares.items():
+        self._shares = {}
+        for name in levels:
+            shares = pd.Series(rows.weights).groupby(rows.frame[name], observed=True).sum()
             self._shares[name] = shares / shares.sum()
-            self.frame = _with(self.frame, name, shares.index[0] if len(shares) else np.nan)
+            self.frame = _with_column(self.frame, name, shares.index[0] if len(shares) else np.nan)
         for name in {*self.family.sample.variables, *self.family.limits.columns} - set(levels):
             finite = np.isfinite(rows.frame[name])
             if name in self.family.limits.columns and finite.any() and not finite.all():
@@ -154,22 +166,17 @@ class AverageRow(Rows):
 
     @cached_property
     def matrices(self) -> dict[str, Array]:
-        designs = self.family.equations.designs
-        return {
-            key: self._averaged(d, list(d.columns), self.frame, "")
-            for key, d in designs.items()
-            if not d.is_held
-        } | self.known
+        matrices = {
+            key: self._averaged(design, list(design.columns), self.frame, fixed="")
+            for key, design in self.family.equations.designs.items()
+            if not design.is_held
+        }
+        return matrices | self.known
 
     def changed(
-        self,
-        design: Design,
-        terms: Sequence[FormulaTerm],
-        name: str,
-        values: Any,
-        rows: Array | slice = slice(None),
+        self, design: Design, terms: Sequence[FormulaTerm], name: str, values: Any
     ) -> Array:
-        return self._averaged(design, terms, _with(self.frame, name, values), name)
+        return self._averaged(design, terms, _with_column(self.frame, name, values), name)
 
     def _slopes(
         self, design: Design, terms: Sequence[FormulaTerm], name: str, size: float
@@ -185,18 +192,22 @@ class AverageRow(Rows):
         fixed: str,
         build: Callable[..., Array] | None = None,
     ) -> Array:
-        by_categories, out = defaultdict(list), np.zeros((1, len(design.names)))
+        """The columns of `terms`, averaged over the levels of every category but `fixed`."""
+        build = build or design.build
+        terms_by_categories = defaultdict(list)
         for term in terms:
-            names = design.formula.variables_of(term) & set(self._shares) - {fixed}
-            by_categories[tuple(sorted(names))].append(term)
-        for categories, alike in by_categories.items():
+            names = (design.formula.variables_of(term) & set(self._shares)) - {fixed}
+            terms_by_categories[tuple(sorted(names))].append(term)
+        means = np.zeros((1, len(design.names)))
+        for categories, their_terms in terms_by_categories.items():
+            # A cell has a level and its share for each category.
             cells = list(itertools.product(*(self._shares[name].items() for name in categories)))
             grid = row.iloc[[0] * len(cells)].reset_index(drop=True)
             for i, name in enumerate(categories):
-                grid = _with(grid, name, [cell[i][0] for cell in cells])
+                grid = _with_column(grid, name, [cell[i][0] for cell in cells])
             shares = np.array([np.prod([share for _, share in cell]) for cell in cells])
-            out[0, design.columns_of(alike)] = shares @ (build or design.build)(grid, alike)
-        return out[:, design.columns_of(terms)]
+            means[0, design.columns_of(their_terms)] = shares @ build(grid, their_terms)
+        return means[:, design.columns_of(terms)]
 
 
 class Population(NamedTuple):
@@ -211,26 +222,77 @@ class Population(NamedTuple):
         return isinstance(self.at, str) and self.at == "mean"
 
 
+def _not_finite(name: str) -> ValueError:
+    return ValueError(f"at= has an infinite or missing value for {name!r}.")
+
+
+def _applied(sample: Sample, name: str, function: Callable[[pd.Series], Any]) -> pd.Series:
+    """The values that a function in `at=` gives a variable."""
+    column = sample.frame[name].copy()
+    returned = function(column)
+    if np.shape(returned) != column.shape:
+        raise ValueError(f"The function for {name!r} in at= must return one value for each row.")
+    values = sample.conform(pd.Series(np.asarray(returned), name=name))
+    if (values.isna() & column.notna()).any() or values.isin([np.inf, -np.inf]).any():
+        raise _not_finite(name)
+    return values
+
+
 def _settings(sample: Sample, name: str, values: Any) -> dict[Any, Any]:
     """What `at=` gives one variable, by label. A function of the column gives a series."""
     given = list(values) if pd.api.types.is_list_like(values) else [values]
-    fixed = [value for value in given if not callable(value)]
-    found = {label(v): v for v in (sample.conform(pd.Series(fixed, name=name)) if fixed else ())}
-    missing = any(pd.isna(value) for value in found.values())
-    for number, function in enumerate(functions := [f for f in given if callable(f)], 1):
-        own = function(column := sample.frame[name].copy())
-        if np.shape(own) != column.shape:
-            raise ValueError(
-                f"The function for {name!r} in at= must return one value for each row."
-            )
-        own = sample.conform(pd.Series(np.asarray(own), name=name))
-        missing |= (own.isna() & column.notna()).any() or own.isin([np.inf, -np.inf]).any()
+    constants = [value for value in given if not callable(value)]
+    functions = [value for value in given if callable(value)]
+    settings = {}
+    if constants:
+        settings = {label(v): v for v in sample.conform(pd.Series(constants, name=name))}
+    is_missing = not given or any(pd.isna(value) for value in settings.values())
+    is_infinite = np.inf in settings or -np.inf in settings
+    if is_missing or (is_infinite and name in sample.variables):  # a limit may be infinite
+        raise _not_finite(name)
+    for number, function in enumerate(functions, 1):
         title = getattr(function, "__name__", "<lambda>")
-        unnamed = "function" if len(functions) == 1 else f"function {number}"
-        found[unnamed if title == "<lambda>" or title in found else title] = own
-    if missing or not found or (name in sample.variables and {np.inf, -np.inf} & set(found)):
-        raise ValueError(f"at= has an infinite or missing value for {name!r}.")
-    return found
+        if title == "<lambda>" or title in settings:
+            title = "function" if len(functions) == 1 else f"function {number}"
+        settings[title] = _applied(sample, name, function)
+    return settings
+
+
+def _grid(family: Family, at: At) -> dict[str, dict[Any, Any]]:
+    """The settings of each variable that `at=` names."""
+    if isinstance(at, str):
+        choose("at", at, ("overall", "mean"))
+        return {}
+    if not isinstance(at, Mapping):
+        raise ValueError('at= must be "overall", "mean" or a dict such as {"age": [30, 50]}.')
+    grid = {}
+    for name, values in at.items():
+        choose("variable in at=", name, [*family.sample.variables, *family.limits.columns])
+        grid[name] = _settings(family.sample, name, values)
+    return grid
+
+
+def _refuse_too_many(count: int) -> None:
+    if count > MAX_POPULATIONS:
+        raise ValueError(
+            f"at= and by= ask for {count:,} sets of effects; the limit is {MAX_POPULATIONS:,}. "
+            "Take fewer values, or cut a number into classes."
+        )
+
+
+def _subgroups(
+    sample: Sample, by: list[str], among: Array | None, setting_count: int
+) -> dict[Any, Any]:
+    """The rows that have each combination of the labels of `by`, within the mask `among`."""
+    if not by:
+        _refuse_too_many(setting_count)
+        return {(): slice(None) if among is None else np.flatnonzero(among)}
+    labels = pd.DataFrame({name: sample.labels(name) for name in by})
+    if among is not None:
+        labels = labels[among]
+    grouped = labels.groupby(by, observed=True)
+    _refuse_too_many(setting_count * grouped.ngroups)
+    return {key: part.index.to_numpy() for key, part in grouped}
 
 
 def populations(
@@ -240,46 +302,26 @@ def populations(
 
     Only the rows of the mask `among` take part.
     """
-    (at, by, over), sample, grid = asked, family.sample, {}
-    if not isinstance(at, str | Mapping):
-        raise ValueError('at= must be "overall", "mean" or a dict such as {"age": [30, 50]}.')
+    grid = _grid(family, asked.at)
     levels = discrete_levels(family) if asked.is_at_means else {}
-    if isinstance(at, Mapping):
-        for name, values in at.items():
-            choose("variable in at=", name, [*sample.variables, *family.limits.columns])
-            grid[name] = _settings(sample, name, values)
-    else:
-        choose("at", at, ("overall", "mean"))
-    if over is not None:
-        chosen = satisfying(sample, over)
+    if asked.over is not None:
+        chosen = satisfying(family.sample, asked.over)
         among = chosen if among is None else among & chosen
         if not among.any():
-            raise ValueError(f"over={over!r} leaves no row to average over.")
-    by_names = [] if by is None else listed("by", by)
-    if both := set(by_names) & set(grid):
-        raise ValueError(f"{both.pop()!r} is in both at= and by=. Keep it in one.")
-    groups: dict[Any, Any] = {(): slice(None) if among is None else np.flatnonzero(among)}
-    count = math.prod(map(len, grid.values()))
-    if by_names:
-        labels = pd.DataFrame({name: sample.labels(name) for name in by_names})
-        grouped = (labels if among is None else labels[among]).groupby(by_names, observed=True)
-        count *= grouped.ngroups
-        if count <= MAX_POPULATIONS:
-            groups = {key: part.index.to_numpy() for key, part in grouped}
-    if count > MAX_POPULATIONS:
-        raise ValueError(
-            f"at= and by= ask for {count:,} sets of effects; the limit is {MAX_POPULATIONS:,}. "
-            "Take fewer values, or cut a number into classes."
-        )
+            raise ValueError(f"over={asked.over!r} leaves no row to average over.")
+    by = [] if asked.by is None else listed("by", asked.by)
+    for name in by:
+        if name in grid:
+            raise ValueError(f"{name!r} is in both at= and by=. Keep it in one.")
+    subgroups = _subgroups(family.sample, by, among, math.prod(map(len, grid.values())))
 
-    def each() -> Iterator[tuple[tuple[Any, ...], Rows]]:
+    def labelled_rows() -> Iterator[tuple[tuple[Any, ...], Rows]]:
         for setting in itertools.product(*grid.values()):
             values = {name: grid[name][key] for name, key in zip(grid, setting, strict=True)}
-            for key, rows in groups.items():
+            for subgroup, rows in subgroups.items():
                 population = Rows(family, rows, values)
-                yield (
-                    (*setting, *key),
-                    AverageRow(population, levels) if asked.is_at_means else population,
-                )
+                if asked.is_at_means:
+                    population = AverageRow(population, levels)
+                yield (*setting, *subgroup), population
 
-    return [*grid, *by_names], each()
+    return [*grid, *by], labelled_rows()

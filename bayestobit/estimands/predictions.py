@@ -1,4 +1,4 @@
-"""Expected values for each row, computed block by block when they are asked for."""
+"""Expected values for each row, computed batch by batch when they are asked for."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -31,48 +31,57 @@ def new_rows(
     designs = family.equations.designs
     # Rows that lack the instruments tell nothing of their errors, which are then averaged over.
     given = {*data.names, *data.index.names}
-    if not all(given >= set(d.formula.variables) for d in designs.values() if d.is_held):
+    instruments = {v for d in designs.values() if d.is_held for v in d.formula.variables}
+    if not instruments <= given:
         designs = {key: design for key, design in designs.items() if not design.is_held}
-    read = {
-        k: design
-        for k, design in designs.items()
-        if not equations or family.equations.equation_of(k) in equations
+    needed = {
+        key: design
+        for key, design in designs.items()
+        if not equations or family.equations.equation_of(key) in equations
     }
-    variables = list(dict.fromkeys(v for design in read.values() for v in design.formula.variables))
+    variables = list(dict.fromkeys(v for d in needed.values() for v in d.formula.variables))
     frame = family.sample.conform_frame(data, variables, family.limits.columns)
     complete = frame[variables].notna().all(axis=1).to_numpy()
-    known = frame[complete].reset_index(drop=True)
     matrices = {key: np.zeros((len(frame), len(design.names))) for key, design in designs.items()}
-    for key, design in read.items() if len(known) else ():
-        matrices[key][complete] = built = design.build(known)
-        design.require_finite(built, known)
+    if complete.any():
+        complete_rows = frame[complete].reset_index(drop=True)
+        for key, design in needed.items():
+            built = design.build(complete_rows)
+            design.require_finite(built, complete_rows)
+            matrices[key][complete] = built
     return matrices, family.limits.of(frame), complete
 
 
 class Predictions:
-    """A quantity in each row. `effects` (terms x levels x vectors) are those of the known
-    factors.
+    """A quantity in each row of `data`, or in the fitted rows if that is None.
+
+    `effects` (terms x levels x vectors of theta) are those of the factors whose level is known.
     """
 
     def __init__(self, family: Family, theta: Array, data: Any, which: Quantity, effects: Effects):
-        self._family, self._which, self._effects = family, which, effects
+        self._family = family
+        self._which = which
+        self._effects = effects
         self._theta = np.asfortranarray(family.equations.expanded(theta))
         if data is None:
-            self.index, self._limits = family.sample.index, family.row_limits
+            self.index = family.sample.index
             self._matrices = family.equations.matrices
+            self._limits = family.row_limits
+            self._codes = {grouping: grouping.codes for grouping in effects}
             rows = family.rows_for(replace(which, among=None))
-            self._complete = np.ones(len(self.index), bool) if rows is None else rows
+            complete = np.ones(len(self.index), bool) if rows is None else rows
         else:
-            data = Table.of(data)
-            self.index = data.index
-            self._matrices, self._limits, self._complete = new_rows(family, data, which.equations)
-        self._codes = {f: f.codes if data is None else f.codes_in(data) for f in effects}
-        self._complete = np.all(
-            [self._complete, *(c != MISSING_LEVEL for c in self._codes.values())], axis=0
-        )
+            table = Table.of(data)
+            self.index = table.index
+            self._matrices, self._limits, complete = new_rows(family, table, which.equations)
+            self._codes = {grouping: grouping.codes_in(table) for grouping in effects}
+        for codes in self._codes.values():
+            complete = complete & (codes != MISSING_LEVEL)
+        self._complete = complete
         self.bounds = which.range(*self._limits)
 
     def under(self, uncertainty: Uncertainty) -> "Predictions":
+        """The same rows, at other vectors of theta."""
         other = copy.copy(self)
         other._theta = self._family.equations.expanded(uncertainty.theta)
         return other
@@ -82,32 +91,38 @@ class Predictions:
         """And not on draws of groups' effects, or of a term that `adjust=` added."""
         return not (self._effects or self._family.equations.known)
 
-    def _evaluated(
-        self, rows: Array, count: int, apart: Callable[[Array, dict[str, Array]], Predictors]
+    def _evaluate(
+        self, rows: Array, count: int, by_term: Callable[[Array, dict[str, Array]], Predictors]
     ) -> Array:
-        family, out = self._family, np.full((len(rows), count), np.nan)
-        present = np.flatnonzero(self._complete[rows])
-        for part, window in windows(*(end[rows[present]] for end in self._limits)):
-            own = rows[present[part]]
-            matrices = {key: matrix[own] for key, matrix in self._matrices.items()}
-            p = apart(present[part], matrices)
+        """Rows x `count`. `by_term` takes some positions among the `rows`, and their matrices."""
+        family = self._family
+        values = np.full((len(rows), count), np.nan)
+        complete = np.flatnonzero(self._complete[rows])
+        for part, window in windows(*(end[rows[complete]] for end in self._limits)):
+            positions = complete[part]
+            batch = rows[positions]
+            matrices = {key: matrix[batch] for key, matrix in self._matrices.items()}
+            p = by_term(positions, matrices)
             for grouping, effects in self._effects.items():
                 block = family.blocks.by_grouping[grouping]
-                p = in_known_levels(block, p, matrices, self._codes[grouping][own], effects)
+                p = in_known_levels(block, p, matrices, self._codes[grouping][batch], effects)
             p = family.equations.summed(p)
-            out[present[part]] = family.expect(p, window.as_columns(), [self._which])[0]
-        return self._which.geometric.undone(out) if self._which.geometric else out
+            values[positions] = family.expect(p, window.as_columns(), [self._which])[0]
+        return self._which.geometric.undone(values) if self._which.geometric else values
 
     def __call__(self, rows: Array) -> Array:
         """Some of the rows (rows x vectors of theta)."""
-        equations, theta = self._family.equations, self._theta
-        return self._evaluated(
-            rows, len(theta), lambda _, matrices: equations.by_term(theta, matrices)
-        )
+
+        def by_term(positions: Array, matrices: dict[str, Array]) -> Predictors:
+            return self._family.equations.by_term(self._theta, matrices)
+
+        return self._evaluate(rows, len(self._theta), by_term)
 
     def at_own_draws(self, rows: Array, picks: Array) -> Array:
         """Each of the `rows` at the vectors of theta that its row of `picks` names."""
-        equations, theta = self._family.equations, np.ascontiguousarray(self._theta)
-        return self._evaluated(
-            rows, picks.shape[1], lambda part, m: equations.by_term(theta.take(picks[part], 0), m)
-        )
+        theta = np.ascontiguousarray(self._theta)
+
+        def by_term(positions: Array, matrices: dict[str, Array]) -> Predictors:
+            return self._family.equations.by_term(theta.take(picks[positions], axis=0), matrices)
+
+        return self._evaluate(rows, picks.shape[1], by_term)

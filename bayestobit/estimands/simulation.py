@@ -24,16 +24,14 @@ def replicate(
 
     With `informing`, they are drawn given that the same rows inform the outcome's equations.
     """
-    out = np.empty((len(theta), len(family.sample)))
+    values = np.empty((len(theta), len(family.sample)))
     for span in spans(len(theta), 4 * CELLS // len(family.sample)):
         p = family.given_new_groups(family.equations.at_rows(theta[span]), rng)
-        drawn = (
-            family.draw_informing(p, rng)
-            if informing
-            else family.draw(p, rng, family.row_limits).value
-        )
-        out[span] = drawn.T
-    return out
+        if informing:
+            values[span] = family.draw_informing(p, rng).T
+        else:
+            values[span] = family.draw(p, rng, family.row_limits).value.T
+    return values
 
 
 def in_draws(effects: Effects, draws: slice | Array) -> Effects:
@@ -51,14 +49,12 @@ def given_effects(family: Family, theta: Array, effects: Effects) -> Predictors:
 
 @np.errstate(all="ignore")
 def impute(family: Family, theta: Array, effects: Effects, rng: np.random.Generator) -> Array:
-    """The latent outcomes (locations x draws x rows), given what was seen and the groups'
-    `effects`.
-    """
-    out = np.empty((len(family.locations), len(theta), len(family.sample)))
+    """Latent outcomes (locations x draws x rows), given the data and the groups' `effects`."""
+    values = np.empty((len(family.locations), len(theta), len(family.sample)))
     for span in spans(len(theta), 4 * CELLS // len(family.sample)):
         p = given_effects(family, theta[span], in_draws(effects, span))
-        out[:, span] = family.draw_latent(p, rng).mT
-    return out
+        values[:, span] = family.draw_latent(p, rng).mT
+    return values
 
 
 class NewOutcomes:
@@ -67,25 +63,22 @@ class NewOutcomes:
     def __init__(self, family: Family, data: Any):
         self._family = family
         if data is None:
-            self.index, self.matrices, self.limits = (
-                family.sample.index,
-                family.equations.matrices,
-                family.row_limits,
-            )
+            self.index = family.sample.index
+            self.matrices = family.equations.matrices
+            self.limits = family.row_limits
             self.complete = family.sample.having(family.sample.variables)
             self._codes = {g: g.codes for g in family.groupings}
         else:
             table = Table(data)
-            self.index, self._codes = (
-                table.index,
-                {g: g.shared_in(table) for g in family.groupings},
-            )
+            self.index = table.index
+            self._codes = {g: g.shared_in(table) for g in family.groupings}
             self.matrices, self.limits, self.complete = new_rows(family, table)
 
     @np.errstate(all="ignore")
     def draw(self, theta: Array, rng: np.random.Generator) -> Array:
         """Rows x draws. A row that lacks a variable is NaN."""
-        family, parts = self._family, []
+        family = self._family
+        parts = []
         for span in spans(len(theta), 4 * CELLS // max(len(self.index), 1)):
             p = family.equations.predicted(theta[span], self.matrices)
             p = in_new_levels(family.blocks, p, rng, self._codes)
@@ -96,9 +89,10 @@ class NewOutcomes:
 @np.errstate(all="ignore")
 def quantile_residuals(family: Family, theta: Array, rng: np.random.Generator) -> Array:
     """Standard normal under the model (Dunn and Smyth, 1996). `theta` is one vector."""
-    out = np.empty(len(family.sample))
+    values = np.empty(len(family.sample))
     for rows, window in windows(*family.row_limits):
         p = family.where_complete(family.equations.at_rows(theta[None], rows), rows)
-        low, high = np.broadcast_arrays(*family.scores(family.means(p, window.as_columns()), rows))
-        out[rows] = np.where(low < high, NORMAL.draw_between(rng, low, high), low)[:, 0]
-    return out
+        means = family.means(p, window.as_columns())
+        low, high = np.broadcast_arrays(*family.scores(means, rows))
+        values[rows] = np.where(low < high, NORMAL.draw_between(rng, low, high), low)[:, 0]
+    return values

@@ -1,6 +1,6 @@
 """The quantities that a user can name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -52,9 +52,10 @@ class Quantile:
     def quantity(self, y: str, logarithm: Logarithm | None) -> Quantity:
         q = 1 - self.q if logarithm and logarithm.rate < 0 else self.q
         kind = "median" if self.q == 0.5 else f"{self.q:g} quantile"
-        words = (
-            f"{kind} of {y} over the rows together" if self.marginal else f"row's own {kind} of {y}"
-        )
+        if self.marginal:
+            words = f"{kind} of {y} over the rows together"
+        else:
+            words = f"row's own {kind} of {y}"
         return Quantity(
             repr(self),
             words,
@@ -91,11 +92,13 @@ class Above:
         return f"Above({self.c:.10g}{', latent=True' if self.latent else ''})"
 
     def quantity(self, y: str, logarithm: Logarithm | None) -> Quantity:
-        c, sign = float(self.c), 1.0
+        c = float(self.c)
+        sign = 1.0
         if logarithm:
             if c + logarithm.offset <= 0:
                 raise ValueError(f"{y} always exceeds {c:g}, since its logarithm is modelled.")
-            c, sign = np.log(c + logarithm.offset) / logarithm.rate, np.sign(logarithm.rate)
+            c = np.log(c + logarithm.offset) / logarithm.rate
+            sign = np.sign(logarithm.rate)
             c += sign * 1e-14 * (1 + abs(c))  # so that rounding cannot put a limit above itself
         function = partial(_above, np.full((1, 1), c), self.latent, sign)
         return replace(probability(repr(self), f"{y} exceeds {self.c:.10g}"), function=function)
@@ -113,7 +116,8 @@ def _above(c: Array, latent: bool, sign: float, means: Any) -> Value:
     return means.above(c, latent) if sign > 0 else 1.0 - means.above(c, latent)
 
 
-def _of_distribution(family: Family, which: Quantile | Above, original: bool) -> Quantity:
+def _distributional(family: Family, which: Quantile | Above, original: bool) -> Quantity:
+    """A quantile or a tail probability; if `original`, of the outcome before its logarithm."""
     family.require_generative(f"{type(which).__name__}()")
     if family.observed.is_binary and not (which.latent and family.observed.is_sign):
         raise ValueError(f'{which} means nothing for an outcome of 0 or 1. Use "probability".')
@@ -123,11 +127,11 @@ def _of_distribution(family: Family, which: Quantile | Above, original: bool) ->
     y = logarithm.original if logarithm else family.outcome_name
     quantity = which.quantity(f"the latent {y}" if which.latent else y, logarithm)
     has_mean = quantity.is_probability or all(r.has_mean for r in family.responses.values())
-    within = quantity.within_limits and not family.observed.selector
+    within_limits = quantity.within_limits and not family.observed.selector
     return replace(
         quantity,
         has_mean=quantity.has_mean and has_mean,
-        within_limits=within,
+        within_limits=within_limits,
         is_latent=which.latent,
     )
 
@@ -150,31 +154,39 @@ def _on_log_scale(family: Family, quantity: Quantity, is_geometric: bool) -> Qua
     return replace(quantity, words=words, geometric=logarithm, has_mean=False)
 
 
+def _named(family: Family, name: str, offered: Mapping[str, Quantity]) -> Quantity:
+    """The quantity of that name, or an error that says why it is not among those `offered`."""
+    if name in offered:
+        return offered[name]
+    if name in family.refusals:
+        raise ValueError(f"which={name!r} {family.refusals[name]}.")
+    if name in family.quantities:
+        raise ValueError(
+            "With this model's tails, the outcome has no mean in its original units, so "
+            f"which={name!r} does not exist there. Ask for a median, with bt.Quantile(0.5)."
+        )
+    raise ValueError(f"This model has no which={name!r}. It has: {', '.join(offered)}.")
+
+
 def resolve(family: Family, which: Which, units: str = "model") -> list[Quantity]:
-    original = choose("units", units, ("model", "original", "geometric")) == "original"
+    """The quantities that `which=` and `units=` ask for, each once."""
+    is_original = choose("units", units, ("model", "original", "geometric")) == "original"
     is_geometric = units == "geometric"
     if units != "model" and not family.logarithm:
         raise ValueError(f'units="{units}" needs a logged outcome, as in "log(y) ~ x".')
-    offered = family.original_quantities if original else family.quantities
+    offered = family.original_quantities if is_original else family.quantities
     wanted: Any = family.default_effects if which is None else which
     wanted = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
     if not wanted:
         raise ValueError(f"which= is empty. The choices are: {', '.join(offered)}.")
-    found = []
-    for one in wanted:
-        if isinstance(one, Quantile | Above):
-            is_averaged = isinstance(one, Quantile) and not one.marginal
-            unlogged = original or (is_geometric and not is_averaged)
-            found.append(_of_distribution(family, one, unlogged))
-        elif (name := listed("which", [one])[0]) in offered:
-            found.append(offered[name])
-        elif name in family.refusals:
-            raise ValueError(f"which={name!r} {family.refusals[name]}.")
-        elif name in family.quantities:
-            raise ValueError(
-                f"With this model's tails, the outcome has no mean in its original units, so "
-                f"which={name!r} does not exist there. Ask for a median, with bt.Quantile(0.5)."
-            )
+    quantities = []
+    for request in wanted:
+        if isinstance(request, Quantile | Above):
+            is_row_quantile = isinstance(request, Quantile) and not request.marginal
+            is_unlogged = is_original or (is_geometric and not is_row_quantile)
+            quantities.append(_distributional(family, request, is_unlogged))
         else:
-            raise ValueError(f"This model has no which={name!r}. It has: {', '.join(offered)}.")
-    return list({q.name: _on_log_scale(family, q, is_geometric) for q in found}.values())
+            (name,) = listed("which", [request])
+            quantities.append(_named(family, name, offered))
+    by_name = {q.name: _on_log_scale(family, q, is_geometric) for q in quantities}
+    return list(by_name.values())
