@@ -17,7 +17,7 @@ from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import CELLS, each, spans
 
-MANY_ROWS = 20_000
+MANY_ROWS = 20_000  # beyond which all draws share the residuals at the posterior mean
 _MOST_REPEATS = 12  # simulations of one weighted row
 _HEAVY = 'the tails are heavy; try errors="t" where the model has it, or look for outliers'
 _SKEWED = 'the outcome is skewed; try its logarithm, or Hurdle(amount="lognormal")'
@@ -26,7 +26,8 @@ _IF_TOO_HIGH = {"tail": _HEAVY, "residual tail": _HEAVY, "skew": _SKEWED, "resid
 
 def advice(family: Family, hints: dict[str, str], statistic: str, too_high: bool) -> str:
     """What to try when the data's `statistic` is above or below what the model simulates."""
-    return (too_high and (_IF_TOO_HIGH | hints).get(statistic)) or family.wording.if_misfit
+    hint = (_IF_TOO_HIGH | hints).get(statistic)
+    return hint if too_high and hint else family.wording.if_misfit
 
 
 class Statistics(NamedTuple):
@@ -38,27 +39,43 @@ class Statistics(NamedTuple):
     hints: dict[str, str]  # what to try if the data's is too high, beyond the usual
 
 
-def _shape(values: Array, weights: Array) -> tuple[Array, ...]:
-    """Each row's deviations from its weighted mean; and that mean, SD, skewness and kurtosis."""
+class _Shape(NamedTuple):
+    """Weighted moments of each replicate's values."""
+
+    deviations: Array  # from the mean
+    mean: Array
+    sd: Array
+    skewness: Array
+    kurtosis: Array
+
+
+def _shape(values: Array, weights: Array) -> _Shape:
+    """Of replicates x rows, with weights that sum to 1 in each replicate."""
     mean = np.vecdot(weights, values)
-    centred = values - mean[:, None]
-    square = centred * centred
-    weighted = weights * square
+    deviations = values - mean[:, None]
+    squares = deviations * deviations
+    weighted = weights * squares
     variance = weighted.sum(axis=1)
-    skew, tail = np.vecdot(weighted, centred) / variance**1.5, np.vecdot(weighted, square)
-    return centred, mean, np.sqrt(variance), skew, tail / variance**2
+    skewness = np.vecdot(weighted, deviations) / variance**1.5
+    kurtosis = np.vecdot(weighted, squares) / variance**2
+    return _Shape(deviations, mean, np.sqrt(variance), skewness, kurtosis)
 
 
 def expected_in_rows(family: Family, p: Predictors, which: Sequence[str]) -> Array:
-    out = np.empty((len(which), len(family.sample), max(v.shape[1] for v in p.values())))
+    """The quantities of the fitted rows, given their predictors (quantities x rows x draws)."""
+    quantities = resolve(family, which)
+    draws = max(values.shape[1] for values in p.values())
+    expected = np.empty((len(which), len(family.sample), draws))
     for rows, window in windows(*family.row_limits):
-        whole = len(rows) == len(family.sample)
-        part = p if whole else {k: v[rows] if len(v) > 1 else v for k, v in p.items()}
-        for i, values in enumerate(
-            family.expect(part, window.as_columns(), resolve(family, which))
-        ):
-            out[i, rows] = values
-    return out
+        is_whole = len(rows) == len(family.sample)
+        part = p if is_whole else _in_rows(p, rows)
+        for i, values in enumerate(family.expect(part, window.as_columns(), quantities)):
+            expected[i, rows] = values
+    return expected
+
+
+def _in_rows(p: Predictors, rows: Array) -> Predictors:
+    return {key: values[rows] if len(values) > 1 else values for key, values in p.items()}
 
 
 def _shares(data: Observed, share: Array) -> dict[str, Array]:
@@ -68,34 +85,45 @@ def _shares(data: Observed, share: Array) -> dict[str, Array]:
     return {name: share @ rows for name, rows in piles.items() if rows is not None}
 
 
-def _of_signs(y: Array, share: Array, chances: Array | None) -> dict[str, Array]:
-    if chances is None:
-        return {"share of ones": share @ y}
-    odds = np.log(chances + 1e-6) - np.log(1 + 1e-6 - chances)
-    return {
-        "share of ones": share @ y,
-        "curvature": share @ ((y - chances) * (odds - share @ odds) ** 2),
-    }
+def _binary_statistics(y: Array, share: Array, chances: Array | None) -> dict[str, Array]:
+    statistics = {"share of ones": share @ y}
+    if chances is not None:
+        log_odds = np.log(chances + 1e-6) - np.log(1 + 1e-6 - chances)
+        statistics["curvature"] = share @ ((y - chances) * (log_odds - share @ log_odds) ** 2)
+    return statistics
 
 
 def _moments(y: Array, counted: Array, share: Array, means: Array | None) -> dict[str, Array]:
     """Of the values that are `counted`, and with `means` of their residuals too."""
     # Sums are several times faster with each replicate's values side by side in memory.
-    y, among = np.ascontiguousarray(y.T), np.ascontiguousarray(counted.T) * share
-    if (lacking := np.isnan(y)).any():
-        y, among = np.where(lacking, 0.0, y), among * ~lacking
-    among /= among.sum(axis=1, keepdims=True)
-    out = dict(zip(("mean", "spread", "skew", "tail"), _shape(y, among)[1:], strict=True))
-    if means is not None:
-        means = np.ascontiguousarray(means.T)
-        residuals, _, *moments = _shape(y - means, among)
-        if (means[0] != means[0, 0]).any():
-            centred = means - np.vecdot(among, means)[:, None]
-            weighted = among * centred
-            spreads = moments[0] * np.sqrt(np.vecdot(weighted, centred))
-            out["residual trend"] = np.vecdot(weighted, residuals) / spreads
-        out["residual spread"], out["residual skew"], out["residual tail"] = moments
-    return out
+    y = np.ascontiguousarray(y.T)
+    weights = np.ascontiguousarray(counted.T) * share
+    is_missing = np.isnan(y)
+    if is_missing.any():
+        y = np.where(is_missing, 0.0, y)
+        weights = weights * ~is_missing
+    weights /= weights.sum(axis=1, keepdims=True)
+    outcome = _shape(y, weights)
+    statistics = {
+        "mean": outcome.mean,
+        "spread": outcome.sd,
+        "skew": outcome.skewness,
+        "tail": outcome.kurtosis,
+    }
+    if means is None:
+        return statistics
+    means = np.ascontiguousarray(means.T)
+    residuals = _shape(y - means, weights)
+    if (means[0] != means[0, 0]).any():  # the correlation of the residuals with the means
+        centred = means - np.vecdot(weights, means)[:, None]
+        weighted = weights * centred
+        covariance = np.vecdot(weighted, residuals.deviations)
+        sd_of_means = np.sqrt(np.vecdot(weighted, centred))
+        statistics["residual trend"] = covariance / (residuals.sd * sd_of_means)
+    statistics["residual spread"] = residuals.sd
+    statistics["residual skew"] = residuals.skewness
+    statistics["residual tail"] = residuals.kurtosis
+    return statistics
 
 
 def _statistics(
@@ -111,7 +139,7 @@ def _statistics(
             means = np.tile(means, (1, len(share) // means.shape[1], 1))
         expected = means[0] if len(means) == 1 else np.where(inside.event, means[1], means[0])
     if data.is_sign:
-        return _of_signs(data.value, share, expected)
+        return _binary_statistics(data.value, share, expected)
     counted = inside.event if inside.has_limits else np.ones(inside.value.shape, bool)
     return _shares(data, share) | _moments(inside.value, counted, share, expected)
 
@@ -120,46 +148,57 @@ class _Replicator:
     """Simulates the rows, and takes the statistics of that and of the data."""
 
     def __init__(self, family: Family, residuals: bool, time: str | None):
-        self._family, self._residuals = family, residuals
+        self._family = family
+        self._has_residuals = residuals
         self.within_groups: list[SlopeCheck | SerialCheck] = []
         if residuals:
             self.within_groups += [*slope_checks(family), *serial_checks(family, time)]
-        weights, self._data = family.sample.weights, stack([family.observed])
+        self._data = stack([family.observed])
+        weights = family.sample.weights
         # A row of weight 3 stands for three rows, and is simulated three times.
         copies = np.clip(np.round(weights), 1, _MOST_REPEATS)
-        self._rounds, self._share = range(int(copies.max())), weights / weights.sum()
-        self._repeated = np.concatenate([self._share / copies * (copies > i) for i in self._rounds])
+        self._rounds = range(int(copies.max()))
+        self._share = weights / weights.sum()
+        self._repeated_share = np.concatenate(
+            [np.where(copies > i, self._share / copies, 0) for i in self._rounds]
+        )
 
     def _measured(
         self, data: Observed, inside: Observed, share: Array, means: Array | None
     ) -> dict[Any, Array]:
-        found: dict[Any, Array] = {**_statistics(data, inside, share, means)}
+        """The statistics by name, and those within groups by their check."""
+        measures: dict[Any, Array] = {**_statistics(data, inside, share, means)}
         for check in self.within_groups:
             assert means is not None
-            found[check] = check.variation(inside.value - means[-1])
-        return found
+            measures[check] = check.variation(inside.value - means[-1])
+        return measures
 
     def means(self, theta: Array) -> Array | None:
-        if not self._residuals:
+        """What the exact values should be (regimes x rows x draws), if residuals are checked."""
+        if not self._has_residuals:
             return None
         p = self._family.equations.at_rows(theta)
         return expected_in_rows(self._family, p, self._family.means_inside)
 
-    def of_data(self, means: Array | None, imputed: Array | None) -> dict[Any, Array]:
-        own = np.where(self._family.informing[:, None], self._data.value, np.nan)
-        seen = replace(self._data, value=own if imputed is None else imputed.T)
+    def measure_data(self, means: Array | None, imputed: Array | None) -> dict[Any, Array]:
+        if imputed is None:
+            values = np.where(self._family.informing[:, None], self._data.value, np.nan)
+        else:
+            values = imputed.T
+        seen = replace(self._data, value=values)
         return self._measured(self._data, seen, self._share, means)
 
-    def of_replicates(
+    def measure_replicates(
         self, theta: Array, means: Array | None, rng: np.random.Generator
     ) -> dict[Any, Array]:
         family = self._family
         p = family.given_new_groups(family.equations.at_rows(theta), rng)
-        replicate = inside = stack([family.draw(p, rng, family.row_limits) for _ in self._rounds])
+        replicate = stack([family.draw(p, rng, family.row_limits) for _ in self._rounds])
+        inside = replicate
         if family.is_partial:
-            fair = [family.draw_informing(p, rng) for _ in self._rounds]
-            inside = stack([Observed(v, selector=family.observed.selector) for v in fair])
-        return self._measured(replicate, inside, self._repeated, means)
+            informing = [family.draw_informing(p, rng) for _ in self._rounds]
+            inside = stack([Observed(v, selector=family.observed.selector) for v in informing])
+        return self._measured(replicate, inside, self._repeated_share, means)
 
 
 @np.errstate(all="ignore")  # a replicate may have no row inside the limits
@@ -176,32 +215,41 @@ def predictive_statistics(
     Brackets cannot be replicated, so their rows count at the values `imputed` within them. If
     there are fewer of those than draws, they are used in turn.
     """
-    replicator, rows = _Replicator(family, residuals, time), len(family.sample)
-    if is_large := rows > MANY_ROWS:
+    replicator = _Replicator(family, residuals, time)
+    rows = len(family.sample)
+    is_large = rows > MANY_ROWS
+    if is_large:
         # Residuals from one line make as valid a check, and the data's need computing only once.
-        line = replicator.means(theta.mean(axis=0)[None])
-        once = replicator.of_data(line, imputed)
+        shared_means = replicator.means(theta.mean(axis=0)[None])
+        shared_observed = replicator.measure_data(shared_means, imputed)
 
     def work(job: tuple[slice, np.random.Generator]) -> tuple[dict[Any, Array], dict[Any, Array]]:
         span, stream = job
-        means = line if is_large else replicator.means(theta[span])
-        replicated = replicator.of_replicates(theta[span], means, stream)
         if is_large:
+            means = shared_means
             turns = np.arange(span.start, span.stop)
-            return {k: v.take(turns, axis=-1, mode="wrap") for k, v in once.items()}, replicated
-        return replicator.of_data(means, None if imputed is None else imputed[span]), replicated
+            observed = {k: v.take(turns, axis=-1, mode="wrap") for k, v in shared_observed.items()}
+        else:
+            means = replicator.means(theta[span])
+            observed = replicator.measure_data(means, None if imputed is None else imputed[span])
+        return observed, replicator.measure_replicates(theta[span], means, stream)
 
-    blocks = spans(len(theta), 1 if is_large else 2 * CELLS // rows)
-    jobs = list(zip(blocks, rng.spawn(len(blocks)), strict=True))
-    found: dict[Any, list[Array]] = defaultdict(list)
+    batches = spans(len(theta), 1 if is_large else 2 * CELLS // rows)
+    jobs = list(zip(batches, rng.spawn(len(batches)), strict=True))
+    # A pair has the data's values and then the replicates', with draws along its last axis.
+    by_batch: dict[Any, list[Array]] = defaultdict(list)
     for observed, replicated in each(work, jobs, 10 * rows * len(theta)):
         for key, values in replicated.items():
-            found[key].append(np.array(np.broadcast_arrays(observed[key], values)))
-    both, hints = {key: np.concatenate(parts, axis=-1) for key, parts in found.items()}, {}
+            by_batch[key].append(np.array(np.broadcast_arrays(observed[key], values)))
+    pairs = {key: np.concatenate(parts, axis=-1) for key, parts in by_batch.items()}
+
+    # A check within groups counts with its largest term, and is named after the data's largest.
+    hints = {}
     for check in replicator.within_groups:
-        by_column = both.pop(check)
-        worst = check.terms[by_column[0].sum(axis=1).argmax()]
+        by_term = pairs.pop(check)
+        worst = check.terms[by_term[0].sum(axis=1).argmax()]
         name = check.label(worst)
-        both[name], hints[name] = by_column.max(axis=1), check.advice(worst)
-    values = np.array(list(both.values()))
-    return Statistics(list(both), values[:, 0], values[:, 1], hints)
+        pairs[name] = by_term.max(axis=1)
+        hints[name] = check.advice(worst)
+    values = np.array(list(pairs.values()))
+    return Statistics(list(pairs), observed=values[:, 0], replicated=values[:, 1], hints=hints)

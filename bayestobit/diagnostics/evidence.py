@@ -10,13 +10,15 @@ from bayestobit.priors.joint import JointPrior
 from bayestobit.priors.prior import Prior
 from bayestobit.sampling.independence.mixture import Mixture
 
-_PROPOSALS = 4000
+_PROPOSALS = 4000  # draws of the proposal, and about the most that are taken of the posterior
+_ITERATIONS = 50  # towards the bridge's fixed point
 
 
 def tested_parameters(prior: JointPrior, key: str) -> list[int]:
     """The coefficients that `key` names. Each must have a proper prior that the user chose."""
-    tested = [i for i, found in enumerate(covered(prior.layout, [key])) if found]
-    for i, choice in ((i, prior.choices[i]) for i in tested):
+    tested = [i for i, is_named in enumerate(covered(prior.layout, [key])) if is_named]
+    for i in tested:
+        choice = prior.choices[i]
         if not choice.predictor.design:
             raise ValueError(f"{choice.name} is no coefficient. A Bayes factor tests those.")
         if not choice.by_user or prior.flat[i]:
@@ -37,16 +39,16 @@ def log_evidence(
     family: Family, prior: JointPrior, points: Array, rng: np.random.Generator
 ) -> float:
     """Up to a constant of the family, given draws of the posterior."""
-    likelihood, (fitted, scored) = family.likelihood.accurate_at(points), np.array_split(points, 2)
-    centre, root = (
-        fitted.mean(axis=0),
-        np.linalg.qr((fitted - fitted.mean(axis=0)) / len(fitted) ** 0.5, "r").T,
-    )
-    fitted, scored = (
-        linalg.solve_triangular(root, (x - centre).T, lower=True).T for x in (fitted, scored)
-    )
-    first = Mixture.of(np.ones(1), np.zeros((1, len(root))), np.eye(len(root))[None], 10.0)
-    proposal = first.refitted(fitted, np.ones(len(fitted)), rng)
+    likelihood = family.likelihood.accurate_at(points)
+    # The proposal is fitted to one half of the draws, whitened. The bridge takes the other half.
+    training, held_out = np.array_split(points, 2)
+    centre = training.mean(axis=0)
+    root = np.linalg.qr((training - centre) / len(training) ** 0.5, "r").T
+    training = linalg.solve_triangular(root, (training - centre).T, lower=True).T
+    held_out = linalg.solve_triangular(root, (held_out - centre).T, lower=True).T
+    size = len(root)
+    student = Mixture.of(np.ones(1), np.zeros((1, size)), np.eye(size)[None], df=10.0)
+    proposal = student.refitted(training, np.ones(len(training)), rng)
 
     @np.errstate(all="ignore")
     def log_ratios(standard: Array) -> Array:
@@ -54,12 +56,11 @@ def log_evidence(
         target = np.nan_to_num(likelihood.total(at) + prior.log_density(at), nan=-np.inf)
         return target + np.linalg.slogdet(root)[1] - proposal.log_density(standard)
 
-    theirs, ours = (
-        log_ratios(scored[:: max(len(scored) // _PROPOSALS, 1)]),
-        log_ratios(proposal.draw(rng, _PROPOSALS)),
-    )
-    estimate = float(np.median(theirs))
-    for _ in range(50):
-        odds = special.expit(ours - estimate).mean() / special.expit(estimate - theirs).mean()
-        estimate += float(np.log(odds))
+    at_posterior = log_ratios(held_out[:: max(len(held_out) // _PROPOSALS, 1)])
+    at_proposal = log_ratios(proposal.draw(rng, _PROPOSALS))
+    estimate = float(np.median(at_posterior))
+    for _ in range(_ITERATIONS):
+        numerator = special.expit(at_proposal - estimate).mean()
+        denominator = special.expit(estimate - at_posterior).mean()
+        estimate += float(np.log(numerator / denominator))
     return estimate

@@ -14,7 +14,7 @@ from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
 from bayestobit.numerics.distributions import NORMAL, Distribution
 
-type Association = dict[tuple[int, int], Array]  # by pairs of residuals, in ascending order
+type Covariances = dict[tuple[int, int], Array]  # by pairs of residuals, in ascending order
 
 _FAR = 1e12  # stands for an infinite end, at which a density times a polynomial is zero
 
@@ -26,7 +26,8 @@ def _hermite(z: Array, degree: int) -> list[Array]:
     return polynomials
 
 
-def _of_exact(errors: Distribution, z: Array, count: int) -> list[Array]:
+def _exact_residuals(errors: Distribution, z: Array, count: int) -> list[Array]:
+    """The residuals of errors that are seen exactly. Only normal ones have more than two."""
     if errors is NORMAL:
         return _hermite(z, count)[1 : count + 1]
     psi = -errors.log_pdf(ad.seed("z", z, 1)).grad["z"]
@@ -37,8 +38,9 @@ class _Cell:
     """A standardised error that lies between `a` and `b`."""
 
     def __init__(self, errors: Distribution, a: Array, b: Array, count: int):
-        self.errors, self.count = errors, count
-        self.a, self.b = np.clip(a, -_FAR, _FAR), np.clip(b, -_FAR, _FAR)
+        self.errors = errors
+        self.a = np.clip(a, -_FAR, _FAR)
+        self.b = np.clip(b, -_FAR, _FAR)
         ends = [(z, sign) for z, sign in ((self.a, 1), (self.b, -1)) if (np.abs(z) < _FAR).any()]
         if len(ends) == 2:
             self.log_mass = errors.log_between(self.a, self.b)
@@ -54,15 +56,22 @@ class _Cell:
     def product(self, j: int, k: int) -> Value:
         """The mean product of residuals j <= k, counted from 0, if the error is seen exactly."""
         if self.errors is NORMAL:
-            lower = self.product(j - 1, k - 1) if j else self.means[k - 1] if k else 1.0
-            return sum(edge * h[k] * h[j + 1] for edge, h in self._ends) + (j + 1) * lower
+            return self._normal_product(j, k)
         grid = np.sinh(np.linspace(-15, 15, 30_001))
-        residual = _of_exact(self.errors, grid, 2)
+        residual = _exact_residuals(self.errors, grid, 2)
         height = residual[j] * residual[k] * np.exp(self.errors.log_pdf(grid))
         area = np.append(0, np.cumsum(np.diff(grid) * (height[1:] + height[:-1]) / 2))
-        return (np.interp(self.b, grid, area) - np.interp(self.a, grid, area)) / np.exp(
-            self.log_mass
-        )
+        integral = np.interp(self.b, grid, area) - np.interp(self.a, grid, area)
+        return integral / np.exp(self.log_mass)
+
+    def _normal_product(self, j: int, k: int) -> Value:
+        """Integrating by parts lowers the degree of both Hermite polynomials."""
+        lower: Value = 1.0
+        if j:
+            lower = self._normal_product(j - 1, k - 1)
+        elif k:
+            lower = self.means[k - 1]
+        return sum(edge * h[k] * h[j + 1] for edge, h in self._ends) + (j + 1) * lower
 
 
 class Residuals:
@@ -71,15 +80,19 @@ class Residuals:
     def __init__(
         self, errors: Distribution, location: Array, sigma: Array, window: Array, count: int
     ):
-        self.errors, self.location, self.sigma, self.count = errors, location, sigma, count
+        self.errors = errors
+        self.location = location
+        self.sigma = sigma
+        self.count = count
         self._window = self._cell(*window)
 
     def _cell(self, low: Array, high: Array) -> _Cell:
-        a, b = (
-            end[:1] if np.isinf(end[0]) and (end == end[0]).all() else self._standard(end)
-            for end in (low, high)
-        )
-        return _Cell(self.errors, a, b, self.count)
+        return _Cell(self.errors, self._standard_end(low), self._standard_end(high), self.count)
+
+    def _standard_end(self, end: Array) -> Array:
+        """An end that is infinite in all rows stays one number, which saves work."""
+        is_open = np.isinf(end[0]) and (end == end[0]).all()
+        return end[:1] if is_open else self._standard(end)
 
     def _standard(self, values: Array) -> Array:
         return (values - self.location) / self.sigma
@@ -88,16 +101,19 @@ class Residuals:
         """The residuals of values that lie in these brackets."""
         a, b = self._standard(low), self._standard(high)
         exact = np.broadcast_to(low == high, a.shape)
-        values = [np.array(v) for v in _of_exact(self.errors, np.where(exact, a, 0), self.count)]
+        values = [
+            np.array(v) for v in _exact_residuals(self.errors, np.where(exact, a, 0), self.count)
+        ]
         below, above = np.isinf(a), np.isinf(b)
         for kind in (below & ~above, above & ~below, ~(exact | below | above)):
-            if (at := np.flatnonzero(kind)).size:
+            at = np.flatnonzero(kind)
+            if at.size:
                 cell = _Cell(self.errors, a.take(at), b.take(at), self.count)
                 for value, mean in zip(values, cell.means, strict=True):
                     value.put(at, mean)
         return [value - mean for value, mean in zip(values, self._window.means, strict=True)]
 
-    def covariance(self, scheme: Scheme) -> Association:
+    def covariance(self, scheme: Scheme) -> Covariances:
         """Each row's covariance of the residuals, over all that it might have shown."""
         centre = self._window.means
         pairs = list(combinations_with_replacement(range(self.count), 2))

@@ -1,5 +1,7 @@
 """The strength of the instruments, and the tests of exogeneity and overidentification."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy import linalg, special
@@ -13,54 +15,92 @@ from bayestobit.families.instrument_strength import WEAK, excluded_columns, stre
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import inverse_root
 
+_LEVEL = 0.05
+_STEP = 1e-3  # of a finite difference, in standard errors
 
-def _overidentification(family: Family, design: SamplingDesign, point: Array) -> tuple[float, int]:
-    """The robust score test of adding the spare instruments to the outcome's equation."""
-    layout, sample, excluded = family.layout, family.sample, excluded_columns(family.sample)
-    slopes = np.array([layout.theta(point)[layout.slices[key]][excluded] for key in sample.stages])
-    instruments = layout.designs[sample.stages[0]].matrix[:, excluded]
+
+class _Row(NamedTuple):
+    """One row of the table."""
+
+    statistic: float
+    df: int
+    p: float
+    reading: str
+
+
+def _judged(statistic: float, df: int, p: float, fault: str) -> _Row:
+    if np.isnan(p):
+        return _Row(statistic, df, p, "cannot be tested")
+    return _Row(statistic, df, p, fault if p < _LEVEL else "not rejected")
+
+
+def _exogeneity(family: Family, design: SamplingDesign, fit: PointFit) -> _Row:
+    """The Wald test that no first stage's error is correlated with the outcome's."""
+    names = [family.sample.outcome_name(key) for key in family.sample.stages]
+    rhos = [family.layout.slices[f"rho[{name}]"].start for name in names]
+    fault = "the regressors are endogenous"
+    if fit.no_error[rhos].any():
+        return _judged(np.nan, len(rhos), np.nan, fault)
+    test = wald_test(family, fit, design, "of exogeneity", lambda delta: delta.theta.T[rhos])
+    return _judged(test.statistic, len(rhos), test.p_value, fault)
+
+
+def _spare_instruments(family: Family, point: Array) -> Array:
+    """The combinations of the instruments that no first stage uses (rows x combinations)."""
+    layout = family.layout
+    stages = family.sample.stages
+    excluded = excluded_columns(family.sample)
+    slopes = np.array([layout.theta(point)[layout.slices[key]][excluded] for key in stages])
+    instruments = layout.designs[stages[0]].matrix[:, excluded]
     sd = instruments.std(axis=0)
-    spare = instruments / sd @ linalg.null_space(slopes * sd)
-    if not spare.size or family.likelihood.units is not None:
-        return np.nan, spare.shape[1]
-    rows = layout.predictors["location"].orthonormal(np.arange(len(sample)))
+    return instruments / sd @ linalg.null_space(slopes * sd)
 
-    def scores(at: Array) -> tuple[Array, Array]:
-        own = family.likelihood.scores(at)
-        return own, spare * (
-            (own[:, layout.slices["location"]] * rows).sum(axis=1) / (rows**2).sum(axis=1)
-        )[:, None]
 
-    (own, added), root = scores(point), inverse_root(-family.likelihood.derivatives(point)[2])
-    follows = (
-        np.array([sample.weights @ (scores(point + 1e-3 * axis)[1] - added) for axis in root.T])
-        / 1e-3
-    )
-    spread = design.sandwich_root(added + own @ root @ follows, sample.weights)
-    return float(np.sum(np.linalg.solve(spread, sample.weights @ added) ** 2)), spare.shape[1]
+def _score_statistic(family: Family, design: SamplingDesign, point: Array, added: Array) -> float:
+    """The robust score test of adding some columns to the outcome's equation."""
+    layout = family.layout
+    likelihood = family.likelihood
+    weights = family.sample.weights
+    columns = layout.predictors["location"].orthonormal(np.arange(len(weights)))
+
+    def added_scores(scores: Array) -> Array:
+        """A row's scores of the location are its columns times one generalised residual."""
+        location = scores[:, layout.slices["location"]]
+        residuals = (location * columns).sum(axis=1) / (columns**2).sum(axis=1)
+        return added * residuals[:, None]
+
+    scores = likelihood.scores(point)
+    tested = added_scores(scores)
+    # Estimation moves the tested scores, by their slopes along each axis of its covariance.
+    root = inverse_root(-likelihood.derivatives(point)[2])
+    moved = (added_scores(likelihood.scores(point + _STEP * axis)) for axis in root.T)
+    slopes = np.array([weights @ (other - tested) for other in moved]) / _STEP
+    spread = design.sandwich_root(tested + scores @ root @ slopes, weights)
+    return float(np.sum(np.linalg.solve(spread, weights @ tested) ** 2))
+
+
+def _overidentification(family: Family, design: SamplingDesign, fit: PointFit) -> _Row:
+    """The test that the spare instruments have no place in the outcome's equation."""
+    point = family.layout.points(fit.uncertainty.estimate)[: family.layout.size]
+    spare = _spare_instruments(family, point)
+    df = spare.shape[1]
+    fault = "some instrument is invalid"
+    if not df or family.likelihood.units is not None:
+        return _judged(np.nan, df, np.nan, fault)
+    statistic = _score_statistic(family, design, point, spare)
+    test = f_test("", statistic, df, design.degrees(), is_design=True)
+    return _judged(statistic, df, test.p_value, fault)
 
 
 def first_stage_table(family: Family, design: SamplingDesign, fit: PointFit) -> pd.DataFrame:
-    layout, sample, degrees = family.layout, family.sample, design.degrees()
-    (found, df), rows = strengths(design), {}
-    for key, value in zip(sample.stages, found, strict=True):
-        p = special.fdtrc(df, min(degrees - df + 1, 1e15), value)
-        reading = "weak" if value < WEAK else "strong"
-        rows[f"strength[{sample.outcome_name(key)}]"] = (value, df, p, reading)
-
-    def row(value: float, df: int, p: float, fault: str) -> tuple[float, int, float, str]:
-        reading = "cannot be tested" if np.isnan(p) else fault if p < 0.05 else "not rejected"
-        return value, df, p, reading
-
-    rhos = [layout.slices[f"rho[{sample.outcome_name(key)}]"].start for key in sample.stages]
-    value = p = np.nan
-    if not fit.no_error[rhos].any():
-        test = wald_test(family, fit, design, "of exogeneity", lambda delta: delta.theta.T[rhos])
-        value, p = test.statistic, test.p_value
-    rows["exogeneity"] = row(value, len(rhos), p, "the regressors are endogenous")
-    point = layout.points(fit.uncertainty.estimate)[: layout.size]
-    value, df = _overidentification(family, design, point)
-    p = f_test("", value, df, degrees, is_design=True).p_value if df else np.nan
-    rows["overidentification"] = row(value, df, p, "some instrument is invalid")
-    columns = ["statistic", "df", "p", "reading"]
-    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("test")
+    """Each endogenous regressor's first-stage F, and then the two tests."""
+    statistics, df = strengths(design)
+    denominator_df = min(design.degrees() - df + 1, 1e15)  # SciPy needs a finite one
+    rows = {}
+    for key, statistic in zip(family.sample.stages, statistics, strict=True):
+        p = special.fdtrc(df, denominator_df, statistic)
+        reading = "weak" if statistic < WEAK else "strong"
+        rows[f"strength[{family.sample.outcome_name(key)}]"] = _Row(statistic, df, p, reading)
+    rows["exogeneity"] = _exogeneity(family, design, fit)
+    rows["overidentification"] = _overidentification(family, design, fit)
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="test"))

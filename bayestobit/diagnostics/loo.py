@@ -1,4 +1,7 @@
-"""Leave-one-out cross-validation by ArviZ's Pareto smoothing, a block of rows at a time."""
+"""Leave-one-out cross-validation by Pareto smoothing (Vehtari, Gelman and Gabry, 2017).
+
+ArviZ does the smoothing, a batch of rows at a time.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +19,14 @@ from bayestobit.numerics.parallel import spans
 from bayestobit.numerics.sigma_points import SigmaPoints
 
 _SMOOTH_ALL_UP_TO = 5_000  # rows or groups
-_FEW_DRAWS = 160
-_MILD = 0.01  # twice the variance, over draws, of a row's log-likelihood
-_TAME = 3.0  # among more, weights below this multiple of their mean are not worth smoothing
+_SIGMA_POINTS = 160  # at least, in place of the draws
+_SMALL_VARIANCE = 0.01  # twice the variance, over draws, of a row's log-likelihood
+_SMALL_WEIGHT = 3.0  # among more rows, weights below this multiple of their mean are not smoothed
+_CHECKED = 100  # of the most variable rows that took the shortcut
+_TOLERANCE = 0.005  # in those, of the SD of the log-likelihood
+
+# The columns of a table of units: the log predictive density left out and within the sample, and k.
+_LEFT_OUT, _WITHIN, _PARETO_K = range(3)
 
 
 def units(likelihood: Likelihood) -> tuple[str, Array]:
@@ -30,66 +38,90 @@ def units(likelihood: Likelihood) -> tuple[str, Array]:
 
 
 def _tail_shape(ratios: Array) -> Array:
-    """Pareto k of each row's largest values, by probability-weighted moments."""
+    """Each row's Pareto k, by probability-weighted moments (Hosking and Wallis, 1987)."""
     count = int(3 * np.sqrt(ratios.shape[1]))
     tail = np.sort(np.partition(ratios, -count - 1, axis=1)[:, -count - 1 :], axis=1)
     excess = tail[:, 1:] - tail[:, :1]
-    mean, weighted = excess.mean(axis=1), excess @ np.linspace(1, 0, count) / count
+    mean = excess.mean(axis=1)
+    weighted = excess @ np.linspace(1, 0, count) / count
     return np.where(mean > 0, 2 - mean / (mean - 2 * weighted + 1e-300), -np.inf)
 
 
-def _block(log_lik: Array, efficiency: float, smooth_all: bool) -> Array:
-    """Each unit's left-out and within-sample log predictive density, and its Pareto k."""
+def _unit_table(log_lik: Array, efficiency: float, smooth_all: bool = False) -> Array:
+    """The table of some units, from their log-likelihoods (units x draws)."""
     from arviz_stats.base import array_stats
 
     low, high = log_lik.min(axis=1), log_lik.max(axis=1)
-    ratios = np.exp(low[:, None] - log_lik)
-    left_out, shape = low - np.log(ratios.mean(axis=1)), _tail_shape(ratios)
+    ratios = np.exp(low[:, None] - log_lik)  # importance weights, of which the largest is 1
+    mean_ratio = ratios.mean(axis=1)
+    left_out = low - np.log(mean_ratio)
     within = high + np.log(np.exp(log_lik - high[:, None]).mean(axis=1))
+    pareto_k = _tail_shape(ratios)
     # A row that every draw predicts with certainty has equal weights, which cannot be smoothed.
-    rough = (
-        (high - low > 1e-9) & (shape > -np.inf) & (smooth_all | (ratios.mean(axis=1) < 1 / _TAME))
-    )
-    if rough.any():
+    varies = high - low > 1e-9
+    to_smooth = varies & (pareto_k > -np.inf)
+    if not smooth_all:
+        to_smooth &= mean_ratio < 1 / _SMALL_WEIGHT
+    if to_smooth.any():
         with np.errstate(all="ignore"):
-            log_weights, shape[rough] = array_stats.psislw(log_lik[rough], r_eff=efficiency)
-        terms = log_weights + log_lik[rough]
+            log_weights, shapes = array_stats.psislw(log_lik[to_smooth], r_eff=efficiency)
+        pareto_k[to_smooth] = shapes
+        terms = log_weights + log_lik[to_smooth]
         top = terms.max(axis=1)
-        left_out[rough] = top + np.log(np.exp(terms - top[:, None]).sum(axis=1))
-    return np.column_stack([left_out, within, np.where(high - low > 1e-9, shape, -np.inf)])
+        left_out[to_smooth] = top + np.log(np.exp(terms - top[:, None]).sum(axis=1))
+    return np.column_stack([left_out, within, np.where(varies, pareto_k, -np.inf)])
 
 
-def _by_few_draws(likelihood: Likelihood, points: Array, efficiency: float) -> Array | None:
-    """`_block` for all of many rows or groups. None if the shortcut fails its check.
+def _by_sigma_points(likelihood: Likelihood, points: Array, efficiency: float) -> Array | None:
+    """The table of many rows or groups. None if the shortcut gains nothing, or fails its check.
 
-    One that hardly moves the posterior needs only draws with the right mean and covariance.
+    A unit that hardly moves the posterior needs only draws with the right mean and covariance.
     """
-    count = max(_FEW_DRAWS, 4 * points.shape[1])
+    count = max(_SIGMA_POINTS, 4 * points.shape[1])
     is_separable = likelihood.units is None or isinstance(likelihood, QuadratureLikelihood)
     if not is_separable or len(likelihood.weights) <= _SMOOTH_ALL_UP_TO or 4 * count > len(points):
         return None
-    few = SigmaPoints(points, count // 2).points
+
+    def from_all_draws(units: Array) -> Array:
+        return _unit_table(likelihood.of_units(units, points), efficiency)
+
     table = np.empty((len(likelihood.weights), 3))
-    for block, log_lik in likelihood.pointwise(few):
-        table[block] = _block(log_lik, efficiency, False)
-    variances = 2 * (table[:, 1] - table[:, 0])  # at least that of the log-likelihood
-    rough = (variances > _MILD) | (table[:, 2] > 0.5) | np.isnan(table).any(axis=1)
-    checked = np.sort(np.argsort(np.where(rough, 0, -variances))[:100])
-    gaps = _block(likelihood.of_units(checked, points), efficiency, False)[:, 0] - table[checked, 0]
-    if (np.abs(gaps) > 0.005 * np.sqrt(variances[checked] / 2) + 1e-12).any():
+    for batch, log_lik in likelihood.pointwise(SigmaPoints(points, count // 2).points):
+        table[batch] = _unit_table(log_lik, efficiency)
+    variances = 2 * (table[:, _WITHIN] - table[:, _LEFT_OUT])  # at least the log-likelihood's
+    is_influential = (variances > _SMALL_VARIANCE) | (table[:, _PARETO_K] > 0.5)
+    is_influential |= np.isnan(table).any(axis=1)
+    checked = np.sort(np.argsort(np.where(is_influential, 0, -variances))[:_CHECKED])
+    errors = from_all_draws(checked)[:, _LEFT_OUT] - table[checked, _LEFT_OUT]
+    if (np.abs(errors) > _TOLERANCE * np.sqrt(variances[checked] / 2) + 1e-12).any():
         return None
-    for span in spans(int(rough.sum()), 250):
-        rows = np.flatnonzero(rough)[span]
-        table[rows] = _block(likelihood.of_units(rows, points), efficiency, False)
+    influential = np.flatnonzero(is_influential)
+    for span in spans(len(influential), 250):
+        table[influential[span]] = from_all_draws(influential[span])
     return table
 
 
-def _summed(likelihood: Likelihood, points: Array, codes: Array) -> list[tuple[Any, Array]]:
-    refuse_oversize(codes.max() + 1, len(points), "Fit with fewer draws.")
-    sums = np.zeros((codes.max() + 1, len(points)))
+def _pointwise_table(
+    likelihood: Likelihood, points: Array, efficiency: float, exact: bool
+) -> Array:
+    """The table of the likelihood's units."""
+    table = None if exact else _by_sigma_points(likelihood, points, efficiency)
+    if table is not None:
+        return table
+    table = np.empty((len(likelihood.weights), 3))
+    for batch, log_lik in likelihood.pointwise(points):
+        table[batch] = _unit_table(log_lik, efficiency, len(table) <= _SMOOTH_ALL_UP_TO)
+    return table
+
+
+def _grouped_table(likelihood: Likelihood, points: Array, efficiency: float, codes: Array) -> Array:
+    """The table of the groups of rows that share a code."""
+    groups = codes.max() + 1
+    refuse_oversize(groups, len(points), "Fit with fewer draws.")
+    log_lik = np.zeros((groups, len(points)))
     for rows, values in likelihood.pointwise(points):
-        np.add.at(sums, codes[rows], likelihood.weights[rows, None] * values)
-    return [(slice(None), sums)]
+        np.add.at(log_lik, codes[rows], likelihood.weights[rows, None] * values)
+    return _unit_table(log_lik, efficiency, groups <= _SMOOTH_ALL_UP_TO)
 
 
 def loo(
@@ -107,30 +139,27 @@ def loo(
 
     from bayestobit.diagnostics.group_loo import GroupLOO
 
-    dimension, positions = (
-        units(likelihood) if codes is None else ("group", np.arange(codes.max() + 1))
-    )
-    table = None if exact or codes is not None else _by_few_draws(likelihood, points, efficiency)
-    if table is None:
-        table = np.empty((positions.max() + 1, 3))
-        blocks = (
-            likelihood.pointwise(points) if codes is None else _summed(likelihood, points, codes)
-        )
-        for block, log_lik in blocks:
-            table[block] = _block(log_lik, efficiency, len(table) <= _SMOOTH_ALL_UP_TO)
-    left_out, within, shape = table[positions].T
-    good_k, coords = min(1 - 1 / np.log10(len(points)), 0.7), {dimension: np.arange(len(positions))}
-    return (GroupLOO if dimension == "group" else ELPDDataLOO)(
+    if codes is None:
+        dimension, positions = units(likelihood)
+        table = _pointwise_table(likelihood, points, efficiency, exact)[positions]
+    else:
+        dimension = "group"
+        table = _grouped_table(likelihood, points, efficiency, codes)
+    left_out, within, pareto_k = table.T
+    good_k = min(1 - 1 / np.log10(len(points)), 0.7)
+    coords = {dimension: np.arange(len(table))}
+    result_type = GroupLOO if dimension == "group" else ELPDDataLOO
+    return result_type(
         elpd=left_out.sum(),
         se=np.sqrt(len(left_out) * left_out.var(ddof=1)),
         p=(within - left_out).sum(),
         n_samples=len(points),
         n_data_points=len(left_out),
         scale="log",
-        warning=bool((shape > good_k).any()),
+        warning=bool((pareto_k > good_k).any()),
         good_k=good_k,
         elpd_i=xr.DataArray(left_out, coords, name="elpd_i"),
-        pareto_k=xr.DataArray(np.maximum(shape, -10), coords, name="pareto_k"),
+        pareto_k=xr.DataArray(np.maximum(pareto_k, -10), coords, name="pareto_k"),
     )
 
 

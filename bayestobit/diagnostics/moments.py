@@ -1,4 +1,7 @@
-"""Conditional-moment statistics of a latent equation, and their parametric bootstrap."""
+"""Conditional-moment statistics of a latent equation, and their parametric bootstrap.
+
+The tests are those of Pagan and Vella (1989), and the bootstrap follows Drukker (2002).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +22,8 @@ from bayestobit.numerics.parallel import CELLS, each, spans
 _RIDGE = 1e-11  # keeps the information invertible along separated directions
 _REDUNDANT = 1e-7  # the share of a moment's variance that the scores leave unexplained
 _SETTLED = 1e-2  # a refit's squared distance from its maximum, in standard errors
-_ROUNDS, _STEPS = 12, 3  # of a refit: updates of the information, and scoring steps on each
+_ROUNDS = 12  # updates of the information in a refit
+_STEPS = 3  # of scoring on each, which cost less than an update
 
 
 class Moment(NamedTuple):
@@ -51,17 +55,18 @@ class FittedEquation:
 
     @classmethod
     def of(cls, family: Family, latent: LatentResponse, point: Array) -> "FittedEquation":
-        layout, rows = family.layout, np.arange(len(family.sample))
+        layout = family.layout
+        rows = np.arange(len(family.sample))
         keys = [key for key in ("location", "scale") if key in layout.slices]
         constants = {p.key: point[at.start] for p, at in layout if not p.design}
         scheme = latent.scheme()
         return cls(
-            ERRORS[latent.errors](constants),
-            [Moment(j, layout.predictors[key].orthonormal(rows)) for j, key in enumerate(keys)],
-            np.concatenate([point[layout.slices[key]] for key in keys]),
-            family.sample.weights,
-            scheme.cuts[[0, -1]] if scheme else np.array(family.row_limits),
-            scheme,
+            errors=ERRORS[latent.errors](constants),
+            scores=[Moment(j, layout.predictors[k].orthonormal(rows)) for j, k in enumerate(keys)],
+            point=np.concatenate([point[layout.slices[key]] for key in keys]),
+            weights=family.sample.weights,
+            window=scheme.cuts[[0, -1]] if scheme else np.array(family.row_limits),
+            scheme=scheme,
         )
 
     @property
@@ -76,6 +81,7 @@ class FittedEquation:
         return Residuals(self.errors, points[:, :width] @ design.T, sigma, self.window, count)
 
     def _totals(self, at: Residuals, values: list[Array], moments: Sequence[Moment]) -> Array:
+        """The sum of each moment over the rows. The location's score is per unit of sigma."""
         values = [values[0] / at.sigma, *values[1:]]
         return np.hstack([values[j] * self.weights @ columns for j, columns in moments])
 
@@ -86,7 +92,7 @@ class FittedEquation:
 
         Their covariance is the model's own, or with `outer` the outer product of the rows.
         """
-        moments, size = [*self.scores, *tested], len(self.point)
+        moments = [*self.scores, *tested]
         at = self.residuals(points, tested[-1].residual + 1)
         values = at.of(low, high)
         if outer or self.scheme is None:
@@ -96,12 +102,13 @@ class FittedEquation:
             products = at.covariance(self.scheme)
         blocks = {}
         for (a, (j, left)), (b, (k, right)) in combinations_with_replacement(enumerate(moments), 2):
-            weights = products[j, k] * self.weights / at.sigma ** ((j == 0) + (k == 0))
+            location_scores = (j, k).count(0)
+            weights = products[j, k] * self.weights / at.sigma**location_scores
             blocks[a, b] = left.T @ (weights[:, :, None] * right)
             blocks[b, a] = blocks[a, b].swapaxes(1, 2)
         order = range(len(moments))
         information = np.block([[blocks[a, b] for b in order] for a in order])
-        return _net_of_scores(self._totals(at, values, moments), information, size)
+        return _net_of_scores(self._totals(at, values, moments), information, len(self.point))
 
     def unweighted(self) -> "FittedEquation":
         """The same with each row repeated as often as its weight says, up to rounding."""
@@ -117,7 +124,8 @@ class FittedEquation:
 
     def bootstrap(self, inverse: Array, replications: int, rng: np.random.Generator) -> Array:
         """The normality statistic of data drawn from the fit; NaN where a refit fails."""
-        rows, fitted = len(self.weights), self.residuals(self.point[None], 2)
+        rows = len(self.weights)
+        fitted = self.residuals(self.point[None], 2)
         a, b = (self.window[:, None] - fitted.location) / fitted.sigma
 
         def work(job: tuple[slice, np.random.Generator]) -> Array:
@@ -128,32 +136,38 @@ class FittedEquation:
             else:
                 noise = NORMAL.draw(stream, shape)
             assert self.scheme
-            return self._refit(inverse, *self.scheme.record(fitted.location + fitted.sigma * noise))
+            low, high = self.scheme.record(fitted.location + fitted.sigma * noise)
+            return self._refit(inverse, low, high)
 
         batches = spans(replications, CELLS // 2 // rows)
         jobs = list(zip(batches, rng.spawn(len(batches)), strict=True))
         return np.concatenate(list(each(work, jobs, 100 * rows * replications)))
 
     def _refit(self, inverse: Array, low: Array, high: Array) -> Array:
-        """Fisher scoring on many data sets at once."""
-        found, active = np.full(len(low), np.nan), np.arange(len(low))
-        points, width = np.tile(self.point, (len(low), 1)), self.scores[0].columns.shape[1]
+        """The normality statistic of many data sets, each refitted by Fisher scoring."""
+        statistics = np.full(len(low), np.nan)
+        active = np.arange(len(low))
+        points = np.tile(self.point, (len(low), 1))
+        width = self.scores[0].columns.shape[1]
         for _ in range(_ROUNDS):
             for _ in range(_STEPS):
                 at = self.residuals(points, 2)
                 step = _times(inverse, self._totals(at, at.of(low, high), self.scores))
+                # A step moves the location by at most sigma, and the log scale by half a unit.
                 shift = np.linalg.norm(step[:, :width], axis=1) / at.sigma.mean(axis=1)
                 stretch = np.linalg.norm(step[:, width:], axis=1)
                 points += step / np.maximum(1, shift + 2 * stretch)[:, None]
             reached = self.statistics(points, low, high, self.shape_moments)
             settled = reached.distance < _SETTLED
-            found[active[settled]] = reached.value[settled]
+            statistics[active[settled]] = reached.value[settled]
             going = ~settled & np.isfinite(reached.distance)
             if not going.any():
                 break
-            active, points, inverse = active[going], points[going], reached.inverse[going]
+            active = active[going]
+            points = points[going]
+            inverse = reached.inverse[going]
             low, high = low[going], high[going]
-        return found
+        return statistics
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
@@ -161,20 +175,22 @@ def _times(matrices: Array, vectors: Array) -> Array:
 
 
 def _net_of_scores(totals: Array, information: Array, size: int) -> MomentTest:
-    """Neyman's C(alpha) form, which does not need the first `size` totals to be exactly zero."""
+    """Neyman's (1959) C(alpha) form, in which the first `size` totals need not be exactly zero."""
     spread = np.sqrt(np.maximum(information.diagonal(axis1=1, axis2=2), 1e-300))
     scaled = information / spread[:, None] / spread[:, :, None]
+    # These are correlations, unless a refit has run away.
     usable = (np.abs(scaled) < 1.001).all(axis=(1, 2))
     scaled[~usable] = np.eye(scaled.shape[1])
     totals = np.where(usable[:, None], totals / spread, np.nan)
     inverse = np.linalg.inv(scaled[:, :size, :size] + _RIDGE * np.eye(size))
     slopes = scaled[:, size:, :size] @ inverse
     variances, axes = np.linalg.eigh(scaled[:, size:, size:] - slopes @ scaled[:, :size, size:])
-    scores, kept = totals[:, :size], variances > _REDUNDANT
+    kept = variances > _REDUNDANT
+    scores = totals[:, :size]
     net = _times(axes.swapaxes(1, 2), totals[:, size:] - _times(slopes, scores))
     return MomentTest(
-        (net**2 / np.where(kept, variances, np.inf)).sum(axis=1),
-        kept.sum(axis=1) * usable,
-        np.vecdot(scores, _times(inverse, scores)),
-        inverse / spread[:, None, :size] / spread[:, :size, None],
+        value=(net**2 / np.where(kept, variances, np.inf)).sum(axis=1),
+        df=np.where(usable, kept.sum(axis=1), 0),
+        distance=np.vecdot(scores, _times(inverse, scores)),
+        inverse=inverse / spread[:, None, :size] / spread[:, :size, None],
     )

@@ -38,17 +38,23 @@ class ChiSquare:
     def __repr__(self) -> str:
         p = "< 0.001" if self.p_value < 0.001 else f"= {self.p_value:.3f}"
         note = f" ({self.note})" if self.note else ""
-        return "{}: {}({}) = {:.3f}, p {}{}".format(self.title, *self.shown, p, note)
+        symbol, df, value = self.shown
+        return f"{self.title}: {symbol}({df}) = {value:.3f}, p {p}{note}"
 
 
 def chi_square(title: str, statistic: float, df: int, boundaries: int = 0) -> ChiSquare:
-    """The test of `df` restrictions, of which some put a parameter at the edge of its range."""
-    p, note = special.chdtrc(df, statistic), ""
+    """The test of `df` restrictions, of which some put a parameter at the edge of its range.
+
+    One such gives a mixture of chi-square laws (Self and Liang, 1987).
+    """
+    p = special.chdtrc(df, statistic)
+    note = ""
     if boundaries:
         fewer = special.chdtrc(df - 1, statistic) if df > 1 else 0.0
         p = (p + fewer) / 2 if statistic > 0 else 1.0
         note = f"null on a boundary: 50:50 mixture of chi2({df - 1}) and chi2({df})"
-        note += ", an upper bound for p" if boundaries > 1 else ""
+        if boundaries > 1:
+            note += ", an upper bound for p"
     return ChiSquare(title, float(statistic), int(df), float(p), note)
 
 

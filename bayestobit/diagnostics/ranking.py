@@ -17,29 +17,35 @@ from bayestobit.numerics.autodiff import Array
 
 def _in_data_units(family: Family) -> tuple[Observed, Array]:
     """What was observed before the left side's transform, and each row's log Jacobian."""
-    observed, sample, logarithm = family.observed, family.sample, family.logarithm
-    side, ends = getattr(sample.formulas.get("formula"), "outcome", None), np.array(observed.ends)
-    slopes, is_finite = np.ones(len(sample)), np.isfinite(ends)
-    is_plain = bool(side) and sample.is_plain_column("formula")
+    observed = family.observed
+    sample = family.sample
+    logarithm = family.logarithm
+    ends = np.array(observed.ends)
+    is_finite = np.isfinite(ends)
     if logarithm:
         undone = logarithm.undone(ends)
-        slopes = 1 / (logarithm.rate * (undone[0] + logarithm.offset + ~observed.exact))
-    elif side and len(side.variables) == 1 and not (observed.is_binary or is_plain):
+        argument = np.where(observed.exact, undone[0] + logarithm.offset, 1)
+        slopes = 1 / (logarithm.rate * argument)
+    elif _has_transformed_column(family):
         left = LeftSide(sample, np.arange(len(sample)))
-        slopes, undone = (
-            left.slopes,
-            np.array(
-                [left.inverse(np.where(np.isfinite(end), end, left(left.recorded))) for end in ends]
-            ),
-        )
+        slopes = left.slopes
+        finite_ends = np.where(is_finite, ends, left(left.recorded))
+        undone = np.array([left.inverse(end) for end in finite_ends])
     else:
-        return observed, 0 * slopes
-    low, high = np.sort(
-        np.where(is_finite, undone, ends * np.sign(np.nan_to_num(slopes, nan=1))), axis=0
-    )
-    return replace(observed, brackets=(low, high)), np.log(
-        np.abs(np.where(observed.exact, slopes, 1))
-    )
+        return observed, np.zeros(len(sample))
+    # A falling transform swaps the ends of a bracket.
+    directions = np.sign(np.nan_to_num(slopes, nan=1))
+    low, high = np.sort(np.where(is_finite, undone, ends * directions), axis=0)
+    log_jacobian = np.log(np.abs(np.where(observed.exact, slopes, 1)))
+    return replace(observed, brackets=(low, high)), log_jacobian
+
+
+def _has_transformed_column(family: Family) -> bool:
+    """Whether the left side is a function of one column, other than a condition."""
+    side = getattr(family.sample.formulas.get("formula"), "outcome", None)
+    if not side or len(side.variables) != 1:
+        return False
+    return not (family.observed.is_binary or family.sample.is_plain_column("formula"))
 
 
 def log_jacobians(family: Family) -> Array:
@@ -49,21 +55,30 @@ def log_jacobians(family: Family) -> Array:
 
 def on_one_scale(families: Mapping[str, Family]) -> list[Array]:
     """Each one's log Jacobians, or zeros if they share their left side. They must share rows."""
-    (first, one), *others = families.items()
-    if not any(one.differs_from(other) for _, other in others):
-        return [np.zeros(len(one.sample))] * len(families)
-    found = [_in_data_units(family) for family in families.values()]
-    ours = found[0][0]
-    for (name, other), (theirs, _) in zip(others, found[1:], strict=True):
-        if len(one.sample) == len(other.sample) and np.allclose(
-            ours.ends, theirs.ends, 1e-6, 1e-12, equal_nan=True
-        ):
-            theirs = replace(theirs, brackets=ours.ends)
-        if aspect := ours.differs_from(theirs, one.sample.weights, other.sample.weights):
+    first_name, *other_names = families
+    first = families[first_name]
+    if not any(first.differs_from(families[name]) for name in other_names):
+        return [np.zeros(len(first.sample))] * len(families)
+    in_data_units = {name: _in_data_units(family) for name, family in families.items()}
+    reference, _ = in_data_units[first_name]
+    for name in other_names:
+        observed, _ = in_data_units[name]
+        sample = families[name].sample
+        if _agree_up_to_rounding(reference, observed):
+            observed = replace(observed, brackets=reference.ends)
+        aspect = reference.differs_from(observed, first.sample.weights, sample.weights)
+        if aspect:
             raise ValueError(
-                f"{first!r} and {name!r} cannot be ranked by LOO: they have different {aspect}."
+                f"{first_name!r} and {name!r} cannot be ranked by LOO: "
+                f"they have different {aspect}."
             )
-    return [jacobian for _, jacobian in found]
+    return [jacobian for _, jacobian in in_data_units.values()]
+
+
+def _agree_up_to_rounding(first: Observed, second: Observed) -> bool:
+    if len(first.value) != len(second.value):
+        return False
+    return np.allclose(first.ends, second.ends, rtol=1e-6, atol=1e-12, equal_nan=True)
 
 
 def criteria(results: Mapping[str, Any]) -> pd.DataFrame:
@@ -89,8 +104,10 @@ def _shared_unit(families: Sequence[Family], leave_out: str | None) -> tuple[str
     unit = leave_out or (usual.pop() if len(usual) == 1 else "row")
     if unit == "row":
         return unit, None
-    known = [f.codes for family in families for f in family.groupings if f.name == unit]
-    first, *others = known or [families[0].sample.labels(unit).cat.codes.to_numpy(np.intp)]
+    codings = [g.codes for family in families for g in family.groupings if g.name == unit]
+    if not codings:
+        codings = [families[0].sample.labels(unit).cat.codes.to_numpy(np.intp)]
+    first, *others = codings
     if not all(np.array_equal(first, codes) for codes in others):
         raise ValueError(
             f"The fits cannot be ranked by LOO: they have different levels of {unit!r}."
@@ -107,20 +124,20 @@ def rank(
     if len(fits) < 2:
         raise ValueError("Ranking by LOO needs at least two posteriors.")
     families = {name: family for name, (family, _) in fits.items()}
-    jacobians, results = on_one_scale(families), {}
+    jacobians = on_one_scale(families)
     unit, codes = _shared_unit(list(families.values()), leave_out)
-    for (name, (family, method)), jacobian in zip(fits.items(), jacobians, strict=True):
-        result, weights = copy.copy(method(unit, codes)), family.sample.weights
-        added = (
-            np.repeat(jacobian, weights.astype(int))
-            if codes is None
-            else np.bincount(codes, weights * jacobian)
-        )
-        result.elpd_i = result.elpd_i + added
-        result.elpd, result.se = (
-            float(result.elpd_i.sum()),
-            float(np.sqrt(len(added) * result.elpd_i.var(ddof=1))),
-        )
+    results = {}
+    for name, jacobian in zip(fits, jacobians, strict=True):
+        family, loo = fits[name]
+        result = copy.copy(loo(unit, codes))
+        weights = family.sample.weights
+        if codes is None:
+            by_unit = np.repeat(jacobian, weights.astype(int))
+        else:
+            by_unit = np.bincount(codes, weights * jacobian)
+        result.elpd_i = result.elpd_i + by_unit
+        result.elpd = float(result.elpd_i.sum())
+        result.se = float(np.sqrt(len(by_unit) * result.elpd_i.var(ddof=1)))
         results[name] = result
     with np.errstate(all="ignore"):
         return compare(results, round_to="none")

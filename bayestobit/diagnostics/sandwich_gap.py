@@ -19,25 +19,33 @@ _FEWEST_GROUPS = 10
 _FEW_CLUSTERS = 10  # for each parameter, beyond which no cluster has much leverage
 
 
+def _has_sandwich(family: Family) -> bool:
+    """Whether there are enough independent units, and a likelihood whose maximum is a point."""
+    top = family.blocks.top_grouping
+    has_units = len(top.levels) >= _FEWEST_GROUPS if top else not family.blocks
+    is_wide = any(p.basis and p.basis.underdetermined for p, _ in family.layout)
+    return has_units and family.is_generative and not family.equations.known and not is_wide
+
+
 @np.errstate(all="ignore")
 def sandwich_gap(family: Family, theta: Array) -> str | None:
-    """The model's own against the sandwich's (King and Roberts, 2015), near `theta`."""
-    layout, top = family.layout, family.blocks.top_grouping
-    has_units = len(top.levels) >= _FEWEST_GROUPS if top else not (family.blocks)
-    is_wide = any(p.basis and p.basis.underdetermined for p, _ in layout)
-    if not (has_units and family.is_generative) or family.equations.known or is_wide:
+    """A warning if the sandwich's are much wider near `theta` (King and Roberts, 2015)."""
+    if not _has_sandwich(family):
         return None
+    layout = family.layout
     point = layout.points(theta)
     likelihood = family.likelihood.tuned(point[None], 1e-4)
-    best = maximise(likelihood.derivatives, point, family.olsen, layout.bounds, None, 0.5, 8)
+    best = maximise(
+        likelihood.derivatives, point, family.olsen, layout.bounds, tolerance=0.5, steps=8
+    )
     if not best.converged:
         return None
     is_flat = layout.mask(lambda p: not p.design) & (np.diag(best.curvature) < 0.1)
     root = covariance_root(family, best.curvature, is_flat)
-    loads = layout.to_theta @ root
-    loads /= np.linalg.norm(loads, axis=1, keepdims=True)
+    loadings = layout.to_theta @ root
+    loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)
     # Each unit's share of each ratio of variances. A few large shares are weak evidence.
-    shares = (likelihood.scores(best.point) @ (root @ loads.T)) ** 2
+    shares = (likelihood.scores(best.point) @ (root @ loadings.T)) ** 2
     ratios = likelihood.weights @ shares
     evidence = np.log(ratios) * ratios / np.sqrt(likelihood.weights @ shares**2)
     tested = layout.mask(lambda p: p.design is not None) & ~family.unbounded
@@ -57,15 +65,16 @@ def sandwich_gap(family: Family, theta: Array) -> str | None:
 
 
 def jackknife_gap(family: Family, fit: PointFit, design: SamplingDesign) -> str | None:
-    """The usual clustered ones against the jackknife's (MacKinnon, Nielsen and Webb, 2023)."""
-    layout, delta = family.layout, fit.uncertainty
+    """A warning if the cluster jackknife's are much wider (MacKinnon, Nielsen and Webb, 2023)."""
+    layout = family.layout
+    delta = fit.uncertainty
     if not layout.size <= design.df < _FEW_CLUSTERS * layout.size or fit.no_error.any():
         return None
     point = layout.points(delta.estimate)
     likelihood = family.likelihood.tuned(point[None], 1e-4)
     root = inverse_root(-likelihood.derivatives(point)[2])
-    loads = layout.to_theta @ root
-    variances = np.diag(loads @ jackknife_spread(design, likelihood, point, root) @ loads.T)
+    loadings = layout.to_theta @ root
+    variances = np.diag(loadings @ jackknife_spread(design, likelihood, point, root) @ loadings.T)
     ratios = np.sqrt(variances) / np.linalg.norm(delta.root, axis=1)
     ratio = np.median(ratios[layout.mask(lambda p: p.design is not None)])
     if not ratio > _MUCH_WIDER:

@@ -15,8 +15,8 @@ from bayestobit.data.sample import Sample
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 
-_MOST_SERIES = 8
-_TIMES = r"t|.*(time|date|day|week|month|year|wave|visit|period|session|trial)s?(_.*)?|age"
+_MOST_SERIES = 8  # that are checked unasked; each takes a pass over every replicate
+_TIME_NAMES = r"t|.*(time|date|day|week|month|year|wave|visit|period|session|trial)s?(_.*)?|age"
 
 
 class _Series:
@@ -25,6 +25,7 @@ class _Series:
     def __init__(self, groups: Array, times: Array):
         rows = np.flatnonzero(np.isfinite(times))
         ranks = np.unique(times[rows], return_inverse=True)[1]
+        # A cell is one group at one time.
         keys, cells, sizes = np.unique(
             groups[rows] * len(times) + ranks, return_inverse=True, return_counts=True
         )
@@ -52,7 +53,8 @@ class SerialCheck:
     """Of several series, named in `terms`, the one with the highest autocorrelation counts."""
 
     def __init__(self, series: dict[str, _Series]):
-        self._series, self.terms = list(series.values()), list(series)
+        self.terms = list(series)
+        self._series = list(series.values())
 
     def variation(self, residuals: Array) -> Array:
         return np.array([series.autocorrelation(residuals) for series in self._series])
@@ -70,11 +72,8 @@ class SerialCheck:
 def _as_times(sample: Sample, name: str) -> Array:
     values = sample.kept(sample.source.column(name))
     if _holds_dates(values):
-        return (
-            (pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC"))
-            .dt.total_seconds()
-            .to_numpy()
-        )
+        elapsed = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
+        return elapsed.dt.total_seconds().to_numpy()
     if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
         return values.cat.codes.where(values.notna()).to_numpy(float)
     return as_numbers(clean(values))
@@ -89,49 +88,52 @@ def _candidates(family: Family) -> dict[str, Array]:
 
     Any other column may follow the outcome, and would then put the residuals in order itself.
     """
-    sample, found = family.sample, {}
-    longest = max(int(np.bincount(factor.codes).max()) for factor in family.groupings)
-    levels = [name for name in sample.source.index.names if isinstance(name, str)]
-    for name in sorted({*sample.source.names, *levels}):
+    sample = family.sample
+    largest_group = max(int(np.bincount(grouping.codes).max()) for grouping in family.groupings)
+    most_times = min(3 * largest_group, len(sample) / 2)
+    index_names = [name for name in sample.source.index.names if isinstance(name, str)]
+    likely = {}
+    other_regressors = {}
+    for name in sorted({*sample.source.names, *index_names}):
         if name in sample.frame and name not in sample.variables:
             continue
         with suppress(ValueError):  # text, or a column that cannot be read
             values = sample.source.column(name)
             if not (_holds_dates(values) or pd.api.types.is_numeric_dtype(values)):
                 continue
-            is_named = bool(re.fullmatch(_TIMES, name, re.IGNORECASE))
-            is_time = (
-                is_named or _holds_dates(values) or (sample.is_saved and name not in sample.frame)
-            )
+            is_named = bool(re.fullmatch(_TIME_NAMES, name, re.IGNORECASE))
+            is_saved_as_time = sample.is_saved and name not in sample.frame
+            is_time = is_named or _holds_dates(values) or is_saved_as_time
             times = _as_times(sample, name)
-            if is_time or len(pd.unique(times)) <= min(3 * longest, len(sample) / 2):
-                found[False, name] = times
+            if is_time or len(pd.unique(times)) <= most_times:
+                likely[name] = times
             elif name in sample.variables:
-                found[True, name] = times
-    return {name: found[is_last, name] for is_last, name in sorted(found)}
+                other_regressors[name] = times
+    return likely | other_regressors
 
 
-def _found_series(family: Family) -> dict[tuple[str, str], _Series]:
+def _detected_series(family: Family) -> dict[tuple[str, str], _Series]:
     """By column and factor, those in which the column orders every level's rows."""
-    series: dict[tuple[str, str], _Series] = {}
+    detected: dict[tuple[str, str], _Series] = {}
     if not family.groupings or (family.sample.weights != 1).any():
-        return series
+        return detected
     for name, times in _candidates(family).items():
-        for factor in family.groupings:
-            if (
-                len(series) == _MOST_SERIES
-                or len(pd.unique(times)) < np.bincount(factor.codes).max()
-            ):
-                continue
-            if np.isfinite(times).all():
-                one = _Series(factor.codes, times)
-                series |= {(name, factor.name): one} if one.is_long and not one.has_ties else {}
-    return series
+        if not np.isfinite(times).all():
+            continue
+        for grouping in family.groupings:
+            if len(pd.unique(times)) < np.bincount(grouping.codes).max():
+                continue  # the largest level would have ties
+            series = _Series(grouping.codes, times)
+            if series.is_long and not series.has_ties:
+                detected[name, grouping.name] = series
+            if len(detected) == _MOST_SERIES:
+                return detected
+    return detected
 
 
 def time_columns(family: Family) -> dict[str, pd.Series]:
     """Those that the check reads unasked, which a saved file must therefore hold."""
-    return {name: pd.Series(_as_times(family.sample, name)) for name, _ in _found_series(family)}
+    return {name: pd.Series(_as_times(family.sample, name)) for name, _ in _detected_series(family)}
 
 
 def _asked_series(family: Family, time: str) -> dict[tuple[str, str], _Series]:
@@ -139,20 +141,23 @@ def _asked_series(family: Family, time: str) -> dict[tuple[str, str], _Series]:
     if (sample.weights != 1).any():
         raise ValueError("time= needs one row for each observation, and these have frequencies.")
     times = _as_times(sample, time)
-    if count := (~np.isfinite(times)).sum():
+    count = (~np.isfinite(times)).sum()
+    if count:
         raise ValueError(f"time={time!r} is missing in {count:,} of the rows used. Fill it in.")
     groups = {factor.name: factor.codes for factor in family.groupings}
     groups = groups or {"": np.zeros(len(sample), dtype=int)}
-    series = {(time, name): _Series(codes, times) for name, codes in groups.items()}
-    if not any(one.is_long for one in series.values()):
+    every = {(time, name): _Series(codes, times) for name, codes in groups.items()}
+    long_enough = {key: series for key, series in every.items() if series.is_long}
+    if not long_enough:
         raise ValueError(f"time={time!r} needs three values or more within some group.")
-    return {key: one for key, one in series.items() if one.is_long}
+    return long_enough
 
 
 def serial_checks(family: Family, time: str | None) -> list[SerialCheck]:
-    series = _found_series(family) if time is None else _asked_series(family, time)
-    named = {
-        f"along {column}" + (f" within {factor}" if factor else ""): one
-        for (column, factor), one in series.items()
-    }
+    """One check along `time`, or along all columns that look like one; or none."""
+    by_key = _detected_series(family) if time is None else _asked_series(family, time)
+    named = {}
+    for (column, factor), series in by_key.items():
+        within = f" within {factor}" if factor else ""
+        named[f"along {column}{within}"] = series
     return [SerialCheck(named)] if named else []

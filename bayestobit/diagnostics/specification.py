@@ -11,7 +11,6 @@ from scipy import special
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.data.observed import Observed
 from bayestobit.diagnostics.moments import FittedEquation, Moment
-from bayestobit.diagnostics.outcome_of_test import chi_square
 from bayestobit.families.family import Family
 from bayestobit.families.responses import LatentResponse
 from bayestobit.formula.parsing import sides
@@ -44,12 +43,23 @@ def _omitted(reason: str) -> Finding:
     return Finding(np.nan, np.nan, np.nan, "", f"Does not apply: {reason}.", "")
 
 
-def _judged(
-    test: tuple[float, float, float, str], assumption: str, fault: str, cure: str
-) -> Finding:
-    if test[2] > LEVEL:
-        return Finding(*test, f"No evidence against {assumption}.", "")
-    return Finding(*test, fault, cure)
+class _Test(NamedTuple):
+    """The start of a `Finding`."""
+
+    statistic: float
+    df: float
+    p: float
+    reference: str
+
+
+def _chi_square(statistic: float, df: float) -> _Test:
+    return _Test(statistic, df, special.chdtrc(df, statistic), "chi-square")
+
+
+def _judged(test: _Test, assumption: str, fault: str, cure: str) -> Finding:
+    if test.p > LEVEL:
+        return Finding(*test, reading=f"No evidence against {assumption}.", try_next="")
+    return Finding(*test, reading=fault, try_next=cure)
 
 
 def _single_equation(family: Family) -> LatentResponse:
@@ -66,10 +76,13 @@ def _single_equation(family: Family) -> LatentResponse:
 
 
 def _default_replications(rows: float, width: int) -> int:
+    """Fewer as each refit costs more. With the data's own, each count makes a round number."""
     if rows > _ASYMPTOTIC_FROM:
         return 0
     work = rows * (1 + (width / 25) ** 2)
-    return 999 if work <= 2_000 else 399 if work <= 5_000 else 199
+    if work <= 2_000:
+        return 999
+    return 399 if work <= 5_000 else 199
 
 
 def _normality(
@@ -84,12 +97,12 @@ def _normality(
         return _omitted("the brackets overlap or are too many, so new ones cannot be simulated")
     low, high = latent.observed.ends
     seen = equation.statistics(equation.point[None], low, high, equation.shape_moments)
-    statistic, df, rows = seen.value[0], seen.df[0], equation.weights.sum()
-    if not df:
+    if not seen.df[0]:
         return _omitted("the terms fit these rows equally well under any errors")
+    rows = equation.weights.sum()
     if replications is None:
         replications = _default_replications(rows, len(equation.point))
-    p, reference = special.chdtrc(df, statistic), "chi-square"
+    test = _chi_square(seen.value[0], seen.df[0])
     if replications:
         if rows > _MOST_SIMULATED:
             raise ValueError(
@@ -100,41 +113,42 @@ def _normality(
         draws = draws[np.isfinite(draws)]
         if len(draws) < replications / 2:
             return _omitted("the rows are too few, as most simulated data sets could not be fitted")
-        p = (1 + (draws >= statistic).sum()) / (1 + len(draws))
+        p = (1 + (draws >= test.statistic).sum()) / (1 + len(draws))
         reference = f"bootstrap of {len(draws)}"
-        reference += (
-            f" ({replications - len(draws)} more had no fit)" if len(draws) < replications else ""
-        )
+        if len(draws) < replications:
+            reference += f" ({replications - len(draws)} more had no fit)"
+        test = test._replace(p=p, reference=reference)
     harm, cure = latent.if_not_normal
     fault = f"The errors are not normal{harm}"
-    return _judged((statistic, df, p, reference), "normal errors", fault, cure)
+    return _judged(test, "normal errors", fault, cure)
 
 
 def _heteroskedasticity(
     family: Family, latent: LatentResponse, equation: FittedEquation
 ) -> Finding:
-    design, (low, high) = family.layout.designs["location"], latent.observed.ends
-    columns = equation.scores[0].columns[:, int(design.has_intercept) :]
+    design = family.layout.designs["location"]
+    first_slope = 1 if design.has_intercept else 0
+    columns = equation.scores[0].columns[:, first_slope:]
     if not columns.size:
         return _omitted("the formula has no terms with which the variance could change")
+    low, high = latent.observed.ends
     seen = equation.statistics(equation.point[None], low, high, [Moment(1, columns)])
-    statistic, df = seen.value[0], seen.df[0]
-    if not df:
+    if not seen.df[0]:
         return _omitted("letting the variance change with the terms adds nothing to this model")
-    written = [sides(d.formula.text)[1] for d in family.layout.designs.values()]
+    test = _chi_square(seen.value[0], seen.df[0])
+    if equation.scheme is None:
+        test = test._replace(reference="chi-square, which here rejects too often in small samples")
+    right_sides = [sides(d.formula.text)[1] for d in family.layout.designs.values()]
+    if not design.has_intercept:
+        right_sides.append("1")
     harm, cure = latent.if_heteroskedastic
-    cure = cure.format(terms=" + ".join(written if design.has_intercept else [*written, "1"]))
-    fault = f"The variance changes with the terms{harm}"
-    reference = "chi-square" + (
-        ", which here rejects too often in small samples" if equation.scheme is None else ""
-    )
     assumption = "the scale equation" if "scale" in family.layout.designs else "a constant variance"
-    return _judged(
-        (statistic, df, special.chdtrc(df, statistic), reference), assumption, fault, cure
-    )
+    fault = f"The variance changes with the terms{harm}"
+    return _judged(test, assumption, fault, cure.format(terms=" + ".join(right_sides)))
 
 
 def _cragg(family: Family, latent: LatentResponse, point: Array) -> Finding:
+    """The likelihood-ratio test against Cragg's (1971) two-part model (Lin and Schmidt, 1984)."""
     if not (family.observed.has_limits and any(family.observed.counts)):
         return _omitted("it is for a Tobit with rows at a limit")
     if latent.errors != "normal" or "scale" in family.layout.designs:
@@ -142,20 +156,20 @@ def _cragg(family: Family, latent: LatentResponse, point: Array) -> Finding:
     limits = [limit for limit in family.row_limits if np.isfinite(limit).any()]
     if len(limits) > 1 or (limits[0] != limits[0][0]).any():
         return _omitted("Cragg's model has one limit, the same in every row")
-    if limits[0][0] and not family.layout.designs["location"].has_intercept:
+    limit = limits[0][0]
+    if limit != 0 and not family.layout.designs["location"].has_intercept:
         return _omitted("without an intercept, Cragg's model holds this one only if the limit is 0")
     inside = np.flatnonzero(family.observed.exact)
     location = family.layout.predictors["location"]
     df = np.linalg.matrix_rank(location.orthonormal(inside), rtol=1e-8)
     if family.sample.weights[inside].sum() <= df + 1:
         return _omitted("the uncensored rows are too few for an equation of their own")
-    gain = _two_part_gain(family, location, point, inside, limits[0][0])
-    test = chi_square("Likelihood-ratio test against Cragg's model", 2 * max(gain, 0), df)
+    gain = _two_part_gain(family, location, point, inside, limit)
     return _judged(
-        (test.statistic, test.df, test.p_value, "chi-square"),
-        "one process for whether and how much",
-        "Whether and how much follow different equations.",
-        "Hurdle" if family.observed.counts[0] else "Hurdle on the negated outcome",
+        _chi_square(float(2 * max(gain, 0)), int(df)),
+        assumption="one process for whether and how much",
+        fault="Whether and how much follow different equations.",
+        cure="Hurdle" if family.observed.counts[0] else "Hurdle on the negated outcome",
     )
 
 
@@ -163,7 +177,9 @@ def _two_part_gain(
     family: Family, location: Predictor, point: Array, inside: Array, limit: float
 ) -> float:
     """What the log-likelihood gains when passing the limit, on either side, has its own index."""
-    keys, y, width = ("location", "scale"), family.observed.value, len(location.names)
+    keys = ("location", "scale")
+    y = family.observed.value
+    width = len(location.names)
     layout = Layout([*family.layout.predictors.values(), replace(location, key="passing")])
     signs = Observed.sign(y > limit if family.observed.counts[0] else y >= limit)
     parts = [
@@ -175,7 +191,9 @@ def _two_part_gain(
     ]
     likelihood = Likelihood(Equations(layout), parts, family.sample.weights)
     # From the Tobit's own maximum, every step is a gain.
-    start = np.append(point, (point[:width] - limit * np.eye(width)[0]) / np.exp(point[width]))
+    sigma = np.exp(point[width])
+    passing = (point[:width] - limit * np.eye(width)[0]) / sigma
+    start = np.append(point, passing)
     olsen = Olsen((ScaledEquation(slice(0, width), width, 2),))
     best = maximise(likelihood.derivatives, start, olsen, layout.bounds, tolerance=1e-8)
     return best.value - family.likelihood.total(point[None])[0]

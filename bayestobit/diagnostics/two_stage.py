@@ -27,14 +27,16 @@ _TOO_FAR = 4.0  # standard errors
 
 def _implied_means(family: Family, theta: Array) -> tuple[Array, Array]:
     """Of the outcome and of the regressor, given the instruments and the controls."""
-    sample, (key,) = family.sample, family.sample.stages
+    sample = family.sample
+    (key,) = sample.stages
     which = "unconditional" if "unconditional" in family.quantities else "latent"
     chance = special.ndtr(family.equations.at_rows(theta[None])[key][:, 0])
     mean = np.zeros(len(sample))
     for value, share in ((0.0, 1 - chance), (1.0, chance)):
         example = sample.frame.iloc[np.argmax(sample.outcome(key) == value)]
         settings = {name: example[name] for name in sample.left_side(key).variables}
-        p = family.equations.predicted(theta[None], Rows(family, slice(None), settings).matrices)
+        rows = Rows(family, slice(None), settings)
+        p = family.equations.predicted(theta[None], rows.matrices)
         p[f"{key} value"] = np.full((len(sample), 1), value)
         mean += share * np.nan_to_num(expected_in_rows(family, p, [which])[0, :, 0])
     return mean, chance
@@ -59,20 +61,24 @@ def _optimal_instrument(family: Family, regressor: Array) -> tuple[Array, Array]
 @np.errstate(all="ignore")
 def _contradiction(family: Family, theta: Array, design: SamplingDesign) -> str | None:
     """In words, if two-stage least squares contradicts the fit whose estimate is `theta`."""
-    sample, weights = family.sample, family.sample.weights
-    y, regressor = _observed_outcome(family, theta), sample.outcome(sample.stages[0])
+    sample = family.sample
+    weights = sample.weights
+    y = _observed_outcome(family, theta)
+    regressor = sample.outcome(sample.stages[0])
     instrument, controls = _optimal_instrument(family, regressor)
-    strength = weights @ (instrument * regressor)
-    slope = weights @ (instrument * y) / strength
+    denominator = weights @ (instrument * regressor)
+    slope = weights @ (instrument * y) / denominator
     residuals = y - slope * regressor
     residuals -= controls @ (weights * residuals @ controls)
-    error = design.sandwich_root((instrument * residuals)[:, None], weights).item() / strength
+    error = design.sandwich_root((instrument * residuals)[:, None], weights).item() / denominator
+
     mean, chance = _implied_means(family, theta)
-    implied_strength = weights @ (instrument * chance)
-    implied = weights @ (instrument * mean) / implied_strength
+    implied_denominator = weights @ (instrument * chance)
+    implied = weights @ (instrument * mean) / implied_denominator
     distance = abs((slope - implied) / error)
-    if strengths(design)[0][0] < WEAK:  # the implied ratio's denominator may then be 0 by chance
-        distance *= min(abs(implied_strength / strength), 1)
+    (first_stage_f,), _ = strengths(design)
+    if first_stage_f < WEAK:  # the implied ratio's denominator may then be 0 by chance
+        distance *= min(abs(implied_denominator / denominator), 1)
     if not distance > special.stdtrit(design.df, special.ndtr(_TOO_FAR)):
         return None
     name = sample.outcome_name(sample.stages[0])
@@ -87,15 +93,18 @@ def check_instruments(
     family: Family, design: SamplingDesign, estimate: Callable[[], Array], notes: list[str]
 ) -> None:
     """Warn of weak ones, and refuse a contradicted fit unless its first stage was asked for."""
-    if not (stages := family.stages):
+    stages = family.stages
+    if not stages:
         return
     warn_if_weak(design, notes)
     if not stages.is_binary or family.blocks:
         return
-    if fault := _contradiction(family, estimate(), design):
-        if not stages.is_chosen:
-            raise ValueError(
-                f'{fault} Pass first_stage="linear", which rests on the instrument alone and is '
-                'consistent in Linear; or first_stage="probit" to fit this model anyway.'
-            )
-        notes.append(fault)
+    fault = _contradiction(family, estimate(), design)
+    if not fault:
+        return
+    if not stages.is_chosen:
+        raise ValueError(
+            f'{fault} Pass first_stage="linear", which rests on the instrument alone and is '
+            'consistent in Linear; or first_stage="probit" to fit this model anyway.'
+        )
+    notes.append(fault)

@@ -26,8 +26,10 @@ def wald_test(
     family: Family, fit: PointFit, design: SamplingDesign, null: str, tested: Restrictions
 ) -> ChiSquare:
     """The test that the `tested` values are all zero."""
-    delta, values = fit.uncertainty, tested(fit.uncertainty)
-    title, count = f"Wald test {null}", len(values)
+    title = f"Wald test {null}"
+    delta = fit.uncertainty
+    values = tested(delta)
+    count = len(values)
     statistic = _statistic(values[:, 0], delta.deviations(values))
     is_clustered = design.codes is not None or (design.cov == "robust" and bool(family.groupings))
     # Files of formats 1 and 2 hold no degrees of freedom for clusters.
@@ -36,7 +38,7 @@ def wald_test(
     has_scores = design.cov in ("robust", "cluster") and fit.cov != "bootstrap"
     if count == 1 or not has_scores or units >= _MANY * count:
         # Resampled clusters already give a covariance that errs on the wide side.
-        return f_test(title, statistic, count, degrees, is_clustered and has_scores)
+        return f_test(title, statistic, count, degrees, is_design=is_clustered and has_scores)
     scores = _scores_under_null(family, fit, tested)
     p, words = bootstrap_p_value(design, scores, family.likelihood.weights, family.likelihood.units)
     note = f"p from a score bootstrap over {words}"
@@ -82,12 +84,14 @@ def _scores_under_null(family: Family, fit: PointFit, tested: Restrictions) -> A
     at_boundary = fit.no_error & family.layout.mask(lambda p: not p.design)
     root = covariance_root(family, -likelihood.derivatives(point)[2], at_boundary)
     step, slopes = _step_to_null(family, fit, tested, root)
-    start, free = point + root @ step, root @ linalg.null_space(slopes)
+    start = point + root @ step
+    free = root @ linalg.null_space(slopes)  # the directions that keep the restrictions
 
     def derivatives(z: Array) -> Derivatives:
         value, gradient, hessian = likelihood.derivatives(start + free @ z)
         return value, gradient @ free, free.T @ hessian @ free
 
-    null = start + free @ maximise(derivatives, np.zeros(free.shape[1]), tolerance=1e-4).point
-    exact = likelihood if fit.is_approximate else likelihood.corrected()
-    return exact.scores(null) @ root @ slopes.T
+    best = maximise(derivatives, np.zeros(free.shape[1]), tolerance=1e-4)
+    null = start + free @ best.point
+    as_fitted = likelihood if fit.is_approximate else likelihood.corrected()
+    return as_fitted.scores(null) @ root @ slopes.T
