@@ -1,6 +1,5 @@
 """Refusals of grouped terms whose variances the rows cannot tell apart, or from sigma."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,8 +22,8 @@ _DEPENDENT = 1e-11  # an eigenvalue of the matrices' correlations
 def require_repeated_levels(sample: Sample, grouping: Grouping, spelling: str) -> None:
     if len(grouping.levels) < 2:
         raise ValueError(f"{spelling} has one level. Leave it out.")
-    counts = None if sample.survey else sample.weights
-    if np.bincount(grouping.codes, counts).max() <= 1 and not sample.is_saved:
+    frequencies = None if sample.survey else sample.weights
+    if np.bincount(grouping.codes, frequencies).max() <= 1 and not sample.is_saved:
         raise ValueError(
             f"Every level of {spelling} has one row, so its variance cannot be told from the "
             "error's. Leave it out, or name the column that repeats."
@@ -38,10 +37,12 @@ def require_own_effects(
     if not (is_correlated or sample.is_saved):
         _refuse_categories(sample, grouping.name, design)
     rows = slice(None) if design.complete is None else design.complete
-    matrix, codes = design.matrix[rows], grouping.codes[rows]
+    matrix = design.matrix[rows]
+    codes = grouping.codes[rows]
     one_row_of_each = np.zeros((len(grouping.levels), matrix.shape[1]))
     one_row_of_each[codes] = matrix
-    for j in np.flatnonzero((matrix == one_row_of_each[codes]).all(axis=0)):
+    is_constant_within = (matrix == one_row_of_each[codes]).all(axis=0)
+    for j in np.flatnonzero(is_constant_within):
         acts_as_intercept = j == 0 and len(np.unique(matrix[:, j])) <= 2
         if not acts_as_intercept:
             name = design.names[j]
@@ -55,7 +56,10 @@ def _refuse_categories(sample: Sample, factor: str, design: Design) -> None:
     """Under `||`, lme4 leaves a category's effects correlated."""
     formula = design.formula
     for name in formula.variables:
-        is_bare = any(e.is_column and name in e.variables for e in formula.expressions.values())
+        is_bare = any(
+            expression.is_column and name in expression.variables
+            for expression in formula.expressions.values()
+        )
         if name in formula.categories or (is_bare and is_category(sample.frame[name])):
             raise ValueError(
                 f"|| with the category {name!r} would give a model that depends on its base "
@@ -86,6 +90,7 @@ class _Effects(NamedTuple):
 
     @property
     def pairs(self) -> tuple[Array, Array]:
+        """The row and the column of each variance and covariance."""
         first, second = np.triu_indices(len(self.names))
         return first, second
 
@@ -101,17 +106,27 @@ def _effects_in(blocks: Blocks, key: str, rows: Array) -> Iterator[_Effects]:
 
 
 def _inner_products(a: _Effects, b: _Effects, weights: Array) -> Array:
-    """Between the matrices of one's pairs of effects and the other's, from sums in shared cells."""
-    cells = np.unique(a.codes * (b.codes.max() + 1) + b.codes, return_inverse=True)[1]
+    """Between the matrices of `a`'s pairs and those of `b`'s, from sums in the cells they share."""
+    _, cells = np.unique(a.codes * (b.codes.max() + 1) + b.codes, return_inverse=True)
     summing: Any = sparse.csr_array((weights, (cells, np.arange(len(cells)))))
     sums = np.stack([summing @ (column[:, None] * b.columns) for column in a.columns.T], axis=1)
     products = np.tensordot(sums, sums, axes=(0, 0))
-    (i, j), (k, m) = (pair[:, None] for pair in a.pairs), b.pairs
+    i, j = (positions[:, None] for positions in a.pairs)
+    k, m = b.pairs
     return (products[i, k, j, m] + products[i, m, j, k]) / 2
 
 
+def _gram_matrix(effects: list[_Effects], errors: Array, weights: Array) -> Array:
+    """The inner products of the effects' matrices, and then of the `errors`' diagonal ones."""
+    among_effects = np.block([[_inner_products(a, b, weights) for b in effects] for a in effects])
+    diagonals = np.hstack([e.columns[:, e.pairs[0]] * e.columns[:, e.pairs[1]] for e in effects])
+    with_errors = diagonals.T * weights @ errors
+    among_errors = errors.T * weights @ errors
+    return np.block([[among_effects, with_errors], [with_errors.T, among_errors]])
+
+
 def require_identified_variances(
-    random: Blocks, equation: Equation, seen: Array, sample: Sample
+    blocks: Blocks, equation: Equation, seen: Array, sample: Sample
 ) -> None:
     """The covariance of the latent outcomes is a sum of known matrices, each times a parameter.
 
@@ -119,31 +134,29 @@ def require_identified_variances(
     tell. A probit's error counts too, since it sets the latent scale.
     """
     rows = np.flatnonzero(seen)
-    scale = equation.scale
-    blocks = list(_effects_in(random, equation.predictor.key, rows))
-    if not blocks:
+    effects = list(_effects_in(blocks, equation.predictor.key, rows))
+    if not effects:
         return
     weights = np.ones(len(rows)) if sample.survey else sample.weights[rows]
-    errors = scale.orthonormal(rows) if scale else np.ones((len(rows), 1))
-    diagonals = np.hstack([b.columns[:, b.pairs[0]] * b.columns[:, b.pairs[1]] for b in blocks])
-    between = np.block([[_inner_products(a, b, weights) for b in blocks] for a in blocks])
-    with_errors = diagonals.T * weights @ errors
-    gram = np.block([[between, with_errors], [with_errors.T, errors.T * weights @ errors]])
-    size = np.sqrt(np.maximum(np.diag(gram), 1e-300))
-    values, vectors = np.linalg.eigh(gram / size / size[:, None])
+    errors = equation.scale.orthonormal(rows) if equation.scale else np.ones((len(rows), 1))
+    gram = _gram_matrix(effects, errors, weights)
+    norms = np.sqrt(np.maximum(np.diag(gram), 1e-300))
+    values, vectors = np.linalg.eigh(gram / norms / norms[:, None])
     if values[0] > _DEPENDENT:
         return
-    involved = np.linalg.norm(vectors[:, values <= _DEPENDENT], axis=1) > 1e-4
-    ends = np.cumsum([0, *(len(block.pairs[0]) for block in blocks)])
+
+    is_involved = np.linalg.norm(vectors[:, values <= _DEPENDENT], axis=1) > 1e-4
+    ends = np.cumsum([len(term.pairs[0]) for term in effects])
+    *involved_by_term, involved_errors = np.split(is_involved, ends)
     culprits = [
-        f"{', '.join(block.names)} by {block.factor!r}"
-        for block, (start, stop) in zip(blocks, itertools.pairwise(ends), strict=True)
-        if involved[start:stop].any()
+        f"{', '.join(term.names)} by {term.factor!r}"
+        for term, involved in zip(effects, involved_by_term, strict=True)
+        if involved.any()
     ]
-    other = "sigma" if involved[ends[-1] :].any() else "each other"
+    other = "sigma" if involved_errors.any() else "each other"
     raise ValueError(
         f"The variances of {' and of '.join(culprits)} are not identified: these rows cannot tell "
         f"them from {other}, as when each level has one row for each of its effects, at the same "
-        "times as all others. Drop a random slope or its correlation; (1 | "
-        f"{blocks[0].factor}) alone needs two rows in some levels."
+        "times as all others. Drop a random slope or its correlation; "
+        f"(1 | {effects[0].factor}) alone needs two rows in some levels."
     )
