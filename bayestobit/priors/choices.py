@@ -1,7 +1,7 @@
 """The prior of each parameter: the default, flat, or the user's."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -24,7 +24,8 @@ class FlatBut(dict[str, Prior]):
 # In units of the latent outcome's SD. A coefficient that explains all of it lies a tenth of
 # a prior SD out, which moves the posterior by far less than a tenth of its own SD.
 WIDTH = 10.0
-_LOG_SCALE_WIDTH = 2.5
+_LOG_SCALE_WIDTH = 2.5  # of a slope of log sigma, per SD of its column
+_MOST_FACTORS = 4  # of an interaction whose every order is a key, since the orders multiply
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Choice:
         return f"{self.name} - {self.shift:g}" if self.shift else self.name
 
     def describe_alone(self) -> str:
-        """The same, beside the parameter's plain name."""
+        """The prior in words, with what `label` would add to the parameter's name."""
         if self.of_centred_columns:
             return f"{self.describe()}, columns centred"
         if self.centred and self.prior:
@@ -58,8 +59,9 @@ class Choice:
     def describe(self) -> str:
         if self.prior is None:
             return "flat on its logarithm" if self.predictor.role == "dispersion" else "flat"
-        cut = self.predictor.role == "nu" and self.prior.support[0] + self.shift < 1
-        return f"{self.prior}{(', cut off below 1' if cut else '')}"
+        if self.predictor.role == "nu" and self.prior.support[0] + self.shift < 1:
+            return f"{self.prior}, cut off below 1"
+        return str(self.prior)
 
 
 class Defaults(NamedTuple):
@@ -74,24 +76,36 @@ def _is_intercept(predictor: Predictor, position: int) -> bool:
     return position == 0 and predictor.design is not None and predictor.design.has_intercept
 
 
+def _parameters(layout: Layout) -> Iterator[tuple[str, Predictor, int]]:
+    """Each one's name, its predictor, and its position in that."""
+    for predictor, at in layout:
+        for position, name in enumerate(layout.names[at]):
+            yield name, predictor, position
+
+
+# Defaults
+
+
 def default_priors(layout: Layout, robust: bool = True) -> Defaults:
-    """Today's defaults. Those of format 1 were not `robust` to outlying values."""
+    """The defaults. In files of format 1 they are not `robust` to outlying values."""
     priors = {
         name: _default(predictor, position, robust)
-        for predictor, at in layout
-        for position, name in enumerate(layout.names[at])
+        for name, predictor, position in _parameters(layout)
     }
-    origins = {
-        p.key: (p.basis.robust_means if robust else p.basis.means).tolist()
-        for p, _ in layout
-        if p.basis
-    }
+    origins = {}
+    for key, predictor in layout.predictors.items():
+        if predictor.basis:
+            means = predictor.basis.robust_means if robust else predictor.basis.means
+            origins[key] = means.tolist()
     return Defaults(priors, origins, shrinkage_follows_sigma=True)
 
 
 def _default(predictor: Predictor, position: int, robust: bool) -> Prior:
-    role, centre = predictor.role, float(predictor.centre)
-    spread = float(predictor.spread + predictor.outlier_allowance * robust)
+    role = predictor.role
+    centre = float(predictor.centre)
+    spread = float(predictor.spread)
+    if robust:
+        spread += float(predictor.outlier_allowance)
     if role in ("rho", "correlation"):
         return Prior("Uniform", lower=-1, upper=1)
     if role == "nu":
@@ -100,50 +114,79 @@ def _default(predictor: Predictor, position: int, robust: bool) -> Prior:
         return Prior("LogNormal", mu=centre, sigma=spread)
     if role == "sigma_group":
         return Prior("HalfNormal", sigma=WIDTH * spread)
-    assert predictor.basis and predictor.design
     if _is_intercept(predictor, position):
         return Prior("Normal", mu=centre, sigma=WIDTH * spread if role == "location" else spread)
-    width = WIDTH * spread if role == "location" else _LOG_SCALE_WIDTH
-    if role == "log_scale" and not predictor.design.has_intercept:
+
+    assert predictor.basis and predictor.design
+    if role == "location":
+        width = WIDTH * spread
+    elif predictor.design.has_intercept:
+        width = _LOG_SCALE_WIDTH
+    else:  # the slopes must then reach the level of log sigma too
         width = spread + abs(centre)
     # Dividing by the SD that the other columns leave widens the prior of collinear ones.
     sd = predictor.basis.robust_sd if robust else predictor.basis.partial_sd
     return Prior("Normal", mu=0, sigma=width / sd[position])
 
 
-def _unchosen(name: str, predictor: Predictor, position: int, prior: Prior, flat: bool) -> Choice:
+def _default_choice(
+    name: str, predictor: Predictor, position: int, default: Prior, flat: bool
+) -> Choice:
     # A flat prior on nu or atanh(rho) would be improper whatever the data.
     flat = flat and predictor.role not in ("rho", "correlation", "nu")
-    shift = float(predictor.role == "nu")
     return Choice(
-        name, predictor, None if flat else prior, _is_intercept(predictor, position), shift
+        name,
+        predictor,
+        prior=None if flat else default,
+        centred=_is_intercept(predictor, position),
+        shift=1.0 if predictor.role == "nu" else 0.0,
     )
 
 
-def _users(name: str, predictor: Predictor, position: int, prior: Prior) -> Choice:
+def _restate_defaults(
+    covariance: Covariance, positions: Array, choices: list[Choice], flat: bool
+) -> None:
+    """The defaults concern centred columns, unless another prior concerns the formula's own."""
+    if not flat and not any(choices[i].by_user for i in positions):
+        if np.triu(covariance.uncentring, 1).any():
+            for i in positions:
+                choices[i] = replace(choices[i], of_centred_columns=True)
+        return
+    spreads = [sd.spread for sd in covariance.sds]
+    widths = WIDTH * np.linalg.norm(covariance.uncentring * spreads, axis=1)
+    for i, width in zip(positions[: len(widths)], widths, strict=True):
+        if choices[i].prior and not choices[i].by_user:
+            choices[i] = replace(choices[i], prior=Prior("HalfNormal", sigma=width))
+
+
+# The user's priors
+
+
+def _user_choice(name: str, predictor: Predictor, position: int, prior: Prior) -> Choice:
     if not isinstance(prior, Prior):
         raise ValueError(f"The prior of {name!r} must be like bt.Prior('Normal', mu=0, sigma=1).")
-    if prior.is_hierarchical:
-        if not predictor.basis or _is_intercept(predictor, position):
-            raise ValueError(
-                f'A {prior.name} is for many slopes, not for {name}. Give it to "coefficients".'
-            )
-        return Choice(
-            name,
-            predictor,
-            prior.in_units(predictor.unit / predictor.basis.sd[position]),
-            by_user=True,
+    if prior.is_hierarchical or prior.standardised:
+        prior = _unstandardised(prior, name, predictor, position)
+    _require_support_in_domain(prior, name, predictor)
+    return Choice(name, predictor, prior, by_user=True)
+
+
+def _unstandardised(prior: Prior, name: str, predictor: Predictor, position: int) -> Prior:
+    """The prior of a standardised slope, in the units of the formula's."""
+    is_slope = predictor.basis and not _is_intercept(predictor, position)
+    if prior.is_hierarchical and not is_slope:
+        raise ValueError(
+            f'A {prior.name} is for many slopes, not for {name}. Give it to "coefficients".'
         )
-    if prior.standardised:
-        if (
-            not predictor.basis
-            or _is_intercept(predictor, position)
-            or not predictor.basis.sd[position]
-        ):
-            raise ValueError(
-                f"standardised=True is for slopes. State the prior of {name} in its units."
-            )
-        prior = prior.in_units(predictor.unit / predictor.basis.sd[position])
+    sd = predictor.basis.sd[position] if predictor.basis else 0.0
+    if prior.standardised and not (is_slope and sd):
+        raise ValueError(
+            f"standardised=True is for slopes. State the prior of {name} in its units."
+        )
+    return prior.in_units(predictor.unit / sd)
+
+
+def _require_support_in_domain(prior: Prior, name: str, predictor: Predictor) -> None:
     low, high = predictor.link.domain
     if predictor.role == "nu":
         if prior.support[1] <= 1:
@@ -154,84 +197,72 @@ def _users(name: str, predictor: Predictor, position: int, prior: Prior) -> Choi
             f"{name} lies between {low:g} and {high:g}, but its prior {prior} has support outside "
             f"that range (negative values, say). Use one such as {cure}."
         )
-    return Choice(name, predictor, prior, by_user=True)
 
 
 def wider_keys(predictor: Predictor, position: int) -> list[str]:
     """The keys that cover a slope, the narrowest first: its term, its variable, its equation."""
-    if not (design := predictor.design) or _is_intercept(predictor, position):
+    design = predictor.design
+    if not design or _is_intercept(predictor, position):
         return []
     term = next(term for term, columns in design.columns.items() if position in columns)
-    factors = [design.formula.shown(name) for name in design.formula.factors_of(term)]
+    factors = design.formula.factors_of(term)
+    as_written = [design.formula.shown(name) for name in factors]
     # `region` also stands for `C(region)`, or for a spline of it.
-    bare = [
-        e.variables[0] if len(e.variables) == 1 else e.text
-        for e in design.formula.factors_of(term).values()
+    as_variables = [
+        expression.variables[0] if len(expression.variables) == 1 else expression.text
+        for expression in factors.values()
     ]
-    spellings = [
-        ":".join(order) for parts in (factors, bare) for order in itertools.permutations(parts[:4])
-    ]
-    return [predictor.prefix + key for key in (*spellings, "coefficients")] + ["coefficients"]
+    keys = []
+    for parts in (as_written, as_variables):
+        for order in itertools.permutations(parts[:_MOST_FACTORS]):
+            keys.append(predictor.prefix + ":".join(order))
+    return [*keys, predictor.prefix + "coefficients", "coefficients"]
+
+
+def _unspaced(key: str) -> str:
+    return str(key).replace(" ", "")
 
 
 def covered(layout: Layout, keys: Iterable[str]) -> list[str | None]:
     """For each parameter, the one of the `keys` that concerns it. Spaces do not matter."""
-    rows = {name.replace(" ", "") for name in layout.names}
-    given = {key if key in layout.names else str(key).replace(" ", ""): key for key in keys}
-    if len({key.replace(" ", "") for key in given}) < len(list(keys)) and not set(keys) <= set(
-        layout.names
-    ):
+    keys = list(keys)
+    if not keys:
+        return [None] * layout.size
+    has_twins = len({_unspaced(key) for key in keys}) < len(keys)
+    if has_twins and not set(keys) <= set(layout.names):
         raise ValueError("priors= names one parameter twice, spelt with and without spaces.")
-    known, found = list[str](), list[str | None]()
-    for predictor, at in layout:
-        for position, name in enumerate(layout.names[at]):
-            wider = (
-                [key.replace(" ", "") for key in wider_keys(predictor, position)] if given else []
-            )
-            own = [name, name.replace(" ", ""), *(key for key in wider if key not in rows)]
-            known += own
-            found.append(next((given[key] for key in own if key in given), None))
-    for key, spelt in given.items():
-        if key not in known:
-            raise unknown("parameter in priors=", spelt, dict.fromkeys([*layout.names, *known]))
-    return found
+    given = {key if key in layout.names else _unspaced(key): key for key in keys}
+
+    parameter_names = {_unspaced(name) for name in layout.names}
+    valid_keys: list[str] = []
+    covering: list[str | None] = []
+    for name, predictor, position in _parameters(layout):
+        wider = [_unspaced(key) for key in wider_keys(predictor, position)]
+        candidates = [name, _unspaced(name), *(key for key in wider if key not in parameter_names)]
+        valid_keys += candidates
+        covering.append(next((given[key] for key in candidates if key in given), None))
+    for key, as_given in given.items():
+        if key not in valid_keys:
+            suggestions = dict.fromkeys([*layout.names, *valid_keys])
+            raise unknown("parameter in priors=", as_given, suggestions)
+    return covering
 
 
 def choose_priors(layout: Layout, priors: Priors, defaults: Defaults) -> list[Choice]:
-    if not (
-        priors is None
-        or isinstance(priors, Mapping)
-        or (isinstance(priors, str) and priors == "flat")
-    ):
+    is_all_flat = isinstance(priors, str) and priors == "flat"
+    if not (priors is None or is_all_flat or isinstance(priors, Mapping)):
         raise ValueError(
             f"priors= must be None, 'flat' or a dict of bt.Prior by name, not {priors!r}."
         )
     given = dict(priors) if isinstance(priors, Mapping) else {}
-    flat = priors == "flat" or isinstance(priors, FlatBut)
-    keys, choices = covered(layout, given), []
-    for predictor, at in layout:
-        for position, (name, key) in enumerate(zip(layout.names[at], keys[at], strict=True)):
-            if key is None:
-                default = defaults.priors[name]
-                choices.append(_unchosen(name, predictor, position, default, flat))
-            else:
-                choices.append(_users(name, predictor, position, given[key]))
+    flat = is_all_flat or isinstance(priors, FlatBut)
+    choices = []
+    keys = covered(layout, given)
+    for (name, predictor, position), key in zip(_parameters(layout), keys, strict=True):
+        if key is None:
+            choices.append(_default_choice(name, predictor, position, defaults.priors[name], flat))
+        else:
+            choices.append(_user_choice(name, predictor, position, given[key]))
     for covariance, positions in layout.restated:
         _restate_defaults(covariance, positions, choices, flat)
     return choices
-
-
-def _restate_defaults(
-    covariance: Covariance, positions: Array, choices: list[Choice], flat: bool
-) -> None:
-    """The defaults concern centred columns, unless another prior concerns the formula's own."""
-    if not flat and not any(choices[i].by_user for i in positions):
-        for i in positions if np.triu(covariance.uncentring, 1).any() else ():
-            choices[i] = replace(choices[i], of_centred_columns=True)
-        return
-    widths = WIDTH * np.linalg.norm(
-        covariance.uncentring * [sd.spread for sd in covariance.sds], axis=1
-    )
-    for i, width in zip(positions, widths, strict=False):
-        if choices[i].prior and not choices[i].by_user:
-            choices[i] = replace(choices[i], prior=Prior("HalfNormal", sigma=width))

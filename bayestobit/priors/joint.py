@@ -1,20 +1,19 @@
 """The joint prior of all parameters, as a density over theta."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayestobit.blocks.assembly import Slope
 from bayestobit.blocks.collection import Blocks
+from bayestobit.blocks.covariance import Covariance
 from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics import autodiff as ad
-from bayestobit.numerics.autodiff import Array, Value
+from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives
+from bayestobit.priors.alike import alike_priors
 from bayestobit.priors.choices import (
-    Choice,
     Defaults,
     FlatBut,
     Priors,
@@ -24,42 +23,39 @@ from bayestobit.priors.choices import (
 from bayestobit.priors.prior import Prior
 
 
-class AlikePriors(NamedTuple):
-    """Parameters of one predictor whose priors differ at most in their numbers."""
-
-    indices: Array
-    first: Choice
-    arguments: Array  # keywords x parameters, for the fast sampler's priors
-    walls: Array  # the ends of the support (2 x parameters), where it is narrower than the domain
-
-
 class JointPrior:
-    """Attributes:
-    blocks: Those that hierarchical priors bring. The density here is then only a guide.
-    is_fast: Whether every density is known without PyMC.
+    """The priors of all parameters together.
+
+    They are independent in their *subjects*: theta with each intercept moved to the means of its
+    equation's columns, and with each covariance of groups as SDs and plain correlations.
+
+    Attributes:
+        subjects: The linear map from theta that moves the intercepts.
+        from_points: The same map, from points.
+        groups: The parameters whose priors are evaluated together.
+        flat: Which parameters have a flat prior.
+        blocks: Those that hierarchical priors bring. The density here is then only a guide.
+        is_fast: Whether every density is known without PyMC.
     """
 
     def __init__(self, layout: Layout, priors: Priors, defaults: Defaults | None = None):
-        self.layout, self.defaults = layout, defaults or default_priors(layout)
+        self.layout = layout
+        self.defaults = defaults or default_priors(layout)
         self.choices = choose_priors(layout, priors, self.defaults)
         self.is_fast = all(c.prior is None or c.prior.density for c in self.choices)
         self.flat = np.array([c.prior is None or c.prior.is_flat for c in self.choices])
-        self.blocks = self._hierarchical()
-        # Priors are independent in `subjects @ theta`, which is theta with intercepts centred.
+        self.blocks = self._hierarchical_blocks()
+        self.groups = alike_priors(self.choices)
         self.subjects = np.eye(layout.size)
-        members = defaultdict(list)
         for i, choice in enumerate(self.choices):
             if choice.centred:
                 key = choice.predictor.key
                 self.subjects[i, layout.slices[key]] = self.defaults.origins[key]
-            prior = choice.prior
-            kind = prior and (prior.name if prior.density else prior)
-            members[choice.predictor.key, kind].append(i)
-        self._from_points = self.subjects @ layout.to_theta
-        self.groups = [self._group(indices) for indices in members.values()]
+        self.from_points = self.subjects @ layout.to_theta
 
-    def _hierarchical(self) -> Blocks:
-        priors, slopes = set(), []
+    def _hierarchical_blocks(self) -> Blocks:
+        priors = set()
+        slopes = []
         for position, choice in enumerate(self.choices):
             if choice.prior and choice.prior.is_hierarchical:
                 priors.add(choice.prior)
@@ -69,66 +65,63 @@ class JointPrior:
         follows_sigma = self.defaults.shrinkage_follows_sigma
         return Blocks(prior.block(slopes, self.layout, follows_sigma) for prior in priors)
 
+    # The choices
+
+    @property
+    def _by_user(self) -> dict[str, Prior]:
+        return {c.name: c.prior for c in self.choices if c.by_user and c.prior}
+
     def with_defaults_at(self, positions: Collection[int]) -> "JointPrior":
         """The chosen priors but for those of these parameters, and the defaults for the rest."""
-        kept = (c for i, c in enumerate(self.choices) if c.by_user and i not in positions)
-        return JointPrior(self.layout, {c.name: c.prior for c in kept if c.prior}, self.defaults)
+        dropped = {c.name for i, c in enumerate(self.choices) if i in positions}
+        kept = {name: prior for name, prior in self._by_user.items() if name not in dropped}
+        return JointPrior(self.layout, kept, self.defaults)
 
-    def _group(self, indices: list[int]) -> AlikePriors:
-        first = self.choices[indices[0]]
-        priors = [prior for i in indices if (prior := self.choices[i].prior)]
-        arguments = np.array([prior.arguments for prior in priors if prior.density]).T
-        support = np.array(
-            [prior.support for prior in priors] or [(-np.inf, np.inf)] * len(indices)
-        )
-        low, high = support.T + first.shift
-        domain = first.predictor.link.domain
-        walls = [np.where(low > domain[0], low, -np.inf), np.where(high < domain[1], high, np.inf)]
-        return AlikePriors(np.array(indices), first, arguments, np.array(walls))
+    def replacing(self, priors: dict[str, Prior]) -> Priors:
+        """What `priors=` would take to change only these parameters' priors."""
+        chosen = self._by_user | priors
+        return FlatBut(chosen) if any(c.prior is None for c in self.choices) else chosen
 
-    def _terms(
-        self, subjects: Array, order: int = 0, among: Array | None = None
-    ) -> Iterator[tuple[AlikePriors, Value, Value]]:
-        """Each group's natural parameters, and their log density on the link scale."""
-        for group in self.groups:
-            if among is not None and not among[group.indices[0]]:
-                continue
-            choice, x = group.first, ad.seed("x", subjects[..., group.indices], order)
-            link, prior = choice.predictor.link, choice.prior
-            natural, log_slope = link.natural(x), x * 0.0 + link.log_slope(x)
-            if prior is None:
-                density = -log_slope if choice.predictor.role == "dispersion" else 0.0
-            elif prior.density:
-                density = prior.density.log_pdf(natural - choice.shift, *group.arguments)
-            else:
-                density = prior.log_pdf(natural)
-            yield group, natural, log_slope + density
+    def table(self) -> pd.Series:
+        return pd.Series({choice.label: choice.describe() for choice in self.choices}, name="prior")
+
+    # The subjects
+
+    def covariances(self) -> Iterator[tuple[Covariance, Array, bool]]:
+        """Those whose priors concern other terms than theta has.
+
+        Each comes with its positions, and with whether its priors concern the uncentred columns.
+        """
+        for covariance, at in self.layout.restated:
+            yield covariance, at, not self.choices[at[0]].of_centred_columns
 
     def restated(self, subjects: Array, among: Array | None = None) -> tuple[Array, Array]:
-        """With the covariances of groups as their priors concern them, and the log Jacobian."""
-        log_jacobian = np.zeros(len(subjects))
-        for covariance, at in self.layout.restated:
-            if among is not None and not among[at[0]]:
-                continue
-            subjects[:, at], own = covariance.stated(
-                subjects[:, at], not self.choices[at[0]].of_centred_columns
-            )
-            log_jacobian += own
-        return subjects, log_jacobian
+        """With the covariances of groups as their priors concern them, and the log Jacobian.
 
-    def _stated(self, point: Array) -> Array:
-        return self.restated((self._from_points @ point)[None])[0][0]
+        It overwrites the `subjects` (draws x parameters).
+        """
+        total = np.zeros(len(subjects))
+        for covariance, at, uncentred in self.covariances():
+            if among is None or among[at[0]]:
+                subjects[:, at], log_jacobian = covariance.stated(subjects[:, at], uncentred)
+                total += log_jacobian
+        return subjects, total
 
-    def gradient(self, points: Array) -> Array:
-        """Of `log_density` in the coefficients, for many points at once."""
-        first = np.zeros(points.shape)
-        for group, _, density in self._terms(points @ self._from_points.T, order=1):
-            first[:, group.indices] = density.grad["x"]
-        return first @ self._from_points
+    def _subjects_at(self, point: Array) -> Array:
+        subjects, _ = self.restated((self.from_points @ point)[None])
+        return subjects[0]
+
+    def _point_of(self, subjects: Array) -> Array:
+        subjects = subjects.copy()
+        for covariance, at, uncentred in self.covariances():
+            subjects[at] = covariance.unstated(subjects[at][None], uncentred)[0]
+        return np.linalg.solve(self.from_points, subjects)
+
+    # The density
 
     def log_density(self, points: Array, among: Array | None = None) -> Array:
         """Of all parameters, or of a mask of them that splits no group of alike priors."""
-        return self._summed(points[:, : self.layout.size] @ self._from_points.T, among)
+        return self._summed(points[:, : self.layout.size] @ self.from_points.T, among)
 
     def log_density_of_constants(self, theta: Array, among: Array) -> Array:
         """The same for a mask of constants, which need no change of basis."""
@@ -136,63 +129,63 @@ class JointPrior:
 
     def _summed(self, subjects: Array, among: Array | None) -> Array:
         subjects, total = self.restated(subjects, among)
-        for group, natural, density in self._terms(subjects, among=among):
-            if np.isfinite(group.walls).any():
-                inside = (natural > group.walls[0]) & (natural < group.walls[1])
-                density = np.where(inside, density, -np.inf)
-            total += density.sum(axis=1)
+        for group in self.groups:
+            if among is not None and not among[group.indices[0]]:
+                continue
+            natural, log_density = group.evaluate(subjects[:, group.indices])
+            if group.walls.exist:
+                log_density = np.where(group.walls.contain(natural), log_density, -np.inf)
+            total += log_density.sum(axis=1)
         return total
 
-    def against_flat(self, theta: Array) -> Array:
-        """Each parameter's log prior relative to `priors="flat"`: what power-scaling scales."""
-        subjects = self.restated(theta[:, : self.layout.size] @ self.subjects.T)[0]
-        out = np.empty_like(subjects)
-        for group, _, density in self._terms(subjects):
-            predictor = group.first.predictor
-            if predictor.role not in ("dispersion", "nu"):
-                density = density - predictor.link.log_slope(subjects[:, group.indices])
-            out[:, group.indices] = density
-        for block in self.blocks:
-            out[:, block.covered] = 0
-        return out
+    def gradient(self, points: Array) -> Array:
+        """Of `log_density` in the coefficients, for many points at once."""
+        subjects = points @ self.from_points.T
+        gradient = np.zeros(points.shape)
+        for group in self.groups:
+            _, log_density = group.evaluate(ad.seed("x", subjects[..., group.indices], 1))
+            gradient[:, group.indices] = log_density.grad["x"]
+        return gradient @ self.from_points
 
     def derivatives(self, point: Array) -> Derivatives:
         """Of the log density plus a log barrier, which keeps a mode off the ends of the support."""
-        value, first, second = 0.0, np.zeros(len(point)), np.zeros(len(point))
-        for group, natural, density in self._terms(self._stated(point), order=2):
-            for wall, sign in zip(group.walls, (1.0, -1.0), strict=True):
-                if (finite := np.isfinite(wall)).any():
-                    gap = (natural - np.where(finite, wall, 0)) * (sign * finite) + ~finite
-                    density = density + ad.log(gap)
-            value += density.value.sum()
-            first[group.indices] = density.grad["x"]
-            second[group.indices] = density.hess.get(("x", "x"), 0.0)
-        return value, first @ self._from_points, self._from_points.T * second @ self._from_points
+        subjects = self._subjects_at(point)
+        value = 0.0
+        first = np.zeros(len(point))
+        second = np.zeros(len(point))
+        for group in self.groups:
+            natural, log_density = group.evaluate(ad.seed("x", subjects[group.indices], 2))
+            log_density = group.walls.with_log_barrier(log_density, natural)
+            value += log_density.value.sum()
+            first[group.indices] = log_density.grad["x"]
+            second[group.indices] = log_density.hess.get(("x", "x"), 0.0)
+        return value, first @ self.from_points, self.from_points.T * second @ self.from_points
 
     def feasible(self, point: Array) -> Array:
         """`point`, moved inside the support of every prior."""
-        subjects, moved = self._stated(point), False
+        subjects = self._subjects_at(point)
+        has_moved = False
         for group in self.groups:
-            link, (low, high) = group.first.predictor.link, group.walls
-            natural = link.natural(subjects[group.indices])
-            outside = (natural <= low) | (natural >= high)
-            if outside.any():
-                low, high = np.maximum(low, link.domain[0]), np.minimum(high, link.domain[1])
-                with np.errstate(invalid="ignore"):
-                    step = (
-                        np.minimum(np.abs(natural - np.clip(natural, low, high)) + 1e-6, high - low)
-                        / 4
-                    )
-                inside = np.clip(natural, low + step, high - step)
-                subjects[group.indices] = link.inverse(np.where(outside, inside, natural))
-                moved = True
-        if not moved:
-            return point
-        for covariance, at in self.layout.restated:
-            subjects[at] = covariance.unstated(
-                subjects[at][None], not self.choices[at[0]].of_centred_columns
-            )[0]
-        return np.linalg.solve(self._from_points, subjects)
+            natural = group.link.natural(subjects[group.indices])
+            if group.walls.exclude(natural).any():
+                inside = group.walls.moved_inside(natural, group.link.domain)
+                subjects[group.indices] = group.link.inverse(inside)
+                has_moved = True
+        return self._point_of(subjects) if has_moved else point
+
+    def against_flat(self, theta: Array) -> Array:
+        """Each parameter's log prior relative to `priors="flat"`: what power-scaling scales."""
+        subjects, _ = self.restated(theta[:, : self.layout.size] @ self.subjects.T)
+        log_ratios = np.empty_like(subjects)
+        for group in self.groups:
+            values = subjects[:, group.indices]
+            _, log_ratio = group.evaluate(values)
+            if group.first.predictor.role not in ("dispersion", "nu"):
+                log_ratio = log_ratio - group.link.log_slope(values)
+            log_ratios[:, group.indices] = log_ratio
+        for block in self.blocks:
+            log_ratios[:, block.covered] = 0
+        return log_ratios
 
     def opposed_at(self, point: Array) -> dict[int, float]:
         """The parameters whose chosen priors favour another place, and that place as theta."""
@@ -209,7 +202,7 @@ class JointPrior:
 
     def walls_near(self, point: Array, axes: Array) -> Array:
         """The unit normals, in `axes`, of the ends of support that lie near `point`."""
-        normals, subjects = self._from_points @ axes, self._from_points @ point
+        normals, subjects = self.from_points @ axes, self.from_points @ point
         sd, near = np.linalg.norm(normals, axis=1), np.zeros(len(point), dtype=bool)
         for indices, first, _, (low, high) in self.groups:
             with np.errstate(over="ignore"):
@@ -262,11 +255,3 @@ class JointPrior:
                 subjects[block.covered] = theta.T[block.covered]
                 theta[:, : layout.size] = np.linalg.solve(self.subjects, subjects).T
         return theta
-
-    def replacing(self, priors: dict[str, Prior]) -> Priors:
-        """What `priors=` would take to change only these parameters' priors."""
-        chosen = {c.name: c.prior for c in self.choices if c.by_user and c.prior} | priors
-        return FlatBut(chosen) if any(c.prior is None for c in self.choices) else chosen
-
-    def table(self) -> pd.Series:
-        return pd.Series({choice.label: choice.describe() for choice in self.choices}, name="prior")

@@ -1,21 +1,26 @@
 """One prior distribution, named as in PyMC."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from numbers import Real
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bayestobit.arguments import choose, unknown
+from bayestobit.arguments import choose
 from bayestobit.blocks.assembly import Slope
 from bayestobit.blocks.block import Block
 from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
-from bayestobit.priors.densities import DENSITIES
+from bayestobit.priors.densities import DENSITIES, Density
+from bayestobit.priors.pymc_laws import (
+    compiled_log_pdf,
+    require_continuous,
+    support_of,
+    typical_value,
+)
 
 # The keyword of the width, in some distributions that only NUTS can sample.
 _WIDTH_IN_PYMC = {
@@ -28,13 +33,7 @@ _WIDTH_IN_PYMC = {
 
 @cache
 def _compiled(prior: "Prior") -> Callable[[Array], Array]:
-    import pymc as pm
-    import pytensor
-
-    x = pytensor.tensor.dvector()
-    return pm.compile(
-        [x], pm.logp(prior.in_pymc(), x), mode="FAST_COMPILE", on_unused_input="ignore"
-    )
+    return compiled_log_pdf(prior.in_pymc())
 
 
 class Prior:
@@ -57,14 +56,16 @@ class Prior:
     def __init__(self, name: str, /, *, standardised: Any = False, **keywords: Any):
         if not isinstance(name, str):
             raise ValueError('Give the distribution by its name, as in Prior("Normal", sigma=1).')
-        self.name, self.standardised = name, bool(standardised)
+        self.name = name
+        self.standardised = bool(standardised)
         self.keywords = {key: np.asarray(value).tolist() for key, value in keywords.items()}
         self.density = DENSITIES.get(name)
         if self.density:
-            self.arguments = self._checked_arguments()
+            self.arguments = self._checked_arguments(self.density)
             self.support = self.density.support(*self.arguments)
         else:
-            self.support = self._support_in_pymc()
+            self._typical = self._checked_typical_value()
+            self.support = support_of(self.in_pymc())
         if not self.support[0] < self.support[1]:
             raise ValueError(f"The prior {self} is empty: lower must be below upper.")
 
@@ -74,15 +75,16 @@ class Prior:
         subclass: Any
         for subclass in Prior.__subclasses__():
             if subclass.__name__ == name:
-                return subclass(**{k: v for k, v in keywords.items() if k != "standardised"})
+                taken = {key: value for key, value in keywords.items() if key != "standardised"}
+                return subclass(**taken)
         return Prior(name, **keywords)
 
     def block(self, slopes: Sequence[Slope], layout: Layout, follows_sigma: bool) -> Block:
         """The joint prior of all the `slopes` that have this one, if it is hierarchical."""
         raise NotImplementedError
 
-    def _checked_arguments(self) -> tuple[float, ...]:
-        density = DENSITIES[self.name]
+    def _checked_arguments(self, density: Density) -> tuple[float, ...]:
+        """The values of the density's keywords, in their order."""
         for key, value in self.keywords.items():
             if not isinstance(value, Real) or not np.isfinite(float(value)):
                 raise ValueError(f"In the prior {self}, {key} must be one finite number.")
@@ -93,38 +95,17 @@ class Prior:
         for key in given:
             choose(f"keyword of {self.name}", key, known)
         values = known | given
-        if absent := [key for key, value in values.items() if value is None]:
+        absent = [key for key, value in values.items() if value is None]
+        if absent:
             raise ValueError(f"The prior {self} also needs {' and '.join(absent)}.")
         return tuple(float(values[key] or 0) for key in known)
 
-    def _support_in_pymc(self) -> tuple[float, float]:
-        import pymc as pm
-
-        classes = {name: getattr(pm.distributions, name) for name in pm.distributions.__all__}
-        names = [
-            n for n, c in classes.items() if isinstance(c, type) and issubclass(c, pm.Continuous)
-        ]
-        if self.name not in names:
-            raise unknown("continuous distribution", self.name, names)
+    def _checked_typical_value(self) -> float:
+        require_continuous(self.name)
         try:
-            variable = self.in_pymc()
-            typical = pm.distributions.distribution.support_point(variable)
-            if variable.ndim or not np.isfinite(
-                pm.logp(variable, typical).eval(mode="FAST_COMPILE")
-            ):
-                raise ValueError("it is not a valid distribution of one number")
+            return typical_value(self.in_pymc())
         except Exception as error:  # PyMC and PyTensor raise many kinds
             raise ValueError(f"Cannot use the prior {self}: {str(error).splitlines()[0]}") from None
-        self._typical = float(typical.eval(mode="FAST_COMPILE"))
-        with pm.Model(model=None) as model:
-            variable = model.register_rv(variable, "x")
-        transform = model.rvs_to_transforms[variable]
-        if transform is None:
-            return -np.inf, np.inf
-        ends = transform.backward(np.array([-1e4, 1e4]), *variable.owner.inputs)
-        with np.errstate(over="ignore", invalid="ignore"):
-            low, high = np.sort(ends.eval(mode="FAST_COMPILE"))
-        return float(low), float(high)
 
     def in_pymc(self) -> Any:
         import pymc as pm
@@ -134,12 +115,13 @@ class Prior:
     def log_pdf(self, x: Value) -> Value:
         if self.density:
             return self.density.log_pdf(x, *self.arguments)
-        function, value = _compiled(self), ad.value_of(x)
+        function = _compiled(self)
+        value = ad.value_of(x)
         if not isinstance(x, ad.Dual):
             return function(np.ravel(value)).reshape(np.shape(value))
         # Derivatives only guide the search for modes, so differences will do.
         room = np.minimum(value - self.support[0], self.support[1] - value)
-        step = 1e-3 * np.minimum(room, self._reach)
+        step = 1e-3 * np.minimum(room, self._interquartile_range)
         below, here, above = (function(value + k * step) for k in (-1, 0, 1))
         slope = (above - below) / (2 * step)
         return ad.chain(x, here, slope, lambda: (above + below - 2 * here) / step**2)
@@ -153,13 +135,12 @@ class Prior:
         grid = self._typical + np.concatenate([-offsets[::-1], offsets])
         grid = grid[(grid > self.support[0]) & (grid < self.support[1])]
         with np.errstate(all="ignore"):
-            mass = special.softmax(
-                np.nan_to_num(self.log_pdf(grid) + np.log(np.gradient(grid)), nan=-np.inf)
-            )
+            log_masses = self.log_pdf(grid) + np.log(np.gradient(grid))
+            mass = special.softmax(np.nan_to_num(log_masses, nan=-np.inf))
         return np.interp([0.25, 0.5, 0.75], mass.cumsum(), grid)
 
     @property
-    def _reach(self) -> float:
+    def _interquartile_range(self) -> float:
         return 1.0 if self.is_flat else float(np.ptp(self.quartiles))
 
     @property
@@ -168,38 +149,42 @@ class Prior:
 
     def with_width(self, width: float) -> "Prior":
         """The same family and centre, or for a positive one the same shape, `width` wide."""
-        same = partial(Prior, standardised=self.standardised)
         if "sigma" in self.keywords:
-            return same(self.name, **self.keywords | {"sigma": width})
-        if density := self.density:
-            keywords = dict(zip(density.keywords, self.arguments, strict=True))
-            return same(self.name, **keywords | density.of_width(width, *self.arguments))
-        if self.name not in _WIDTH_IN_PYMC:
+            keywords = self.keywords | {"sigma": width}
+        elif self.density:
+            keywords = self._all_keywords() | self.density.of_width(width, *self.arguments)
+        elif self.name in _WIDTH_IN_PYMC:
+            keywords = self.keywords | {_WIDTH_IN_PYMC[self.name]: width}
+        else:
             raise ValueError(f"vary= does not know the width of {self}. Give each prior by name.")
-        return same(self.name, **self.keywords | {_WIDTH_IN_PYMC[self.name]: width})
+        return Prior(self.name, standardised=self.standardised, **keywords)
+
+    def _all_keywords(self) -> dict[str, float]:
+        """Those of its density, with the defaults filled in."""
+        assert self.density
+        return dict(zip(self.density.keywords, self.arguments, strict=True))
 
     def in_units(self, unit: float) -> "Prior":
         """The prior of `unit` times what this one concerns."""
-        if density := self.density:
-            keywords, powers = (
-                dict(zip(density.keywords, self.arguments, strict=True)),
-                density.powers,
-            )
+        if self.density:
+            keywords = self._all_keywords()
+            powers = self.density.powers
             if not powers:
-                keywords[density.centre] += np.log(unit)
+                keywords[self.density.centre] += np.log(unit)
         elif self.name in _WIDTH_IN_PYMC and _WIDTH_IN_PYMC[self.name] in self.keywords:
             keywords = self.keywords
             powers = dict.fromkeys((_WIDTH_IN_PYMC[self.name], "mu", "lower", "upper"), 1)
         else:
             raise ValueError(f"Cannot rescale {self}. State it in the data's units.")
-        return Prior(self.name, **{k: v * unit ** powers.get(k, 0) for k, v in keywords.items()})
+        rescaled = {key: value * unit ** powers.get(key, 0) for key, value in keywords.items()}
+        return Prior(self.name, **rescaled)
 
     @property
     def spike(self) -> float | None:
-        """If it can be a spike on a plain, as heavy tails allow: the place of the spike."""
-        if not (density := self.density) or density.is_log_concave:
+        """The place of its peak if its tails are heavy, so that a posterior may have two modes."""
+        if not self.density or self.density.is_log_concave:
             return None
-        return 0.0 if self.support[0] == 0 else self.keywords.get(density.centre, 0.0)
+        return 0.0 if self.support[0] == 0 else self.keywords.get(self.density.centre, 0.0)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         if self.density:
@@ -211,17 +196,20 @@ class Prior:
         return pm.draw(self.in_pymc(), count, random_seed=rng)
 
     def __repr__(self) -> str:
-        shown = (
-            f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v!r}"
-            for k, v in self.keywords.items()
-        )
-        return (
-            f"{self.name}({', '.join(shown)}{', standardised=True' if self.standardised else ''})"
-        )
+        shown = [
+            f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value!r}"
+            for key, value in self.keywords.items()
+        ]
+        flag = ", standardised=True" if self.standardised else ""
+        return f"{self.name}({', '.join(shown)}{flag})"
 
     def __eq__(self, other: object) -> bool:
-        fields = attrgetter("name", "keywords", "standardised")
-        return isinstance(other, Prior) and fields(self) == fields(other)
+        return (
+            isinstance(other, Prior)
+            and self.name == other.name
+            and self.keywords == other.keywords
+            and self.standardised == other.standardised
+        )
 
     def __hash__(self) -> int:
         return hash(self.name)

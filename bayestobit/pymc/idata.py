@@ -20,12 +20,14 @@ THINNED_EFFECTS = "group_effects"  # the tree's group for effects that fewer dra
 
 def fingerprint(family: Family, adjusted: bool = False, other_rows: bool = False) -> Array:
     """Two flags, and a few sums that differ between data sets, and by rounding hardly at all."""
-    sample, observed = family.sample, family.observed
+    sample = family.sample
+    observed = family.observed
     parts = [sample.weights, *observed.ends, *family.row_limits]
     parts += [design.matrix for design in family.equations.designs.values()]
     if observed.selector:
         parts += observed.selector.ends
     parts += [grouping.codes for grouping in family.groupings]
+    # Irregular weights make the sums depend on the order of the rows.
     row_weights = np.cos(np.arange(1.0, len(sample) + 1) ** 1.5) + 1.5
     sums = [row_weights @ np.nan_to_num(part, nan=0.3, posinf=0.7, neginf=-0.7) for part in parts]
     return np.hstack([adjusted, other_rows, *sums])
@@ -33,7 +35,8 @@ def fingerprint(family: Family, adjusted: bool = False, other_rows: bool = False
 
 def by_draw(variables: Mapping[str, tuple[tuple[str, ...], Array]], **coords: Any) -> xr.Dataset:
     """A dataset of arrays that are chains x draws x the dimensions named."""
-    chains, draws = next(iter(variables.values()))[1].shape[:2]
+    _, first_values = next(iter(variables.values()))
+    chains, draws = first_values.shape[:2]
     labelled = {name: ((*SAMPLE, *dims), values) for name, (dims, values) in variables.items()}
     return xr.Dataset(labelled, {"chain": np.arange(chains), "draw": np.arange(draws), **coords})
 
@@ -69,7 +72,8 @@ def from_tree(layout: Layout, idata: Any) -> Array:
     posterior = idata["posterior"]
     parts = []
     for predictor, at in layout:
-        name, dimension = predictor.variable, predictor.dimension
+        name = predictor.variable
+        dimension = predictor.dimension
         expected = {*SAMPLE, dimension} - {None}
         if name not in posterior.data_vars or set(posterior[name].dims) != expected:
             raise _lacking(name)

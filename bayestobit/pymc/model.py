@@ -28,6 +28,8 @@ _TO_LINK = {
 
 
 class OtherRows(NamedTuple):
+    """Rows to predict, in place of the fitted ones."""
+
     matrices: dict[str, Array]
     limits: RowLimits
     levels: dict[Grouping, Array]  # codes that tell which rows share one
@@ -62,25 +64,39 @@ def build(
         variables, starts = _add_parameters(prior, mode)
         p = _fixed_predictors(family, variables, matrices, handles)
         context = _context(family, prior, variables, matrices, is_fitted=other is None)
-        effects: list[tuple[str, Any]] = []
-        for block in family.blocks:
-            form = block.in_pymc(context)
-            for key, addend in form.addends:
-                p[key] += addend
-            p |= form.loadings
-            effects += form.effects
-        locations = [p[key] for key in family.locations]
-        if adjust:
-            locations = _adjusted(locations, adjust)
-        if handles:
-            for key, mu in zip(family.locations, locations, strict=True):
-                name = family.layout.predictors[key].prefixed("mu")
-                p[key] = pm.Deterministic(name, mu, dims="row")
+        effects = _add_blocks(family, context, p)
+        _finish_locations(family, p, adjust, handles)
         if other:
             add_unseen_outcome(family, p, other.limits, other.levels)
         else:
             add_outcome(family, family.pymc_predictors(p), effects)
     return model, starts
+
+
+def _add_blocks(family: Family, context: Context, p: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Add to `p` what the blocks give any row. Returns what they give the fitted levels only."""
+    effects: list[tuple[str, Any]] = []
+    for block in family.blocks:
+        form = block.in_pymc(context)
+        for key, addend in form.addends:
+            p[key] += addend
+        p.update(form.loadings)
+        effects += form.effects
+    return effects
+
+
+def _finish_locations(
+    family: Family, p: dict[str, Any], adjust: Callable[[Any], Any] | None, handles: bool
+) -> None:
+    """Adjust and name the outcome's locations in `p`."""
+    locations = [p[key] for key in family.locations]
+    if adjust:
+        locations = _adjusted(locations, adjust)
+    for key, location in zip(family.locations, locations, strict=True):
+        if handles:
+            name = family.layout.predictors[key].prefixed("mu")
+            location = pm.Deterministic(name, location, dims="row")
+        p[key] = location
 
 
 def _add_parameters(prior: JointPrior, mode: Optimum) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -90,7 +106,9 @@ def _add_parameters(prior: JointPrior, mode: Optimum) -> tuple[dict[str, Any], d
     read_by_blocks = {key for block in prior.blocks for key in block.reads}
     variables: dict[str, Any] = {}
     starts = {}
-    for predictor in sorted(layout.predictors.values(), key=lambda p: p.key not in read_by_blocks):
+    # What a hierarchical prior reads must exist before the slopes that it covers.
+    ordered = sorted(layout.predictors.values(), key=lambda p: p.key not in read_by_blocks)
+    for predictor in ordered:
         sds = pt.ones(layout.size)
         for block, sds_given in prior_sds.items():
             sds = sds[block.covered].set(sds_given(variables))

@@ -22,6 +22,7 @@ warnings.filterwarnings("ignore", "Numba will use object mode to run CustomDist_
 
 
 def _columns(keys: Iterable[str], parameters: Sequence[Array]) -> Predictors:
+    """One draw of the first parameters, as the predictors that have these `keys`."""
     return {key: np.reshape(x, (-1, 1)) for key, x in zip(keys, parameters, strict=False)}
 
 
@@ -35,8 +36,8 @@ def add_unseen_outcome(
 
     @np.errstate(all="ignore")
     def random(*parameters: Array, rng: np.random.Generator, size: Any) -> Array:
-        own = in_new_levels(family.blocks, _columns(p, parameters), rng, codes)
-        return family.draw(own, rng, limits).value[:, 0]
+        in_groups = in_new_levels(family.blocks, _columns(p, parameters), rng, codes)
+        return family.draw(in_groups, rng, limits).value[:, 0]
 
     unseen = pt.as_tensor(np.full(len(limits[0]), np.nan))
     pm.CustomDist("y", *p.values(), logp=logp, random=random, observed=unseen, dims="row")
@@ -44,39 +45,48 @@ def add_unseen_outcome(
 
 def add_outcome(family: Family, p: dict[str, Any], effects: list[tuple[str, Any]]) -> None:
     """`effects` are what the rows' groups add to each equation. Replicates get new groups."""
-    weights, keys = family.sample.weights, list(p)
-    if (weights == 1).all() and not effects and (own := family.pymc_distribution(p)):
-        own[0]("y", **own[1], observed=family.observed.value, dims="row")
-        return
-    rows, dimension = repeated_rows(weights), "row"
+    if (family.sample.weights == 1).all() and not effects:
+        native = family.pymc_distribution(p)
+        if native:
+            distribution, keywords = native
+            distribution("y", **keywords, observed=family.observed.value, dims="row")
+            return
+    _add_custom_outcome(family, p, effects)
+
+
+def _entries(weights: Array) -> tuple[Array, Array]:
+    """The row of each entry of `y`, and its weight. Rows are repeated if their weights allow."""
+    rows = repeated_rows(weights)
     if rows is None:
-        rows, factors = np.arange(len(weights)), weights
-    else:
-        factors = np.ones(len(rows))
-    if len(rows) > len(weights):
+        return np.arange(len(weights)), weights
+    return rows, np.ones(len(rows))
+
+
+def _add_custom_outcome(family: Family, p: dict[str, Any], effects: list[tuple[str, Any]]) -> None:
+    keys = list(p)
+    row_count = len(family.sample)
+    rows, weights = _entries(family.sample.weights)
+    first_entries = rows.searchsorted(np.arange(row_count))
+    dimension = "row"
+    if len(rows) > row_count:
         dimension = "repeated_row"
         pm.modelcontext(None).add_coord(dimension, np.arange(len(rows)))
-    first = rows.searchsorted(np.arange(len(weights)))
 
     def logp(_: Any, *parameters: Any) -> Any:
-        tensors = [in_rows(tensor, first) for tensor in parameters]
-        own = dict(zip(keys, tensors, strict=False))
+        tensors = [in_rows(tensor, first_entries) for tensor in parameters]
+        in_groups = dict(zip(keys, tensors[: len(keys)], strict=True))
         for (key, _), added in zip(effects, tensors[len(keys) :], strict=True):
-            own[key] = own[key] + added
-        return family.pymc_density(own)[rows] * factors
+            in_groups[key] = in_groups[key] + added
+        return family.pymc_density(in_groups)[rows] * weights
 
     @np.errstate(all="ignore")  # wide priors imply absurd outcomes
     def random(*parameters: Array, rng: np.random.Generator, size: Any) -> Array:
-        own = _columns(keys, parameters)
+        in_groups = family.given_new_groups(_columns(keys, parameters), rng, rows)
         lower, upper = family.row_limits
-        drawn = family.draw(
-            family.given_new_groups(own, rng, rows), rng, (lower[rows], upper[rows])
-        )
-        return drawn.value[:, 0]
+        return family.draw(in_groups, rng, (lower[rows], upper[rows])).value[:, 0]
 
-    parameters = [
-        in_rows(tensor, rows) for tensor in (*p.values(), *(added for _, added in effects))
-    ]
+    tensors = [*p.values(), *(added for _, added in effects)]
+    parameters = [in_rows(tensor, rows) for tensor in tensors]
     # As a constant, the outcome may hold NaN without being taken for missing data.
     observed = pt.as_tensor(family.observed.value[rows])
     pm.CustomDist("y", *parameters, logp=logp, random=random, observed=observed, dims=dimension)
