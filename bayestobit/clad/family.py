@@ -1,11 +1,11 @@
 """A censored quantile, through an asymmetric-Laplace working likelihood of the right width.
 
-The likelihood is exp(-loss / scale), with Powell's loss. Its scale and a linear stretch of the
-coefficients are set from the data, so that its curvature is the inverse of the sandwich
+The likelihood is exp(-loss / scale), with Powell's (1986) loss. Its scale and a linear stretch of
+the coefficients are set from the data, so that its curvature is the inverse of the sandwich
 covariance. Priors then meet it with their proper weight, and no draw needs correcting.
 
-Powell's loss is flat once rows have crossed a limit, and a wide prior would fill that plain with
-mass. So it rises again beyond fences, which stand well outside the region that sets an interval.
+Powell's loss is flat once rows have crossed a limit, and a wide prior would put its mass on that
+plateau. So it rises again beyond fences, well outside the region that sets an interval.
 """
 
 from dataclasses import replace
@@ -24,9 +24,9 @@ from bayestobit.data.limits import Limits, RowLimits, Window, censor
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
 from bayestobit.families.family import Family
-from bayestobit.families.identification import refuse_flat
-from bayestobit.families.quantities import by_name, mean
+from bayestobit.families.quantities import Quantity, by_name, mean
 from bayestobit.families.responses import Censored, InPyMC
+from bayestobit.families.separation import refuse_flat
 from bayestobit.families.wording import of_censoring
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.likelihood.rows import Likelihood, Piece
@@ -43,15 +43,27 @@ class WorkingLikelihood(Likelihood):
     """Exact values. Derivatives only place the sampler, and are those of the smoothed loss."""
 
     def __init__(self, family: "CensoredQuantile", sandwich: Sandwich):
-        loss, (lower, upper) = family.loss, family.row_limits
-        self._loss, self._sandwich, self._widths = loss, sandwich, loss.widths(sandwich)
-        self._level = np.log(loss.quantile * (1 - loss.quantile) / sandwich.scale)
-        fences, self.information = loss.fences(sandwich), loss.information(sandwich)
-        self._fenced = loss.pieces.fenced(*fences, loss.quantile, 1 - loss.quantile)
+        loss = family.loss
+        tau = loss.quantile
+        self._loss = loss
+        self._sandwich = sandwich
+        self._widths = loss.widths(sandwich)
+        self._log_constant = np.log(tau * (1 - tau) / sandwich.scale)  # of each row's density
+        floors, ceilings = loss.fences(sandwich)
+        self.information = loss.information(sandwich)
+        self._fenced = loss.pieces.fenced(floors, ceilings, tau, 1 - tau)
         self._rises = Rises(self._fenced, loss.weights, sandwich.centre, sandwich.root)
-        self.floors, self.ceilings = (fence[family.merged_row] for fence in fences)
-        columns = {"y": family.observed.value, "lower": lower, "upper": upper}
-        columns |= {"floor": self.floors, "ceiling": self.ceilings}
+        self.floors = floors[family.merged_row]
+        self.ceilings = ceilings[family.merged_row]
+
+        lower, upper = family.row_limits
+        columns = {
+            "y": family.observed.value,
+            "lower": lower,
+            "upper": upper,
+            "floor": self.floors,
+            "ceiling": self.ceilings,
+        }
         term = Term(np.arange(len(lower)), ("location",), self._row, columns)
         super().__init__(family.equations, [term], family.sample.weights)
 
@@ -60,10 +72,12 @@ class WorkingLikelihood(Likelihood):
         return centre + (points - centre) @ self._sandwich.stretch.T
 
     def _row(self, p: Predictors, c: Columns) -> Value:
-        index, tau = p["location"] + c["shift"], self._loss.quantile
+        tau = self._loss.quantile
+        index = p["location"] + c["shift"]
         residual = c["y"] - ad.clip(index, c["lower"], c["upper"], 1.0)
-        trespass = ad.clip(index, c["floor"], c["ceiling"], 1.0) - index
-        return self._level - (check(residual, tau) + check(trespass, tau)) / self._sandwich.scale
+        beyond_fence = ad.clip(index, c["floor"], c["ceiling"], 1.0) - index
+        loss = check(residual, tau) + check(beyond_fence, tau)
+        return self._log_constant - loss / self._sandwich.scale
 
     def bind(self, term: Term, part: slice | Array = slice(None)) -> Piece:
         piece = super().bind(term, part)
@@ -75,15 +89,21 @@ class WorkingLikelihood(Likelihood):
     def total(self, points: Array) -> Array:
         points = self.stretched(points)
         losses = (self._loss(self._sandwich.centre) + self._rises(points)) / self._sandwich.scale
-        return self._level * self.weights.sum() - losses + self.information.log_factor(points)
+        constant = self._log_constant * self.weights.sum()
+        return constant - losses + self.information.log_factor(points)
 
     def derivatives(self, point: Array) -> Derivatives:
-        loss, stretch, scale = self._loss, self._sandwich.stretch, self._sandwich.scale
+        stretch = self._sandwich.stretch
+        scale = self._sandwich.scale
         point = self.stretched(point)
-        value, gradient, hessian = self._fenced.smoothed(point, loss.weights, self._widths)
-        factor, slope, bend = self.information.derivatives(point)
-        bend = stretch.T @ (bend - hessian / scale) @ stretch
-        return factor - value / scale, (slope - gradient / scale) @ stretch, bend
+        loss, loss_gradient, loss_hessian = self._fenced.smoothed(
+            point, self._loss.weights, self._widths
+        )
+        log_factor, factor_gradient, factor_hessian = self.information.derivatives(point)
+        value = log_factor - loss / scale
+        gradient = (factor_gradient - loss_gradient / scale) @ stretch
+        hessian = stretch.T @ (factor_hessian - loss_hessian / scale) @ stretch
+        return value, gradient, hessian
 
 
 class _Quantiles(NamedTuple):
@@ -93,6 +113,29 @@ class _Quantiles(NamedTuple):
 
 def _unlogged(name: str, logarithm: Logarithm, quantiles: _Quantiles) -> Value:
     return ad.exp(getattr(quantiles, name) * logarithm.rate) - logarithm.offset
+
+
+def _in_original_units(quantity: Quantity, logarithm: Logarithm) -> Quantity:
+    """Quantiles pass through any rising function."""
+    return replace(
+        quantity,
+        words=f"{quantity.words}, in the units of {logarithm.original}",
+        function=partial(_unlogged, quantity.name, logarithm),
+        logarithm=logarithm,
+        has_mean=False,
+    )
+
+
+def _refuse_unsupported(sample: Sample) -> None:
+    formula = sample.formulas["formula"]
+    if sample.survey:
+        raise ValueError(
+            "CLAD takes no sampling weights. If they count observations, use bt.Frequencies()."
+        )
+    if formula.offset:
+        raise ValueError("CLAD has no offset(). Subtract it from the outcome and its limits.")
+    if formula.bars or formula.smooths:
+        raise ValueError("CLAD has no likelihood for multilevel terms or s(). Use Tobit, or bs().")
 
 
 class CensoredQuantile(Family):
@@ -109,61 +152,51 @@ class CensoredQuantile(Family):
             raise ValueError(
                 f"quantile= must be one number between 0 and 1, such as 0.5, not {quantile!r}."
             )
-        self.quantile, name = float(quantile), sample.outcome_name("formula")
+        self.quantile = float(quantile)
+        name = sample.outcome_name("formula")
         observed = censor(sample, "formula", limits)
         if not any(observed.counts):
             message = f"No row of {name!r} is at a limit ({limits}). Check the limits."
             notify(sample.notes, DataWarning, message)
-        if sample.survey:
-            raise ValueError(
-                "CLAD takes no sampling weights. If they count observations, use bt.Frequencies()."
-            )
-        if sample.formulas["formula"].offset:
-            raise ValueError("CLAD has no offset(). Subtract it from the outcome and its limits.")
-        if sample.formulas["formula"].bars or sample.formulas["formula"].smooths:
-            raise ValueError(
-                "CLAD has no likelihood for multilevel terms or s(). Use Tobit, or bs()."
-            )
+        _refuse_unsupported(sample)
         response = Censored(sample, observed, name)
         del response.predictors[1:]  # there is no sigma
         super().__init__(sample, limits, name, observed, [response])
-        self.kind = "median" if quantile == 0.5 else f"{self.quantile:g} quantile"
+        self._describe()
+        self.require_identified("CLAD")
+        self.loss, self.merged_row = self._merge_rows()
+        self.sandwich = self.loss.calibrate(self.layout.start)
+        # The loss has local minima, so searches start from the best that is known.
+        self.layout.start = self.sandwich.centre
+        self._check_bounds()
+
+    def _describe(self) -> None:
+        name = self.outcome_name
+        self.kind = "median" if self.quantile == 0.5 else f"{self.quantile:g} quantile"
         latent = f"{self.kind} of the latent {name}, as if there were no limits"
         self.quantities = by_name(
             mean("quantile", f"{self.kind} of {name}, limits included", within_limits=True),
             mean("latent", latent),
         )
-        if logarithm := sample.logarithm("formula"):  # quantiles pass through any rising function
-            self.logarithm = logarithm
+        self.logarithm = self.sample.logarithm("formula")
+        if self.logarithm:
             self.original_quantities = {
-                key: replace(
-                    q,
-                    words=f"{q.words}, in the units of {logarithm.original}",
-                    function=partial(_unlogged, key, logarithm),
-                    logarithm=logarithm,
-                    has_mean=False,
-                )
-                for key, q in self.quantities.items()
+                key: _in_original_units(quantity, self.logarithm)
+                for key, quantity in self.quantities.items()
             }
-        self.wording = of_censoring(
-            "CLAD", "a CLAD model", limits, observed, latent, name
-        )._replace(features=(f"censored regression of the {self.kind}",))
-        self.require_identified("CLAD")
-        self.loss, self.merged_row = self._merge_rows()
-        self.sandwich = self.loss.calibrate(self.layout.start)
-        # Searches start in the right valley.
-        self.layout.start = self.sandwich.centre
-        self._check_bounds()
+        wording = of_censoring("CLAD", "a CLAD model", self.limits, self.observed, latent, name)
+        self.wording = wording._replace(features=(f"censored regression of the {self.kind}",))
 
     def _merge_rows(self) -> tuple[CheckLoss, Array]:
         """The loss over distinct rows, so that weights and repeated rows are one problem."""
-        location, (lower, upper) = self.layout.predictors["location"], self.row_limits
+        location = self.layout.predictors["location"]
+        lower, upper = self.row_limits
         assert location.basis and location.design
         table = pd.DataFrame(
             np.column_stack([location.design.matrix, self.observed.value, lower, upper])
         )
         merged, _ = pd.factorize(pd.util.hash_pandas_object(table, index=False))
-        rows = np.unique(merged, return_index=True)[1]
+        _, rows = np.unique(merged, return_index=True)
         loss = CheckLoss(
             location.basis(location.design.matrix, rows),
             self.observed.value[rows],
@@ -177,18 +210,13 @@ class CensoredQuantile(Family):
 
     def _check_bounds(self) -> None:
         """Warn of coefficients that can run to infinity at little loss."""
-        loss, centre, size = self.loss, self.sandwich.centre, self.layout.size
-        inside, floor = loss.inside(centre), loss(centre)
-        if loss.weights @ inside < size:
+        centre = self.sandwich.centre
+        if self.loss.weights @ self.loss.inside(centre) < self.layout.size:
             raise ValueError(
                 f"The {self.kind} of {self.outcome_name!r} is at a limit in all or nearly all rows "
                 f"({self.describe_rows()}), so it says nothing of the coefficients. {self.cure}"
             )
-        axes = self.layout.points(np.eye(size))
-        far = 1e4 * loss.spread * axes / np.linalg.norm(axes, axis=1, keepdims=True)
-        drops = np.array([min(loss(centre + s), loss(centre - s)) - floor for s in far])
-        drops /= self.sandwich.scale
-        weak = (drops < _BOUNDED) | self.undetermined(centre)
+        weak = (self._falls_at_infinity() < _BOUNDED) | self.undetermined(centre)
         names = list(np.array(self.layout.names)[weak])
         if (weak & ~self.unbounded).any():
             message = (
@@ -198,9 +226,19 @@ class CensoredQuantile(Family):
             )
             notify(self.sample.notes, IdentificationWarning, message)
 
+    def _falls_at_infinity(self) -> Array:
+        """Of the log-likelihood, when each coefficient alone moves far to its better side."""
+        loss = self.loss
+        centre = self.sandwich.centre
+        axes = self.layout.points(np.eye(self.layout.size))
+        steps = 1e4 * loss.spread * axes / np.linalg.norm(axes, axis=1, keepdims=True)
+        far_losses = np.array([min(loss(centre + step), loss(centre - step)) for step in steps])
+        return (far_losses - loss(centre)) / self.sandwich.scale
+
     @property
     def cure(self) -> str:
-        side = "higher" if np.subtract(*self.observed.counts) >= 0 else "lower"
+        below, above = self.observed.counts
+        side = "higher" if below >= above else "lower"
         return f"Choose a {side} quantile=, or fewer terms."
 
     def free_directions(self, point: Array) -> Array:
@@ -237,30 +275,39 @@ class CensoredQuantile(Family):
     def pymc_predictors(self, p: dict[str, Any]) -> dict[str, Any]:
         import pymc as pm
 
-        layout, tau = self.layout, self.quantile
+        layout = self.layout
         centre = layout.theta(self.sandwich.centre)
         stretch = layout.to_theta @ self.sandwich.stretch @ layout.points(np.eye(layout.size)).T
-        stretched = centre + stretch @ (pm.modelcontext(None)["beta"] - centre)
-        index = layout.designs["location"].matrix @ stretched
-        trespass = pm.math.clip(index, self.likelihood.floors, self.likelihood.ceilings) - index
-        cost = pm.math.maximum(tau * trespass, (tau - 1) * trespass)
-        pm.Potential("fences", -(self.sample.weights * cost).sum() / self.sandwich.scale)
+        coefficients = centre + stretch @ (pm.modelcontext(None)["beta"] - centre)
+        index = layout.designs["location"].matrix @ coefficients
+        pm.Potential("fences", self._pymc_fences(index))
+        pm.Potential("information", self._pymc_information(coefficients))
+        return {"location": index}
+
+    def _pymc_fences(self, index: Any) -> Any:
+        import pymc as pm
+
+        tau = self.quantile
+        beyond_fence = pm.math.clip(index, self.likelihood.floors, self.likelihood.ceilings) - index
+        losses = pm.math.maximum(tau * beyond_fence, (tau - 1) * beyond_fence)
+        return -(self.sample.weights * losses).sum() / self.sandwich.scale
+
+    def _pymc_information(self, coefficients: Any) -> Any:
+        import pymc as pm
+
         information = self.likelihood.information
         columns = information.columns
-        counted = information.counted(
-            columns @ np.linalg.inv(layout.to_theta) @ stretched, pm.math.sigmoid
-        )
-        pm.Potential(
-            "information", pm.math.logdet(columns.T * counted @ columns + information.floor) / 2
-        )
-        return {"location": index}
+        index = columns @ np.linalg.inv(self.layout.to_theta) @ coefficients
+        counted = information.counted(index, pm.math.sigmoid)
+        return pm.math.logdet(columns.T * counted @ columns + information.floor) / 2
 
     def pymc_distribution(self, p: dict[str, Any]) -> InPyMC:
         import pymc as pm
 
-        tau, held = self.quantile, pm.math.clip(p["location"], *map(np.array, self.row_limits))
+        tau = self.quantile
+        lower, upper = map(np.array, self.row_limits)
         return pm.AsymmetricLaplace, {
-            "mu": held,
+            "mu": pm.math.clip(p["location"], lower, upper),
             "b": np.sqrt(tau * (1 - tau)) / self.sandwich.scale,
             "q": tau,
         }

@@ -9,35 +9,36 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from bayestobit.blocks.assembly import blocks_of_formulas
 from bayestobit.blocks.collection import Blocks
-from bayestobit.blocks.identified import require_identified_variances, require_outcome_varies
+from bayestobit.blocks.identified import require_outcome_varies
 from bayestobit.blocks.levels import in_new_levels
-from bayestobit.blocks.predictors import Equation, Predictor, Predictors
+from bayestobit.blocks.predictors import Predictor, Predictors
 from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import Limits, RowLimits, Window
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
-from bayestobit.families.first_stages import FirstStages
-from bayestobit.families.identification import (
-    refuse_flat,
-    require_enough_rows,
-    separated_directions,
+from bayestobit.families.assembly import (
+    blocks_of,
+    layout_of,
+    olsen_coordinates,
+    require_identified_blocks,
 )
+from bayestobit.families.first_stages import FirstStages
+from bayestobit.families.identification import require_enough_rows
 from bayestobit.families.quantities import Quantity
 from bayestobit.families.responses import InPyMC, LatentResponse, Response
+from bayestobit.families.separation import refuse_flat, separated_directions
 from bayestobit.families.wording import Wording
 from bayestobit.formula.design import Design
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.likelihood.equations import Equations
-from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.marginal.choose import marginal_likelihood
 from bayestobit.likelihood.reweighted import WeightedUnits
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.likelihood.terms import ERRORS
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
-from bayestobit.numerics.olsen import Olsen, ScaledEquation
+from bayestobit.numerics.olsen import Olsen
 
 THREE_EFFECTS = ("unconditional", "conditional", "probability")
 
@@ -91,33 +92,25 @@ class Family(ABC):
         predictors: Sequence[Predictor] = (),
         data: Mapping[str, Design] | None = None,
     ):
-        self.sample, self.limits, self.outcome_name = sample, limits, outcome_name
-        self.observed, self.responses = observed, {r.names.key: r for r in responses}
+        """`predictors` are the responses' unless given. `data` are columns read among them."""
+        self.sample = sample
+        self.limits = limits
+        self.outcome_name = outcome_name
+        self.observed = observed
+        self.responses = {response.names.key: response for response in responses}
         self.terms = [term for response in responses for term in response.terms]
-        predictors = list(predictors or (p for r in responses for p in r.predictors))
-        equations = [
-            Equation(r.predictors[0], r.scale if r.olsen_power else None) for r in responses
-        ]
-        scales = [Equation(r.scale) for r in responses if r.scale and r.scale.design]
-        blocks = blocks_of_formulas(sample, equations + scales, self.grouped_keys)
+
+        blocks = blocks_of(sample, responses, self.grouped_keys)
         if not sample.is_saved:
             for grouping, block in blocks.by_grouping.items():
                 if set(block.keys) & set(self.locations):
                     require_outcome_varies(grouping, observed, outcome_name)
-            for equation, response in zip(equations, responses, strict=True):
-                require_identified_variances(blocks, equation, response.observed.seen, sample)
-        at = len(predictors) - (predictors[-1].role == "nu")
-        predictors[at:at] = blocks.hyperparameters
-        taken = [*self.derived_names, *(["icc", "inverse_mills"] if blocks.groupings else ())]
-        covariances = [covariance for block in blocks for covariance, _ in block.components]
-        self.layout = Layout(predictors, taken, covariances)
+            require_identified_blocks(sample, responses, blocks)
+        if not predictors:
+            predictors = [predictor for response in responses for predictor in response.predictors]
+        self.layout = layout_of(predictors, blocks, self.derived_names)
         self.equations = Equations(self.layout, blocks, data)
-        self.separation = np.hstack(
-            [
-                separated_directions(sample, self.layout, k, r.observed)
-                for k, r in self.responses.items()
-            ]
-        )
+        self.separation = separated_directions(sample, self.layout, responses)
 
     @property
     def blocks(self) -> Blocks:
@@ -153,7 +146,8 @@ class Family(ABC):
 
         If that is a `logarithm`, `has_mean` says whether the original has one.
         """
-        self.quantities, self.logarithm = described(self.outcome_name), logarithm
+        self.quantities = described(self.outcome_name)
+        self.logarithm = logarithm
         if logarithm:
             self.original_quantities = {
                 name: quantity.unlogged(logarithm)
@@ -329,16 +323,7 @@ class Family(ABC):
 
     @cached_property
     def olsen(self) -> Olsen:
-        """Olsen's coordinates, for the equations that have enough rows to fix their scale."""
-        equations = []
-        for key, response in self.responses.items():
-            at, scale, power = self.layout.slices[key], response.scale, response.olsen_power
-            enough = (
-                self.sample.weights @ response.observed.bounded >= power * (at.stop - at.start) + 3
-            )
-            if scale and power and enough and (not scale.design or scale.design.has_intercept):
-                equations.append(ScaledEquation(at, self.layout.slices[scale.key].start, power))
-        return Olsen(tuple(equations))
+        return olsen_coordinates(self.sample, self.responses.values(), self.layout)
 
     @cached_property
     def unbounded(self) -> Array:

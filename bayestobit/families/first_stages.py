@@ -26,205 +26,261 @@ from bayestobit.numerics.autodiff import Array, Value, value_of
 from bayestobit.numerics.bivariate import both_below
 from bayestobit.numerics.distributions import LOG_SQRT_2PI, NORMAL
 
-# For integrals over a probit's error, up to `_REACH` SDs
-_RULE, _REACH = list(zip(*special.roots_sh_legendre(40), strict=True)), 6.5
+# Gauss-Legendre nodes and weights on (0, 1), for integrals over a probit's error
+_RULE = list(zip(*special.roots_sh_legendre(40), strict=True))
+_REACH = 6.5  # of those integrals, in SDs; the normal tail beyond holds 4e-11
+_SMALLEST_BIVARIATE = 1e-9  # rounding swamps a smaller probability from the bivariate normal CDF
 
 
 class FirstStages:
-    """`kind` is what `first_stage=` takes. By default a 0/1 regressor gets a probit."""
+    """`kind` is what `first_stage=` takes. By default a 0/1 regressor gets a probit.
+
+    Methods that take `math` run on `autodiff` or on PyTensor.
+
+    Attributes:
+        keys: Of each regressor's equation.
+        data: The regressors themselves, which are read among the predictors.
+        rhos: The keys of each first stage's correlation with the outcome.
+        is_binary: Whether there is one first stage, which is a probit.
+        is_chosen: Whether the user said which kind to take.
+    """
 
     def __init__(self, sample: Sample, kind: str | None):
-        self.names = [sample.outcome_name(key) for key in sample.stages]
-        self.keys, self.responses, self.data = (
-            sample.stages,
-            list[LatentResponse](),
-            dict[str, Design](),
-        )
-        values = [sample.outcome(key) for key in self.keys]
-        self.has_dummy = any(np.isin(w, (0, 1)).all() for w in values)
+        self.keys = sample.stages
+        self.names = [sample.outcome_name(key) for key in self.keys]
+        regressors = [sample.outcome(key) for key in self.keys]
+        self.has_dummy = any(np.isin(values, (0, 1)).all() for values in regressors)
         self.is_binary = self.has_dummy and kind != "linear"
         self.is_chosen = kind is not None
         if kind == "probit" and not self.has_dummy:
             raise ValueError(f'first_stage="probit" needs a 0/1 regressor, not {self.names[0]}.')
-        if self.is_binary and len(values) > 1:
+        if self.is_binary and len(regressors) > 1:
             raise ValueError(
                 "A 0/1 endogenous regressor must be the only endogenous one, unless "
                 'first_stage="linear".'
             )
-        for key, name, w in zip(self.keys, self.names, values, strict=True):
-            names = EquationNames(key, key, f"{key} scale", f"{key}:", f"{key}:sigma")
-            self.responses.append(
-                Binary(sample, Observed.sign(w), name, names)
-                if self.is_binary
-                else Exact(sample, Observed(w), name, names)
-            )
-            self.data[f"{key} value"] = Design(sample.left_side(key), sample.frame)
-            self.data[f"{key} value"].is_held = sample.design(key).is_held = True
-        self._columns = dict(zip(self.data, values, strict=True))
-        self._links = {
-            (j, k): f"rho[{self.names[j]}]"
-            if k == len(values)
-            else f"first_stage:cor({self.names[j]},{self.names[k]})"
-            for j, k in itertools.combinations(range(len(values) + 1), 2)
-        }
-        self.rhos = [self._links[j, len(values)] for j in range(len(values))]
-        self.predictors = [constant(name, "rho", name) for name in self._links.values()]
-        self.predictors += [p for response in self.responses for p in response.predictors]
+
+        self.responses: list[LatentResponse] = []
+        self.data: dict[str, Design] = {}
+        for key, values in zip(self.keys, regressors, strict=True):
+            self.responses.append(self._response(sample, key, values))
+            regressor = Design(sample.left_side(key), sample.frame)
+            regressor.is_held = True
+            sample.design(key).is_held = True
+            self.data[f"{key} value"] = regressor
+        self._columns = dict(zip(self.data, regressors, strict=True))
+
+        self._correlations = _correlation_keys(self.names)
+        self.rhos = [self._correlations[j, len(self.keys)] for j in range(len(self.keys))]
+        self.predictors = [constant(key, "rho", key) for key in self._correlations.values()]
+        for response in self.responses:
+            self.predictors += response.predictors
+
+    def _response(self, sample: Sample, key: str, values: Array) -> LatentResponse:
+        name = sample.outcome_name(key)
+        names = EquationNames(
+            formula=key, key=key, scale_key=f"{key} scale", prefix=f"{key}:", sigma=f"{key}:sigma"
+        )
+        if self.is_binary:
+            return Binary(sample, Observed.sign(values), name, names)
+        return Exact(sample, Observed(values), name, names)
+
+    # The outcome, given the first stages' errors
 
     def _root(self, p: Predictors, math: Any) -> list[list[Any]]:
-        """Of the errors' correlations, the outcome's last."""
-        return cholesky_of(
-            [1.0] * (len(self.keys) + 1),
-            {pair: math.tanh(p[key]) for pair, key in self._links.items()},
-            math.sqrt,
-        )
+        """The Cholesky factor of the errors' correlations, the outcome's last."""
+        correlations = {pair: math.tanh(p[key]) for pair, key in self._correlations.items()}
+        return cholesky_of([1.0] * (len(self.keys) + 1), correlations, math.sqrt)
 
     def _errors(self, p: Predictors, root: list[list[Any]], math: Any) -> list[Any]:
         """Those of continuous first stages, each given the earlier ones: standard normal."""
         errors: list[Any] = []
         for key, row in zip(self.keys, root, strict=False):
-            z = (p[f"{key} value"] - p[key]) * math.exp(-p[f"{key} scale"])
-            errors.append(
-                sum((-a * e for a, e in zip(row, errors, strict=False)), z) / row[-1]
-                if errors
-                else z
-            )
+            error = (p[f"{key} value"] - p[key]) * math.exp(-p[f"{key} scale"])
+            if errors:
+                for loading, earlier in zip(row, errors, strict=False):
+                    error = error - loading * earlier
+                error = error / row[-1]
+            errors.append(error)
         return errors
 
     def given(
         self, p: Predictors, errors: Sequence[Any] | None = None, math: Any = ad
     ) -> Predictors:
-        """The outcome's predictors given the first stages' `errors`, by default the
-        continuous ones'.
-        """
-        root, log_scale = self._root(p, math), p.get("scale", 0.0)
-        errors = self._errors(p, root, math) if errors is None else errors
-        shifts = (e * (a * math.exp(log_scale)) for a, e in zip(root[-1], errors, strict=False))
-        return p | {
-            "location": sum(shifts, p["location"]),
-            "scale": math.log(root[-1][-1]) + log_scale,
-        }
+        """The outcome's predictors given these `errors`, by default the continuous stages'."""
+        root = self._root(p, math)
+        if errors is None:
+            errors = self._errors(p, root, math)
+        *loadings, residual_share = root[-1]
+        log_scale = p.get("scale", 0.0)
+        location = p["location"]
+        for loading, error in zip(loadings, errors, strict=True):
+            location = location + error * (loading * math.exp(log_scale))
+        return p | {"location": location, "scale": math.log(residual_share) + log_scale}
+
+    def _sign(self, p: Predictors) -> Any:
+        """Of a probit first stage: 1 where its regressor is 1, and -1 where it is 0."""
+        return 2.0 * p[f"{self.keys[0]} value"] - 1.0
 
     def _nodes(
         self, p: Predictors, rule: Sequence[tuple[Any, Any]], math: Any = ad
     ) -> Iterator[tuple[Any, Any]]:
-        """Values of a probit's error on the row's side, with their log weights, which sum to its
-        chance.
+        """Values of a probit's error on the side that the row shows, with their log weights.
+
+        The weights sum to the probability of that side.
         """
-        sign = 2.0 * p[f"{self.keys[0]} value"] - 1.0
+        sign = self._sign(p)
         edge = -sign * p[self.keys[0]]
-        low = math.where(value_of(edge) > -_REACH, edge, -_REACH + 0 * value_of(edge))
-        width = (
-            math.sqrt(math.where(value_of(edge) > 0, edge * edge, 0 * value_of(edge)) + _REACH**2)
-            - low
-        )
+        zero = 0 * value_of(edge)
+        low = math.where(value_of(edge) > -_REACH, edge, zero - _REACH)
+        # Beyond a far edge, the density falls as much up to `high` as from zero to `_REACH`.
+        high = math.sqrt(math.where(value_of(edge) > 0, edge * edge, zero) + _REACH**2)
+        width = high - low
         log_width = math.log(width) - LOG_SQRT_2PI
         for node, weight in rule:
             x = low + width * node
             yield x * sign, log_width + (x * x * -0.5 + math.log(weight))
 
     def means(self, response: LatentResponse, p: Predictors, window: Window) -> Any:
-        """Without first stages among the predictors, as for a row of means, over all their
-        errors.
+        """The outcome's distribution, given what each row shows of the first stages' errors.
+
+        If `p` lacks the first stages, as for a row of means, it is that over all their errors.
         """
         if self.keys[0] not in p:
             return response.averaged(p, window)
         if not self.is_binary:
             return response.averaged(self.given(p), window)
-        (errors, logs), key = zip(*self._nodes(p, _RULE), strict=True), self.keys[0]
-        log_chance = NORMAL.log_cdf((2.0 * p[f"{key} value"] - 1.0) * p[key])
-        shares = [ad.exp(log - log_chance) for log in logs]
-        return MixedMeans(shares, [response.averaged(self.given(p, [e]), window) for e in errors])
+        log_probability = NORMAL.log_cdf(self._sign(p) * p[self.keys[0]])
+        shares = []
+        parts = []
+        for error, log_weight in self._nodes(p, _RULE):
+            shares.append(ad.exp(log_weight - log_probability))
+            parts.append(response.averaged(self.given(p, [error]), window))
+        return MixedMeans(shares, parts)
 
-    def _density(self, position: int, p: Predictors, c: Columns) -> Value:
-        root = self._root(p, ad)[: position + 1]
-        error = self._errors(p | c, root, ad)[-1]
-        return NORMAL.log_pdf(error) - p[f"{self.keys[position]} scale"] - ad.log(root[-1][-1])
-
-    def _outcome(self, term: Term, p: Predictors, c: Columns) -> Value:
-        p, key = p | {name: c[name] for name in self.data}, self.keys[0]
-        if not self.is_binary:
-            return term.function(self.given(p), c)
-        if term.normal:  # a value that was seen tells its error, given which the probit is one
-            link = p[self.rhos[0]]
-            index = p[key] + (c["y"] - p["location"]) * (ad.exp(-p["scale"]) * ad.tanh(link))
-            return term.function(p, c) + NORMAL.log_cdf(
-                index * ad.cosh(link) * (2.0 * p[f"{key} value"] - 1.0)
-            )
-        sign, inverse = 2.0 * p[f"{key} value"] - 1.0, ad.exp(-p.get("scale", 0.0))
-        index, rho = p[key] * sign, ad.tanh(p[self.rhos[0]]) * sign
-        gaps = {end: (c[end] - p["location"]) * inverse for end in ("low", "high") if end in c}
-        chance = (
-            both_below(index, gaps["high"], -rho)
-            if "high" in c
-            else both_below(index, -gaps["low"], rho)
-        )
-        chance = chance - both_below(index, gaps["low"], -rho) if len(gaps) == 2 else chance
-        if not (is_lost := value_of(chance) < 1e-9).any():
-            return ad.log(chance)
-        # So far out, rounding swamps that formula.
-        logs = [term.function(self.given(p, [e]), c) + log for e, log in self._nodes(p, _RULE)]
-        top = np.max([value_of(log) for log in logs], axis=0)
-        return ad.where(
-            is_lost,
-            ad.log(sum(ad.exp(log - top) for log in logs)) + top,
-            ad.log(chance + is_lost * 1.0),
-        )
-
-    def terms(self, outcome: LatentResponse) -> list[Term]:
-        found, rows = (
-            [] if self.is_binary else list(self.responses[0].terms),
-            np.arange(len(outcome.observed.value)),
-        )
-        found += [
-            Term(rows, tuple(self.keys[: j + 1]), partial(self._density, j), self._columns)
-            for j in range(1, len(self.keys))
-        ]
-        for term in outcome.terms:
-            columns = term.columns | {name: w[term.rows] for name, w in self._columns.items()}
-            found.append(
-                Term(term.rows, ("location", *self.keys), partial(self._outcome, term), columns)
-            )
-        return found
-
-    def drawn(
+    def given_drawn_errors(
         self, p: Predictors, rng: np.random.Generator, latent: Array | None = None
     ) -> Predictors:
-        """As `given`. A probit's error is drawn on the row's side, given the `latent` outcome if
-        there is one.
+        """As `given`, with a probit's error drawn on the side that the row shows.
+
+        That draw is also conditional on the `latent` outcome, if there is one.
         """
         if self.keys[0] not in p:
             return p
         if not self.is_binary:
             return self.given(p)
-        sign, rho = (
-            2 * p[f"{self.keys[0]} value"] - 1,
-            0.0 if latent is None else np.tanh(p[self.rhos[0]]),
-        )
-        centre = (
-            0.0 if latent is None else rho * (latent - p["location"]) * np.exp(-p.get("scale", 0.0))
-        )
-        low = -sign * (p[self.keys[0]] + centre) / (sd := np.sqrt(1 - rho**2))
-        return self.given(
-            p, [centre + sd * sign * NORMAL.draw_between(rng, low, np.full(low.shape, np.inf))]
-        )
+        mean: Value = 0.0
+        sd: Value = 1.0
+        if latent is not None:
+            rho = np.tanh(p[self.rhos[0]])
+            mean = rho * (latent - p["location"]) * np.exp(-p.get("scale", 0.0))
+            sd = np.sqrt(1 - rho**2)
+        sign = self._sign(p)
+        low = -sign * (p[self.keys[0]] + mean) / sd
+        z = NORMAL.draw_between(rng, low, np.full(low.shape, np.inf))
+        return self.given(p, [mean + sd * sign * z])
+
+    # The likelihood
+
+    def terms(self, outcome: LatentResponse) -> list[Term]:
+        """Each first stage given the earlier ones, and the outcome given all.
+
+        A probit has no term of its own: it is part of the outcome's.
+        """
+        terms = [] if self.is_binary else list(self.responses[0].terms)
+        all_rows = np.arange(len(outcome.observed.value))
+        for j in range(1, len(self.keys)):
+            density = partial(self._stage_log_density, j)
+            terms.append(Term(all_rows, tuple(self.keys[: j + 1]), density, self._columns))
+        for term in outcome.terms:
+            regressors = {name: values[term.rows] for name, values in self._columns.items()}
+            density = partial(self._outcome_log_density, term)
+            equations = ("location", *self.keys)
+            terms.append(Term(term.rows, equations, density, term.columns | regressors))
+        return terms
+
+    def _stage_log_density(self, position: int, p: Predictors, c: Columns) -> Value:
+        root = self._root(p, ad)[: position + 1]
+        error = self._errors(p | c, root, ad)[-1]
+        return NORMAL.log_pdf(error) - p[f"{self.keys[position]} scale"] - ad.log(root[-1][-1])
+
+    def _outcome_log_density(self, term: Term, p: Predictors, c: Columns) -> Value:
+        p = p | {name: c[name] for name in self.data}
+        if not self.is_binary:
+            return term.function(self.given(p), c)
+        if term.normal:
+            return term.function(p, c) + self._log_probit_given_value(p, c["y"])
+        probability = self._probit_and_bracket(p, c)
+        is_imprecise = value_of(probability) < _SMALLEST_BIVARIATE
+        if not is_imprecise.any():
+            return ad.log(probability)
+        # Adding 1 keeps the logarithm finite in the rows that do not use it.
+        by_formula = ad.log(probability + np.where(is_imprecise, 1.0, 0.0))
+        return ad.where(is_imprecise, self._by_quadrature(term, p, c), by_formula)
+
+    def _log_probit_given_value(self, p: Predictors, y: Array) -> Value:
+        """An exact outcome tells its error, given which the first stage is still a probit."""
+        atanh_rho = p[self.rhos[0]]
+        slope = ad.exp(-p["scale"]) * ad.tanh(atanh_rho)
+        index = p[self.keys[0]] + (y - p["location"]) * slope
+        return NORMAL.log_cdf(index * ad.cosh(atanh_rho) * self._sign(p))
+
+    def _probit_and_bracket(self, p: Predictors, c: Columns) -> Value:
+        """The joint probability of the regressor's value and of the outcome's bracket."""
+        sign = self._sign(p)
+        index = p[self.keys[0]] * sign
+        rho = ad.tanh(p[self.rhos[0]]) * sign
+        inverse_sigma = ad.exp(-p.get("scale", 0.0))
+
+        def standardised(end: str) -> Value:
+            return (c[end] - p["location"]) * inverse_sigma
+
+        if "high" not in c:
+            return both_below(index, -standardised("low"), rho)
+        probability = both_below(index, standardised("high"), -rho)
+        if "low" in c:
+            probability = probability - both_below(index, standardised("low"), -rho)
+        return probability
+
+    def _by_quadrature(self, term: Term, p: Predictors, c: Columns) -> Value:
+        """The logarithm of the same, which keeps its precision far out in the tails."""
+        logs = [
+            term.function(self.given(p, [error]), c) + log_weight
+            for error, log_weight in self._nodes(p, _RULE)
+        ]
+        largest = np.max([value_of(log) for log in logs], axis=0)
+        return ad.log(sum(ad.exp(log - largest) for log in logs)) + largest
 
     def pymc_density(self, outcome: LatentResponse, p: dict[str, Any]) -> Any:
         import pymc as pm
         import pytensor.tensor as pt
 
         if self.is_binary:
-            from pytensor.graph.replace import vectorize_graph
-
-            node, weight = pt.dscalars("node", "weight")
-            ((error, log),) = self._nodes(p, [(node, weight)], pt)
-            one = outcome.pymc_density(self.given(p, [error], pt)) + log
-            nodes, weights = map(pt.as_tensor, np.array(_RULE).T)
-            return pt.logsumexp(vectorize_graph(one, {node: nodes, weight: weights}), axis=0)
+            return self._pymc_density_with_probit(outcome, p)
         root = self._root(p, pt)
-        parts = zip(self.keys, self._errors(p, root, pt), root, strict=False)
-        densities = (
-            pm.logp(pm.Normal.dist(), e) - p[f"{key} scale"] - pt.log(row[-1])
-            for key, e, row in parts
-        )
-        return sum(densities, outcome.pymc_density(self.given(p, None, pt)))
+        total = outcome.pymc_density(self.given(p, None, pt))
+        for key, error, row in zip(self.keys, self._errors(p, root, pt), root, strict=False):
+            total += pm.logp(pm.Normal.dist(), error) - p[f"{key} scale"] - pt.log(row[-1])
+        return total
+
+    def _pymc_density_with_probit(self, outcome: LatentResponse, p: dict[str, Any]) -> Any:
+        """The graph is built for one symbolic node, and then vectorised over the rule."""
+        import pytensor.tensor as pt
+        from pytensor.graph.replace import vectorize_graph
+
+        node, weight = pt.dscalars("node", "weight")
+        ((error, log_weight),) = self._nodes(p, [(node, weight)], pt)
+        at_node = outcome.pymc_density(self.given(p, [error], pt)) + log_weight
+        nodes, weights = map(pt.as_tensor, np.array(_RULE).T)
+        return pt.logsumexp(vectorize_graph(at_node, {node: nodes, weight: weights}), axis=0)
+
+
+def _correlation_keys(names: Sequence[str]) -> dict[tuple[int, int], str]:
+    """For each pair of errors. Those of the regressors `names` come first, the outcome's last."""
+    keys = {}
+    for j, k in itertools.combinations(range(len(names) + 1), 2):
+        if k == len(names):
+            keys[j, k] = f"rho[{names[j]}]"
+        else:
+            keys[j, k] = f"first_stage:cor({names[j]},{names[k]})"
+    return keys

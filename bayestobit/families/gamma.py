@@ -19,19 +19,30 @@ from bayestobit.numerics.autodiff import Array, Value
 
 
 def _log_density(power: float, p: Predictors, c: Columns) -> Value:
-    shape, gap = ad.exp(p["shape"]), c["log_y"] - p["location"]
-    return (shape * (p["shape"] + gap - ad.exp(gap)) - ad.log_gamma(shape) - c["log_y"]) * power
+    shape = ad.exp(p["shape"])
+    log_ratio = c["log_y"] - p["location"]  # of the amount to its mean
+    kernel = shape * (p["shape"] + log_ratio - ad.exp(log_ratio))
+    return (kernel - ad.log_gamma(shape) - c["log_y"]) * power
 
 
 def _tail(log_ratio: Array, log_shape: Array) -> Array:
+    """The probability that the amount exceeds this ratio to its mean."""
     return special.gammaincc(np.exp(log_shape), np.exp(log_shape + log_ratio))
+
+
+def _log_quantile(log_odds: Array, log_shape: Array) -> Array:
+    """Of the amount's ratio to its mean, at a probability with these log odds."""
+    quantile = special.gammaincinv(np.exp(log_shape), special.expit(log_odds))
+    return np.log(np.maximum(quantile, 1e-300)) - log_shape
 
 
 class _GammaMeans:
     is_truncated = True  # it concerns only the rows that pass
 
     def __init__(self, p: Predictors, lower: Any):
-        self.latent, self.log_shape, self.lower = p["location"], p["shape"], lower
+        self.latent = p["location"]
+        self.log_shape = p["shape"]
+        self.lower = lower
         self.conditional = ad.exp(self.latent) + lower
 
     def above(self, c: Value, latent: bool) -> Value:
@@ -39,22 +50,16 @@ class _GammaMeans:
         return ad.by_differences(_tail, log_ratio, self.log_shape)
 
     def quantile(self, q: Value, latent: bool) -> Value:
-        def log_ratio(log_odds: Array, log_shape: Array) -> Array:
-            ratio = special.gammaincinv(np.exp(log_shape), special.expit(log_odds))
-            return np.log(np.maximum(ratio, 1e-300)) - log_shape
-
-        log_odds = ad.log(q / (1.0 - q))
-        return (
-            ad.exp(self.latent + ad.by_differences(log_ratio, log_odds, self.log_shape))
-            + self.lower
-        )
+        log_ratio = ad.by_differences(_log_quantile, ad.log(q / (1.0 - q)), self.log_shape)
+        return ad.exp(self.latent + log_ratio) + self.lower
 
 
 class Gamma(Response):
     power = 1.0  # of its likelihood
 
     def __init__(self, sample: Sample, y: Array, name: str, limits: RowLimits):
-        self.names, self.observed = MAIN._replace(scale_key="shape"), Observed(y - limits[0])
+        self.names = MAIN._replace(scale_key="shape")
+        self.observed = Observed(y - limits[0])
         logs = np.log(self.observed.value)
         design = sample.design("formula")
         location, sigma = location_and_scale(MAIN, design, (logs, logs), sample.weights, name)
@@ -78,7 +83,7 @@ class Gamma(Response):
     def pearson_dispersion(self, p: Predictors, weights: Array) -> float:
         """The mean square of Pearson's residuals, over the variance that the shape implies.
 
-        The draws' own spread stands in for the degrees of freedom that the fit has used.
+        The spread of the draws makes up for the degrees of freedom that the fit has used.
         """
         rows = self.observed.seen
         residuals = self.observed.value[rows, None] * np.exp(-p["location"][rows]) - 1
@@ -89,7 +94,8 @@ class Gamma(Response):
         return _GammaMeans(p, window.lower)
 
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
-        shape, mean = np.exp(p["shape"]), np.exp(p["location"])
+        shape = np.exp(p["shape"])
+        mean = np.exp(p["location"])
         return Observed(limits[0][:, None] + rng.gamma(shape, size=mean.shape) * mean / shape)
 
     def pymc_density(self, p: dict[str, Any]) -> Any:
@@ -97,6 +103,7 @@ class Gamma(Response):
 
         from bayestobit.families.pymc_outcome import with_density
 
-        shape, mean = pm.math.exp(p["shape"]), pm.math.exp(p["location"][self.observed.seen])
+        shape = pm.math.exp(p["shape"])
+        mean = pm.math.exp(p["location"][self.observed.seen])
         law = pm.Gamma.dist(shape, shape / mean)
         return self.power * with_density(0.0, law, self.observed.value)

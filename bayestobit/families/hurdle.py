@@ -1,9 +1,9 @@
-"""Cragg's two-part model: a probit for passing the limit, and a separate model of the amount."""
+"""Cragg's (1971) two-part model: a probit for passing the limit, and a model of the amount."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,9 @@ from bayestobit.numerics.autodiff import Array, Value, value_of
 
 class _LogNormalMeans:
     def __init__(self, logged: CensoredMeans, lower: Any):
-        self.logged, self.latent, self.lower = logged, logged.latent, lower
+        self.logged = logged
+        self.latent = logged.latent
+        self.lower = lower
         self.conditional = ad.exp(logged.latent + ad.square(logged.sigma) * 0.5) + lower
 
     def above(self, c: Value, latent: bool) -> Value:
@@ -56,16 +58,23 @@ class _LogNormal(LatentResponse):
 
         from bayestobit.families.pymc_outcome import with_density
 
-        keywords = self.pymc_law(p)[self.observed.seen].family()[1]
+        _, keywords = self.pymc_law(p)[self.observed.seen].family()
         return with_density(0.0, pm.LogNormal.dist(**keywords), np.exp(self.observed.value))
 
 
-# Each is built from the outcome, which is NaN where it does not inform the amount. Its words name
-# the law, and what its coefficients concern.
-AMOUNTS: dict[str, tuple[Callable[[Sample, Array, str, RowLimits], Response], str, str]] = {
-    "truncated": (Truncation, "truncated normal", "the latent amount"),
-    "lognormal": (_LogNormal, "lognormal", "the amount's logarithm"),
-    "gamma": (Gamma, "gamma", "the logarithm of the mean amount"),
+class _Amount(NamedTuple):
+    """One choice of `amount=`."""
+
+    # From the outcome, which is NaN where it does not inform the amount
+    response: Callable[[Sample, Array, str, RowLimits], Response]
+    distribution: str  # in words
+    subject: str  # what its coefficients concern
+
+
+AMOUNTS = {
+    "truncated": _Amount(Truncation, "truncated normal", "the latent amount"),
+    "lognormal": _Amount(_LogNormal, "lognormal", "the amount's logarithm"),
+    "gamma": _Amount(Gamma, "gamma", "the logarithm of the mean amount"),
 }
 
 
@@ -73,7 +82,9 @@ class _TwoPartMeans:
     """The latent outcome is the amount that a row would have if it passed."""
 
     def __init__(self, passing: CensoredMeans, amount: Any, lower: Any):
-        self.passing, self.amount, self.lower = passing, amount, lower
+        self.passing = passing
+        self.amount = amount
+        self.lower = lower
 
     @property
     def unconditional(self) -> Value:
@@ -86,51 +97,71 @@ class _TwoPartMeans:
     def quantile(self, q: Value, latent: bool) -> Value:
         if latent:
             return self.amount.quantile(q, False)
-        stopped = np.asarray(value_of(self.passing.probability) <= 1 - q + 1e-12)
-        own = 1.0 - (1 - q) / ad.where(stopped, 1.0, self.passing.probability)
-        return ad.where(stopped, self.lower, self.amount.quantile(own, False))
+        is_at_limit = np.asarray(value_of(self.passing.probability) <= 1 - q + 1e-12)
+        q_of_amount = 1.0 - (1 - q) / ad.where(is_at_limit, 1.0, self.passing.probability)
+        return ad.where(is_at_limit, self.lower, self.amount.quantile(q_of_amount, False))
 
     def unlogged(self, logarithm: Logarithm) -> "_TwoPartMeans":
         amount = self.amount.unlogged(logarithm)
         return _TwoPartMeans(self.passing, amount, amount.lower)
 
 
+def _participation_names(sample: Sample, outcome_name: str) -> EquationNames:
+    """Without a formula of its own, the probit has the amount's terms."""
+    formula = "formula"
+    if "participation" in sample.formulas:
+        formula = "participation"
+        if sample.formulas[formula].outcome:
+            raise ValueError(
+                f"participation= has no left side: it is {outcome_name} above its limit."
+            )
+    return EquationNames(formula, key="participation", scale_key="", prefix="participation:")
+
+
+def _wording(amount: _Amount, limits: Limits, observed: Observed, y: str) -> Wording:
+    total = len(observed.value)
+    at_hurdle, _ = observed.counts
+    place = limits.lower if isinstance(limits.lower, str) else format(limits.lower, ".10g")
+    return Wording(
+        name="Hurdle",
+        noun="a hurdle model",
+        features=(f"{amount.distribution} amount",),
+        rows=f"{share(at_hurdle, total)} at {place}, {total - at_hurdle:,} above it",
+        reason=at_limits(limits, observed),
+        meaning=(
+            "The model lets passing the limit (a probit) and the amount beyond it follow separate "
+            f"equations. Their coefficients concern a probit's index and {amount.subject}, not "
+            f"the observed {y}."
+        ),
+        coefficients=f"{amount.subject} and a probit's index",
+        if_untestable=(
+            "Test its parts: a Probit on all rows, and the amount's model above the limit."
+        ),
+    )
+
+
 class HurdleFamily(Family):
     def __init__(self, sample: Sample, limits: Limits, amount: str):
-        build, words, concern = AMOUNTS[choose("amount", amount, AMOUNTS)]
-        name, row_limits = sample.outcome_name("formula"), limits.of(sample.frame)
+        chosen = AMOUNTS[choose("amount", amount, AMOUNTS)]
+        name = sample.outcome_name("formula")
+        row_limits = limits.of(sample.frame)
         if not np.isfinite(row_limits[0]).all():
             raise ValueError("Hurdle needs a finite lower= in every row: the value at the hurdle.")
         observed = censor(sample, "formula", limits)
-        total, stopped = len(sample), observed.counts[0]
-        if not stopped:
+        if not observed.counts[0]:
             raise ValueError(f"No row of {name!r} is at the hurdle ({limits}). Use Truncated.")
-        formula = "participation" if "participation" in sample.formulas else "formula"
-        if formula != "formula" and sample.formulas[formula].outcome:
-            raise ValueError(f"participation= has no left side: it is {name} above its limit.")
+        names = _participation_names(sample, name)
         informing = sample.informing("formula", observed.event, "participating", "participation")
-        names = EquationNames(formula, "participation", "", "participation:")
+        amounts = np.where(informing, observed.value, np.nan)
+
         self.passing = Binary(sample, Observed.sign(observed.event), name, names)
-        self.amount = build(sample, np.where(informing, observed.value, np.nan), name, row_limits)
+        self.amount = chosen.response(sample, amounts, name, row_limits)
         super().__init__(sample, limits, name, observed, [self.amount, self.passing])
         self.is_quasi_likelihood = isinstance(self.amount, Gamma)
         self.is_partial = not sample.is_complete
         # The exponential of a lognormal or a gamma amount need have no mean.
-        self.offer(self._described, sample.logarithm("formula"), self.amount.is_truncated)
-        place = limits.lower if isinstance(limits.lower, str) else format(limits.lower, ".10g")
-        self.wording = Wording(
-            "Hurdle",
-            "a hurdle model",
-            (f"{words} amount",),
-            f"{share(stopped, total)} at {place}, {total - stopped:,} above it",
-            at_limits(limits, observed),
-            "The model lets passing the limit (a probit) and the amount beyond it follow separate "
-            f"equations. Their coefficients concern a probit's index and {concern}, not the "
-            f"observed {name}.",
-            coefficients=f"{concern} and a probit's index",
-            if_untestable="Test its parts: a Probit on all rows, and the amount's model above the "
-            "limit.",
-        )
+        self.offer(self._described, sample.logarithm("formula"), has_mean=self.amount.is_truncated)
+        self.wording = _wording(chosen, limits, observed, name)
 
     def tempered(self, power: float) -> Family:
         if power == 1:
@@ -148,7 +179,7 @@ class HurdleFamily(Family):
 
     def _described(self, name: str) -> dict[str, Quantity]:
         facts = {"within_limits": True, "has_mean": self.amount.has_mean}
-        quantities = {
+        by_path = {  # of its attribute in `_TwoPartMeans`
             "unconditional": mean("unconditional", f"expected {name}, limit included", **facts),
             "amount.conditional": mean(
                 "conditional",
@@ -166,7 +197,7 @@ class HurdleFamily(Family):
                 "prob_lower", f"{name} is at the limit", ("participation",)
             ),
         }
-        return by_name(*(replace(q, function=attrgetter(path)) for path, q in quantities.items()))
+        return by_name(*(replace(q, function=attrgetter(path)) for path, q in by_path.items()))
 
     def means(self, p: Predictors, window: Window) -> _TwoPartMeans:
         return _TwoPartMeans(
@@ -183,12 +214,14 @@ class HurdleFamily(Family):
         return np.where(self.amount.observed.seen[:, None], amounts, np.nan)
 
     def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
-        drawn, passed = self.amount.draw(p, rng, self.row_limits).value, self.observed.event
-        return np.where(passed[:, None], self.observed.value[:, None], drawn)[None]
+        drawn = self.amount.draw(p, rng, self.row_limits).value
+        return np.where(self.observed.event[:, None], self.observed.value[:, None], drawn)[None]
 
     def scores(self, means: _TwoPartMeans, rows: Array) -> tuple[Array, Array]:
-        y, passed = self.observed.value[rows, None], self.observed.event[rows, None]
-        turn, above = -means.passing.latent / means.passing.sigma, means.above(y, False)
+        passed = self.observed.event[rows, None]
+        threshold = -means.passing.latent / means.passing.sigma
+        above = means.above(self.observed.value[rows, None], False)
         score = normal_score(1 - above, above)  # NaN in a row that lacks the amount's regressors
-        low, high = (np.where(np.isnan(score), end, score) for end in (turn, np.inf))
-        return np.where(passed, low, -np.inf), np.where(passed, high, turn)
+        low = np.where(np.isnan(score), threshold, score)
+        high = np.where(np.isnan(score), np.inf, score)
+        return np.where(passed, low, -np.inf), np.where(passed, high, threshold)

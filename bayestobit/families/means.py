@@ -11,6 +11,9 @@ from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value, value_of
 from bayestobit.numerics.distributions import NORMAL, Errors, in_lower_tail
 
+_LARGEST_SCORE = 38  # the normal tail beyond it underflows
+_LOG_OF_INFINITE_MEAN = 600.0  # huge, and yet finite when exponentiated
+
 
 class CensoredMeans:
     """Each quantity is named as in `which`, and computed when it is first asked for."""
@@ -19,33 +22,38 @@ class CensoredMeans:
     _original: "CensoredMeans | None" = None
 
     def __init__(self, errors: Errors, location: Value, sigma: Value, window: Window):
-        self.errors, self.latent, self.sigma = errors, location, sigma
+        self.errors = errors
+        self.latent = location
+        self.sigma = sigma
         self.lower, self.upper = window
         self.two_sided = self.lower is not None and self.upper is not None
+        self.is_unlimited = self.lower is None and self.upper is None
 
     @cached_property
-    def _above(self) -> Value:
+    def _above_lower(self) -> Value:
+        """How many sigmas the location lies above the lower limit."""
         return (self.latent - self.lower) * (1.0 / self.sigma)
 
     @cached_property
-    def _below(self) -> Value:
+    def _below_upper(self) -> Value:
+        """How many sigmas the location lies below the upper limit."""
         return (self.upper - self.latent) * (1.0 / self.sigma)
 
     @cached_property
     def prob_lower(self) -> Value:
-        return 0.0 if self.lower is None else ad.exp(self.errors.log_cdf(-self._above))
+        return 0.0 if self.lower is None else ad.exp(self.errors.log_cdf(-self._above_lower))
 
     @cached_property
     def prob_upper(self) -> Value:
-        return 0.0 if self.upper is None else ad.exp(self.errors.log_cdf(-self._below))
+        return 0.0 if self.upper is None else ad.exp(self.errors.log_cdf(-self._below_upper))
 
     @cached_property
     def log_probability(self) -> Value:
         if self.two_sided:
-            return self.errors.log_between(-self._above, self._below)
-        if self.lower is None and self.upper is None:
+            return self.errors.log_between(-self._above_lower, self._below_upper)
+        if self.is_unlimited:
             return 0.0
-        return self.errors.log_cdf(self._above if self.upper is None else self._below)
+        return self.errors.log_cdf(self._above_lower if self.upper is None else self._below_upper)
 
     @cached_property
     def probability(self) -> Value:
@@ -54,18 +62,21 @@ class CensoredMeans:
     @cached_property
     def conditional(self) -> Value:
         if self.two_sided:
-            return self.latent + self.errors.mean_between(-self._above, self._below) * self.sigma
-        if self.lower is None and self.upper is None:
+            return (
+                self.latent
+                + self.errors.mean_between(-self._above_lower, self._below_upper) * self.sigma
+            )
+        if self.is_unlimited:
             return self.latent
-        distance = self._above if self.upper is None else self._below
-        # The probability comes with it, and is kept.
+        distance = self._above_lower if self.upper is None else self._below_upper
+        # The probability is a by-product, which fills its cache.
         self.log_probability, excess = self.errors.log_cdf_and_excess(distance)
         gap = excess * self.sigma
         return gap + self.lower if self.upper is None else self.upper - gap
 
     @cached_property
     def unconditional(self) -> Value:
-        if self.lower is None and self.upper is None:
+        if self.is_unlimited:
             return self.latent
         limit: Value = self.upper if self.lower is None else self.lower
         mean = (self.conditional - limit) * self.probability + limit
@@ -74,23 +85,29 @@ class CensoredMeans:
     def above(self, c: Value, latent: bool) -> Value:
         """The probability that the outcome exceeds `c`."""
         tail = ad.exp(self.errors.log_cdf((self.latent - c) * (1.0 / self.sigma)))
-        if not latent and self.upper is not None:
+        if latent:
+            return tail
+        if self.upper is not None:
             tail = tail * (c < self.upper)
-        return tail if latent or self.lower is None else ad.where(c < self.lower, 1.0, tail)
+        if self.lower is not None:
+            tail = ad.where(c < self.lower, 1.0, tail)
+        return tail
 
     def quantile(self, q: Value, latent: bool) -> Value:
         value = self.latent + self.errors.inverse(ad.log(q)) * self.sigma
-        return (
-            value if latent else ad.clip(value, self.lower, self.upper, 0.1 * value_of(self.sigma))
-        )
+        if latent:
+            return value
+        return ad.clip(value, self.lower, self.upper, 0.1 * value_of(self.sigma))
 
     def scores(self, low: Array, high: Array) -> tuple[Array, Array]:
         """Where the range of each real value lies in its distribution, as normal quantiles."""
-        ends = (np.clip((end - self.latent) / self.sigma, -1e12, 1e12) for end in (low, high))
-        first, second = (
-            -np.sign(z) * NORMAL.quantile(self.errors.log_cdf(-np.abs(z))) for z in ends
-        )
-        return np.where(np.isinf(low), low, first), np.where(np.isinf(high), high, second)
+        return self._score(low), self._score(high)
+
+    def _score(self, end: Array) -> Array:
+        z = np.clip((end - self.latent) / self.sigma, -1e12, 1e12)
+        # The lower tail keeps its precision, and the errors are symmetric.
+        score = -np.sign(z) * NORMAL.quantile(self.errors.log_cdf(-np.abs(z)))
+        return np.where(np.isinf(end), end, score)
 
     def unlogged(self, logarithm: Logarithm) -> "CensoredMeans":
         if self._original is None:
@@ -113,31 +130,38 @@ class TruncatedMeans(CensoredMeans):
         return part.log_probability - self.log_probability
 
     def above(self, c: Value, latent: bool) -> Value:
-        if latent or (self.lower is None and self.upper is None):
+        if latent or self.is_unlimited:
             return super().above(c, True)
-        beyond = np.asarray(False if self.upper is None else value_of(c) >= self.upper)
-        top = None if self.upper is None else self.upper - 1e-9 * value_of(self.sigma)
-        held = ad.clip(c, self.lower, top, 1e9)
-        return ad.exp(self._log_share(held, self.upper)) * ~beyond
+        if self.upper is None:
+            return ad.exp(self._log_share(ad.clip(c, self.lower, None, 1e9), None))
+        inside = ad.clip(c, self.lower, self.upper - 1e-9 * value_of(self.sigma), 1e9)
+        is_beyond = np.asarray(value_of(c) >= self.upper)
+        return ad.exp(self._log_share(inside, self.upper)) * ~is_beyond
 
     def quantile(self, q: Value, latent: bool) -> Value:
-        if latent or (self.lower is None and self.upper is None):
+        if latent or self.is_unlimited:
             return super().quantile(q, True)
-        sign: Value
         # Count from the nearer tail, where the distribution function keeps its precision.
+        sign: Value
         if self.two_sided:
-            sign, a, b = in_lower_tail(-self._above, self._below)
-            log_b, share = self.errors.log_cdf(b), q * sign + (1 - sign) / 2
-            log_p = log_b + ad.log1p(ad.expm1(self.errors.log_cdf(a) - log_b) * (1.0 - share))
+            sign, low, high = in_lower_tail(-self._above_lower, self._below_upper)
+            share = q * sign + (1 - sign) / 2  # q, or 1 - q if the window is mirrored
+            log_high = self.errors.log_cdf(high)
+            relative_gap = ad.expm1(self.errors.log_cdf(low) - log_high)
+            log_cdf = log_high + ad.log1p(relative_gap * (1.0 - share))
+        elif self.lower is None:
+            sign = 1.0
+            log_cdf = self.log_probability + ad.log(q)
         else:
-            sign, share = (1.0, q) if self.lower is None else (-1.0, 1.0 - q)
-            log_p = self.log_probability + ad.log(share)
-        return self.latent + self.errors.inverse(log_p) * (self.sigma * sign)
+            sign = -1.0
+            log_cdf = self.log_probability + ad.log(1.0 - q)
+        return self.latent + self.errors.inverse(log_cdf) * (self.sigma * sign)
 
     @np.errstate(divide="ignore")
     def scores(self, low: Array, high: Array) -> tuple[Array, Array]:
-        shares = (np.exp(self._log_share(*ends)) for ends in ((self.lower, low), (low, self.upper)))
-        score = np.clip(normal_score(*shares), -38, 38)
+        below = np.exp(self._log_share(self.lower, low))
+        above = np.exp(self._log_share(low, self.upper))
+        score = np.clip(normal_score(below, above), -_LARGEST_SCORE, _LARGEST_SCORE)
         return score, score
 
 
@@ -154,37 +178,43 @@ class OriginalUnits(CensoredMeans):
 
     def __init__(self, logged: CensoredMeans, rate: float, offset: float):
         self.is_truncated = logged.is_truncated
-        self._logged, self._offset, self._tilt = logged, offset, logged.sigma * rate
+        self._logged = logged
+        self._offset = offset
+        self._tilt = logged.sigma * rate
         if logged.errors is NORMAL:
             self._log_mean = logged.latent * rate + ad.square(self._tilt) * 0.5
-        else:  # the mean is infinite from a tilt of 1
-            heavy = np.asarray(np.abs(value_of(self._tilt)) >= 1)
-            self._tilt = ad.where(heavy, 0.5, self._tilt)
-            factor = self._tilt * np.pi / ad.sin(self._tilt * np.pi)
-            self._log_mean = logged.latent * rate + ad.log(factor) + np.where(heavy, 600.0, 0.0)
-        window = (logged.lower, logged.upper)
-        ends = Window(*(None if end is None else ad.exp(end * rate) - offset for end in window))
-        super().__init__(logged.errors, ad.exp(self._log_mean) - offset, logged.sigma, ends)
-        self._above = None if self.lower is None else logged._above
-        self._below = None if self.upper is None else logged._below
+        else:
+            has_no_mean = np.asarray(np.abs(value_of(self._tilt)) >= 1)
+            self._tilt = ad.where(has_no_mean, 0.5, self._tilt)
+            generating_function = self._tilt * np.pi / ad.sin(self._tilt * np.pi)
+            log_mean = logged.latent * rate + ad.log(generating_function)
+            self._log_mean = log_mean + np.where(has_no_mean, _LOG_OF_INFINITE_MEAN, 0.0)
+
+        def unlogged(limit: Value | None) -> Value | None:
+            return None if limit is None else ad.exp(limit * rate) - offset
+
+        window = Window(unlogged(logged.lower), unlogged(logged.upper))
+        super().__init__(logged.errors, ad.exp(self._log_mean) - offset, logged.sigma, window)
+        self._above_lower = None if self.lower is None else logged._above_lower
+        self._below_upper = None if self.upper is None else logged._below_upper
 
     def _log_tilted_probability(self) -> Value:
-        logged, tilt = self._logged, self._tilt
+        """Of lying inside the limits, if the density is weighted by the original outcome."""
+        logged = self._logged
+        tilt = self._tilt
         if self.errors is NORMAL:  # weighting a normal density so shifts it
             shifted = logged.latent + logged.sigma * tilt
-            return CensoredMeans(
-                NORMAL, shifted, logged.sigma, Window(logged.lower, logged.upper)
-            ).log_probability
-        if self.lower is None and self.upper is None:
+            window = Window(logged.lower, logged.upper)
+            return CensoredMeans(NORMAL, shifted, logged.sigma, window).log_probability
+        if self.is_unlimited:
             return 0.0
         if self.lower is None:
-            return ad.by_differences(_log_tilted_logistic, self._below, tilt)
-        total = ad.by_differences(_log_tilted_logistic, self._above, -tilt)
+            return ad.by_differences(_log_tilted_logistic, self._below_upper, tilt)
+        log_above_lower = ad.by_differences(_log_tilted_logistic, self._above_lower, -tilt)
         if self.upper is None:
-            return total
-        return total + ad.log(
-            -ad.expm1(ad.by_differences(_log_tilted_logistic, -self._below, -tilt) - total)
-        )
+            return log_above_lower
+        log_above_upper = ad.by_differences(_log_tilted_logistic, -self._below_upper, -tilt)
+        return log_above_lower + ad.log(-ad.expm1(log_above_upper - log_above_lower))
 
     @cached_property
     def conditional(self) -> Value:

@@ -1,5 +1,6 @@
 """Means over groups, where no formula absorbs their effects: in a scale, or under truncation."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from operator import attrgetter, methodcaller
 from typing import Any
@@ -15,34 +16,41 @@ from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value, value_of
 from bayestobit.numerics.roots import rising_root
 
-_NODES = 15
+# Gauss-Hermite nodes for each equation. Two equations take fewer, since their nodes multiply.
+_NODES_FOR_ONE = 15
+_NODES_FOR_TWO = 9
 
 
 class MixedMeans:
     """A weighted mixture of distributions."""
 
     def __init__(self, shares: Array | Sequence[Value], parts: Sequence[Any]):
-        self.shares, self.parts = shares, parts
+        self.shares = shares
+        self.parts = parts
 
     @classmethod
     def over_groups(
         cls, means: Callable[[Predictors], Any], p: Predictors, keys: Sequence[str]
     ) -> "MixedMeans":
         """By quadrature over what groups add to the equations `keys`."""
-        nodes, shares = special.roots_hermitenorm(_NODES if len(keys) == 1 else 9)
-        sds = [ad.sqrt(group_covariance(p, key, key)) for key in keys]
-        rest = without_covariances(p, keys)
-        grid = np.indices([len(nodes)] * len(keys)).reshape(len(keys), -1).T
-        parts = [
-            means(rest | {k: p[k] + sd * nodes[i] for k, sd, i in zip(keys, sds, at, strict=True)})
-            for at in grid
-        ]
-        return cls((shares / shares.sum())[grid].prod(axis=1), parts)
+        count = _NODES_FOR_ONE if len(keys) == 1 else _NODES_FOR_TWO
+        nodes, weights = special.roots_hermitenorm(count)
+        weights = weights / weights.sum()
+        sds = {key: ad.sqrt(group_covariance(p, key, key)) for key in keys}
+        within_group = without_covariances(p, keys)
+        shares = []
+        parts = []
+        for at in itertools.product(range(count), repeat=len(keys)):
+            shifted = {key: p[key] + sds[key] * nodes[i] for key, i in zip(keys, at, strict=True)}
+            shares.append(weights[list(at)].prod())
+            parts.append(means(within_group | shifted))
+        return cls(np.array(shares), parts)
 
     def _mean(self, value: Callable[[Any], Value]) -> Value:
         return sum(value(part) * share for part, share in zip(self.parts, self.shares, strict=True))
 
     def __getattr__(self, name: str) -> Value:
+        """Any expected value or probability that the parts have, for the mixture."""
         if name in ("lower", "upper"):
             return getattr(self.parts[0], name)
         if name == "conditional" and not self.parts[0].is_truncated:
@@ -57,29 +65,28 @@ class MixedMeans:
 
     def quantile(self, q: Value, latent: bool) -> Value:
         middle = self.parts[len(self.parts) // 2]
-        free = latent or not middle.is_truncated
+        # Censoring only clips a quantile, so it is found without the limits.
+        ignores_limits = latent or not middle.is_truncated
 
-        def gap(c: Value) -> Value:
-            return 1.0 - q - self.above(c, free)
+        def excess(c: Value) -> Value:
+            """Of the distribution function over `q`."""
+            return 1.0 - q - self.above(c, ignores_limits)
 
-        guess = value_of(middle.quantile(q, free))
-        step = value_of(middle.quantile(0.7, free) - middle.quantile(0.3, free))
-        root = rising_root(lambda c: value_of(gap(c)), guess, step)
-        slope = value_of(gap(root + 1e-5 * step) - gap(root - 1e-5 * step)) / (2e-5 * step)
-        value = ad.solve(gap, root, slope)
-        return ad.clip(value, self.lower, self.upper, 0.1 * step) if free and not latent else value
+        guess = value_of(middle.quantile(q, ignores_limits))
+        step = value_of(middle.quantile(0.7, ignores_limits) - middle.quantile(0.3, ignores_limits))
+        root = rising_root(lambda c: value_of(excess(c)), guess, step)
+        slope = value_of(excess(root + 1e-5 * step) - excess(root - 1e-5 * step)) / (2e-5 * step)
+        quantile = ad.solve(excess, root, slope)
+        if latent or middle.is_truncated:
+            return quantile
+        return ad.clip(quantile, self.lower, self.upper, 0.1 * step)
 
     def scores(self, low: Array, high: Array) -> tuple[Array, Array]:
-        each = np.array([np.broadcast_arrays(*part.scores(low, high)) for part in self.parts])
-        below, above = (
-            np.sum(
-                [
-                    share * part
-                    for share, part in zip(self.shares, special.ndtr(sign * each), strict=True)
-                ],
-                axis=0,
-            )
-            for sign in (1, -1)
-        )
-        first, second = normal_score(below, above)
-        return first, second
+        below: Value = 0.0
+        above: Value = 0.0
+        for share, part in zip(self.shares, self.parts, strict=True):
+            ends = np.array(np.broadcast_arrays(*part.scores(low, high)))
+            below = below + share * special.ndtr(ends)
+            above = above + share * special.ndtr(-ends)
+        low_score, high_score = normal_score(below, above)
+        return low_score, high_score

@@ -15,18 +15,24 @@ _OUTSIDE = 1e-6  # the share of a column that may lie outside a span, by roundin
 def outside_span(columns: Array, span: Array) -> Array:
     """Which `columns` are no combination of the independent columns of `span`."""
     width = span.shape[1]
-    r = triangle(
-        lambda rows: np.hstack([span[rows], columns[rows]]), len(span), width + columns.shape[1]
-    )[:, width:]
-    return np.linalg.norm(r[width:], axis=0) > _OUTSIDE * np.linalg.norm(r, axis=0)
+    total_width = width + columns.shape[1]
+    r = triangle(lambda rows: np.hstack([span[rows], columns[rows]]), len(span), total_width)
+    unexplained = np.linalg.norm(r[width:, width:], axis=0)
+    return unexplained > _OUTSIDE * np.linalg.norm(r[:, width:], axis=0)
 
 
 def _not_nested(reason: str) -> ValueError:
     return ValueError(f"The models are not nested: {reason}. Compare them by aic or bic instead.")
 
 
-def _require_within(small: Predictor, large: Predictor, count: int) -> None:
-    outside = outside_span(small.orthonormal(np.arange(count)), large.orthonormal(np.arange(count)))
+def _is_in_span(column: Array, predictor: Predictor) -> bool:
+    span = predictor.orthonormal(np.arange(len(column)))
+    return not outside_span(column[:, None], span).any()
+
+
+def _require_within(small: Predictor, large: Predictor, row_count: int) -> None:
+    rows = np.arange(row_count)
+    outside = outside_span(small.orthonormal(rows), large.orthonormal(rows))
     if outside.any():
         name = small.names[outside.argmax()]
         raise _not_nested(f"the other model's {large.key} equation has no counterpart of {name}")
@@ -34,43 +40,71 @@ def _require_within(small: Predictor, large: Predictor, count: int) -> None:
 
 def _fixed_part(family: Family) -> dict[str, Predictor]:
     """All predictors but the blocks' hyperparameters."""
-    random = family.blocks.hyperparameters
-    return {key: p for key, p in family.layout.predictors.items() if p not in random}
+    hyperparameters = family.blocks.hyperparameters
+    return {key: p for key, p in family.layout.predictors.items() if p not in hyperparameters}
 
 
 def boundary_count(small: Family, large: Family) -> int:
-    """How many restrictions that make `large` into `small` are at the edge of a range."""
-    inner, outer, count = _fixed_part(small), _fixed_part(large), len(small.sample)
+    """How many restrictions that make `large` into `small` are at the edge of a range.
+
+    It refuses models that are not nested.
+    """
     if not np.array_equal(small.row_limits, large.row_limits):
         raise _not_nested("they have different limits")
     if isinstance(small, TobitFamily) and isinstance(large, HurdleFamily):
-        plain = small.latent.errors == "normal" and "scale" not in small.layout.designs
-        if not (plain and large.amount.is_truncated and len(inner) == len(small.layout.predictors)):
-            raise _not_nested(
-                'a Hurdle holds a Tobit only with amount="truncated", normal errors and no scale='
-            )
-        for key in ("location", "participation"):
-            _require_within(inner["location"], outer[key], count)
-        limit = small.row_limits[0][:, None]
-        if outside_span(limit, outer["participation"].orthonormal(np.arange(count))).any():
-            raise _not_nested("the participation equation needs the limit among its terms")
+        _require_tobit_in_hurdle(small, large)
         return _bounded_count(large)
-    kinds = [[type(response) for response in f.responses.values()] for f in (small, large)]
-    errors = [f.latent.errors if f.latent else "normal" for f in (small, large)]
-    same_errors = errors[0] == errors[1] or errors == ["normal", "t"]
-    if kinds[0] != kinds[1] or not same_errors or not set(inner) <= set(outer):
-        raise _not_nested(f"'{small.title}' is no special case of '{large.title}'")
+    _require_same_kind(small, large)
     for block in small.blocks:
-        if reason := block.lacking_in(large.blocks):
+        reason = block.lacking_in(large.blocks)
+        if reason:
             raise _not_nested(reason)
-    for key, design in small.layout.designs.items():
-        gap = np.zeros(count) + design.shift - getattr(outer[key].design, "shift", 0.0)
-        if gap.any() and outside_span(gap[:, None], outer[key].orthonormal(np.arange(count))).any():
-            raise _not_nested("their offsets differ by more than the other model's terms")
-    for key, predictor in inner.items():
-        _require_within(predictor, outer[key], count)
+    _require_nested_equations(small, large)
     return _bounded_count(large) - _bounded_count(small)
 
 
+def _require_tobit_in_hurdle(tobit: TobitFamily, hurdle: HurdleFamily) -> None:
+    is_plain = (
+        tobit.latent.errors == "normal"
+        and "scale" not in tobit.layout.designs
+        and not tobit.blocks.hyperparameters
+    )
+    if not (is_plain and hurdle.amount.is_truncated):
+        raise _not_nested(
+            'a Hurdle holds a Tobit only with amount="truncated", normal errors and no scale='
+        )
+    equations = hurdle.layout.predictors
+    for key in ("location", "participation"):
+        _require_within(tobit.layout.predictors["location"], equations[key], len(tobit.sample))
+    lower, _ = tobit.row_limits
+    if not _is_in_span(lower, equations["participation"]):
+        raise _not_nested("the participation equation needs the limit among its terms")
+
+
+def _require_same_kind(small: Family, large: Family) -> None:
+    def kinds(family: Family) -> list[type]:
+        return [type(response) for response in family.responses.values()]
+
+    errors = [family.latent.errors if family.latent else "normal" for family in (small, large)]
+    has_nested_errors = errors[0] == errors[1] or errors == ["normal", "t"]
+    has_counterparts = set(_fixed_part(small)) <= set(_fixed_part(large))
+    if not (kinds(small) == kinds(large) and has_nested_errors and has_counterparts):
+        raise _not_nested(f"'{small.title}' is no special case of '{large.title}'")
+
+
+def _require_nested_equations(small: Family, large: Family) -> None:
+    counterparts = _fixed_part(large)
+    row_count = len(small.sample)
+    for key, design in small.layout.designs.items():
+        other = counterparts[key]
+        other_offset = other.design.shift if other.design else 0.0
+        difference = np.zeros(row_count) + design.shift - other_offset
+        if difference.any() and not _is_in_span(difference, other):
+            raise _not_nested("their offsets differ by more than the other model's terms")
+    for key, predictor in _fixed_part(small).items():
+        _require_within(predictor, counterparts[key], row_count)
+
+
 def _bounded_count(family: Family) -> int:
-    return sum(p.role in ("sigma_group", "nu") for p, _ in family.layout)
+    """The number of parameters whose absence lies at the edge of their range."""
+    return len([p for p, _ in family.layout if p.role in ("sigma_group", "nu")])

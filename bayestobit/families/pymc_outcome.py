@@ -24,14 +24,18 @@ class LatentLaw:
 
     @property
     def parameters(self) -> tuple[Any, ...]:
-        return (self.location, self.log_scale) + (() if self.log_nu is None else (self.log_nu,))
+        if self.log_nu is None:
+            return self.location, self.log_scale
+        return self.location, self.log_scale, self.log_nu
 
     def __getitem__(self, rows: Array) -> LatentLaw:
         index = np.flatnonzero(rows) if rows.dtype == bool else rows
         return LatentLaw(self.errors, *(in_rows(x, index) for x in self.parameters))
 
     def family(self, sign: int = 1) -> tuple[Any, dict[str, Any]]:
-        mu, sigma = sign * self.location, pt.exp(self.log_scale)
+        """The distribution and its keywords. A `sign` of -1 mirrors it."""
+        mu = sign * self.location
+        sigma = pt.exp(self.log_scale)
         if self.errors == "t":
             return pm.StudentT, {"nu": 1 + pt.exp(self.log_nu), "mu": mu, "sigma": sigma}
         if self.errors == "logistic":
@@ -43,21 +47,27 @@ class LatentLaw:
         return family.dist(**keywords)
 
     def log_mass(self, low: Array, high: Array) -> Any:
-        """Upper tails are mirrored, since PyMC's logistic and t underflow there."""
+        """The log probability of each row's bracket; zero where it has no finite end.
+
+        Upper tails are mirrored, since PyMC's logistic and t underflow there.
+        """
         mass = pt.zeros(len(low))
-        for rows, (a, b) in windows(low, high):
+        for rows, (lower, upper) in windows(low, high):
             part = self if len(rows) == len(low) else self[rows]
-            if a is not None and b is not None:
-                mirror = part.location < (a + b) / 2
-                sign = pt.switch(mirror, -1, 1)
-                top = pm.logcdf(part.dist(sign), pt.switch(mirror, -a, b))
-                bottom = pm.logcdf(part.dist(sign), pt.switch(mirror, -b, a))
-                mass = mass[rows].set(top + pt.log1mexp(bottom - top))
-            elif a is not None:
-                mass = mass[rows].set(pm.logcdf(part.dist(-1), -a))
-            elif b is not None:
-                mass = mass[rows].set(pm.logcdf(part.dist(), b))
+            if lower is not None and upper is not None:
+                mass = mass[rows].set(part._log_between(lower, upper))
+            elif lower is not None:
+                mass = mass[rows].set(pm.logcdf(part.dist(-1), -lower))
+            elif upper is not None:
+                mass = mass[rows].set(pm.logcdf(part.dist(), upper))
         return mass
+
+    def _log_between(self, lower: Array, upper: Array) -> Any:
+        is_mirrored = self.location < (lower + upper) / 2
+        sign = pt.switch(is_mirrored, -1, 1)
+        top = pm.logcdf(self.dist(sign), pt.switch(is_mirrored, -lower, upper))
+        bottom = pm.logcdf(self.dist(sign), pt.switch(is_mirrored, -upper, lower))
+        return top + pt.log1mexp(bottom - top)
 
     def log_density(self, low: Array, high: Array) -> Any:
         """Of each row whose value lies in [low, high]; zero where those are NaN."""
@@ -85,6 +95,7 @@ def with_density(total: Any, law: Any, values: Array) -> Any:
 
 
 def as_limit(values: Array) -> Any:
+    """Rows' limits as PyMC takes them: an array, one number, or None for no limit."""
     if (values != values[0]).any():
         return np.array(values)
     return float(values[0]) if np.isfinite(values[0]) else None

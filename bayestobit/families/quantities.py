@@ -31,19 +31,23 @@ class Quantity:
     equations: tuple[str, ...] = ()  # those that it reads, if not all
     among: Array | None = None  # the mask of the rows that it concerns, if not all
     logarithm: Logarithm | None = None  # the one that it undoes
-    pooled_share: float | None = None  # of the rows together that lie below it, if it is no average
+    pooled_share: float | None = None  # of a quantile of all rows together: the share below it
 
     def range(self, lower: Array, upper: Array) -> Array:
         """Its lowest and highest value (rows x 2) in rows that have these limits."""
         ends = np.column_stack([lower, upper])
         if not self.within_limits:
             ends = np.broadcast_to(self.bounds, ends.shape)
-        if (logarithm := self.logarithm or self.geometric) and not self.is_probability:
+        logarithm = self.logarithm or self.geometric
+        if logarithm and not self.is_probability:
             return np.sort(logarithm.undone(ends), axis=1)
         return ends
 
     def unlogged(self, logarithm: Logarithm) -> "Quantity":
-        """exp(sigma^2 / 2) outgrows the tail of any posterior of sigma, so it has no mean."""
+        """The same in the outcome's original units.
+
+        Its posterior has no mean, since exp(sigma^2 / 2) outgrows the tail of that of sigma.
+        """
         if self.is_probability:
             return self
         function = partial(_unlogged, self.function, logarithm)
@@ -57,7 +61,7 @@ def _unlogged(function: Callable[[Any], Value], logarithm: Logarithm, means: Any
 def probability(name: str, event: str, equations: tuple[str, ...] = ()) -> Quantity:
     words = f"probability that {event}"
     return Quantity(
-        name, words, attrgetter(name), (0.0, 1.0), is_probability=True, equations=equations
+        name, words, attrgetter(name), bounds=(0.0, 1.0), is_probability=True, equations=equations
     )
 
 

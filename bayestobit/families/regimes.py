@@ -22,20 +22,29 @@ from bayestobit.numerics.distributions import NORMAL
 from bayestobit.numerics.roots import rising_root
 
 SELECTOR = EquationNames(
-    "selection", "selection", "selection_scale", "selection:", "selection:sigma"
+    formula="selection",
+    key="selection",
+    scale_key="selection_scale",
+    prefix="selection:",
+    sigma="selection:sigma",
 )
 
 
 @dataclass(frozen=True)
 class Regime:
+    """An outcome that is seen in the rows that are `selected`, or else in the others."""
+
     suffix: str  # of its formula, its predictors' keys, and sigma and rho
     selected: bool
 
     @cached_property
     def names(self) -> EquationNames:
-        s = self.suffix
         return EquationNames(
-            f"formula{s}", f"location{s}", f"scale{s}", f"regime{s}:" if s else "", f"sigma{s}"
+            formula=f"formula{self.suffix}",
+            key=f"location{self.suffix}",
+            scale_key=f"scale{self.suffix}",
+            prefix=f"regime{self.suffix}:" if self.suffix else "",
+            sigma=f"sigma{self.suffix}",
         )
 
     @property
@@ -47,6 +56,7 @@ class Regime:
         return ad.tanh(p[self.rho]) * ad.exp(p[self.names.scale_key])
 
     def selector_given_outcome(self, p: Predictors, c: terms.Columns) -> tuple[Value, Value]:
+        """The selector's location and log scale, given the outcome `c["y"]`."""
         log_scale = p.get(SELECTOR.scale_key, 0.0)
         slope = ad.tanh(p[self.rho]) * ad.exp(log_scale - p[self.names.scale_key])
         shifted = p["selection"] + (c["y"] - p[self.names.key]) * slope
@@ -57,16 +67,18 @@ class Regime:
         return NORMAL.log_pdf((c["amount"] - location) * ad.exp(-log_scale)) - log_scale
 
 
-HECKMAN = (Regime("", True),)
-SWITCHING = (Regime("0", False), Regime("1", True))
+HECKMAN = (Regime("", selected=True),)
+SWITCHING = (Regime("0", selected=False), Regime("1", selected=True))
 
 
 class SelectedMeans:
     """The regimes' outcomes among rows that are selected or not, averaged over groups."""
 
     def __init__(self, p: Predictors, selector: CensoredMeans, regimes: Sequence[Regime]):
-        self.p, self.inverse, self.regimes = p, 1.0 / selector.sigma, regimes
-        self.index = (selector.latent - selector.lower) * self.inverse
+        self.p = p
+        self.regimes = regimes
+        self._inverse_sigma = 1.0 / selector.sigma
+        self.index = (selector.latent - selector.lower) * self._inverse_sigma
         self.logarithm: Logarithm | None = None
 
     def unlogged(self, logarithm: Logarithm) -> "SelectedMeans":
@@ -82,15 +94,18 @@ class SelectedMeans:
         """Of a regime's whole error with the standardised whole error of the selector."""
         covariance = regime.covariance(self.p) * ad.exp(self.p.get(SELECTOR.scale_key, 0.0))
         shared = group_covariance(self.p, "selection", regime.names.key)
-        return (covariance if shared is None else covariance + shared) * self.inverse
+        return (covariance if shared is None else covariance + shared) * self._inverse_sigma
 
     def _variance(self, regime: Regime) -> Value:
-        variance, key = ad.exp(self.p[regime.names.scale_key] * 2.0), regime.names.key
+        key = regime.names.key
+        variance = ad.exp(self.p[regime.names.scale_key] * 2.0)
         shared = group_covariance(self.p, key, key)
         return variance if shared is None else variance + shared
 
     def mean(self, regime: Regime, selected: bool | None = None) -> Value:
-        location, sign = self.p[regime.names.key], 1.0 if selected else -1.0
+        """A regime's expected outcome in rows that are `selected` or not; with None, in all."""
+        location = self.p[regime.names.key]
+        sign = 1.0 if selected else -1.0
         index = self.index if selected else -self.index
         if self.logarithm:
             _, rate, offset = self.logarithm
@@ -101,7 +116,8 @@ class SelectedMeans:
             return ad.exp(log_mean) - offset
         if selected is None:
             return location
-        return location + (NORMAL.excess(index) - index) * (self._covariance(regime) * sign)
+        inverse_mills = NORMAL.excess(index) - index
+        return location + inverse_mills * (self._covariance(regime) * sign)
 
     def gain(self, selected: bool | None) -> Value:
         return self.mean(SWITCHING[1], selected) - self.mean(SWITCHING[0], selected)
@@ -112,11 +128,11 @@ class SelectedMeans:
 
     def share_beyond(self, regime: Regime, c: Value, side: float = 1.0) -> Value:
         """The probability of being in a regime with an outcome above `c`, or with -1 below."""
-        inverse, sign = 1.0 / ad.sqrt(self._variance(regime)), 1.0 if regime.selected else -1.0
-        distance = (self.p[regime.names.key] - c) * (inverse * side)
-        return both_below(
-            distance, self.index * sign, self._covariance(regime) * inverse * (sign * side)
-        )
+        sign = 1.0 if regime.selected else -1.0
+        inverse_sd = 1.0 / ad.sqrt(self._variance(regime))
+        distance = (self.p[regime.names.key] - c) * (inverse_sd * side)
+        correlation = self._covariance(regime) * inverse_sd * (sign * side)
+        return both_below(distance, self.index * sign, correlation)
 
     def _alone(self) -> CensoredMeans:
         """With one regime, the outcome is that of all rows, selected or not."""
@@ -133,12 +149,17 @@ class SelectedMeans:
     def quantile(self, q: float, latent: bool) -> Value:
         if len(self.regimes) == 1:
             return self._alone().quantile(q, True)
-        plain = copy.copy(self)
-        plain.p = {key: value_of(value) for key, value in self.p.items()}
-        plain.index, plain.inverse = value_of(self.index), value_of(self.inverse)
-        vars(plain).pop("probability", None)
+        plain = self._without_derivatives()
         sd = np.sqrt(plain._variance(self.regimes[0]))
         guess = plain.observed_mean() + special.ndtri(q) * sd
         root = rising_root(lambda c: 1 - q - plain.above(c, False), guess, 0.5 * sd)
         slope = plain.above(ad.seed("c", root, 1), False).grad["c"]
         return ad.solve(lambda c: self.above(c, False) - (1 - q), root, slope)
+
+    def _without_derivatives(self) -> "SelectedMeans":
+        plain = copy.copy(self)
+        plain.p = {key: value_of(value) for key, value in self.p.items()}
+        plain.index = value_of(self.index)
+        plain._inverse_sigma = value_of(self._inverse_sigma)
+        vars(plain).pop("probability", None)
+        return plain

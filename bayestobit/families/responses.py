@@ -15,7 +15,7 @@ from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
 from bayestobit.families.means import CensoredMeans, TruncatedMeans
 from bayestobit.families.mixed import MixedMeans
-from bayestobit.families.schemes import Scheme, of_brackets
+from bayestobit.families.schemes import Scheme, scheme_of_brackets
 from bayestobit.formula.parsing import sides
 from bayestobit.likelihood import terms
 from bayestobit.likelihood.terms import Term
@@ -38,7 +38,8 @@ class Response(ABC):
 
     Attributes:
         observed: What the rows show, on the scale that the equation describes.
-        olsen_power: That of sigma in the coordinates that make it concave; 0 if there are none.
+        olsen_power: That of sigma in the coordinates that make its log-likelihood concave; 0 if
+            there are none.
         log_jacobian: Each row's part of the log-likelihood that no parameter moves.
     """
 
@@ -66,10 +67,13 @@ class Response(ABC):
 
     def averaged(self, p: Predictors, window: Window) -> Any:
         """`means` over the population of groups."""
-        keys = [self.names.scale_key, *([] if self.absorbs_groups else [self.names.key])]
-        if not (keys := [key for key in keys if group_covariance(p, key, key) is not None]):
+        keys = [self.names.scale_key]
+        if not self.absorbs_groups:
+            keys.append(self.names.key)
+        grouped_keys = [key for key in keys if group_covariance(p, key, key) is not None]
+        if not grouped_keys:
             return self.means(p, window)
-        return MixedMeans.over_groups(partial(self.means, window=window), p, keys)
+        return MixedMeans.over_groups(partial(self.means, window=window), p, grouped_keys)
 
     @abstractmethod
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
@@ -96,7 +100,8 @@ class LatentResponse(Response):
         errors: str = "normal",
         limits: RowLimits | None = None,
     ):
-        self.observed, self.names = observed, names
+        self.observed = observed
+        self.names = names
         self.errors = choose("errors", errors, terms.ERRORS)
         self.limits = limits or Limits().of(sample.frame)
         self.predictors = self._predictors(sample, name)
@@ -110,9 +115,11 @@ class LatentResponse(Response):
         if scale and scale.outcome:
             raise ValueError(f"scale= has no left side. Write '~ {sides(scale.text)[1]}'.")
         design = sample.design(self.names.formula)
-        spread = sample.design("scale") if scale else None
-        ends, weights = self.observed.ends, sample.weights
-        return list(location_and_scale(self.names, design, ends, weights, name, spread))
+        scale_design = sample.design("scale") if scale else None
+        ends = self.observed.ends
+        return list(
+            location_and_scale(self.names, design, ends, sample.weights, name, scale_design)
+        )
 
     @property
     def absorbs_groups(self) -> bool:
@@ -120,21 +127,26 @@ class LatentResponse(Response):
 
     def means(self, p: Predictors, window: Window) -> CensoredMeans:
         errors: Errors = terms.ERRORS[self.errors](p)
-        key, sigma = self.names.key, ad.exp(p.get(self.names.scale_key, 0.0))
-        if (variance := group_covariance(p, key, key)) is not None:
+        key = self.names.key
+        sigma = ad.exp(p.get(self.names.scale_key, 0.0))
+        group_variance = group_covariance(p, key, key)
+        if group_variance is not None:
             if self.errors == "normal":
-                sigma = ad.sqrt(ad.square(sigma) + variance)
+                sigma = ad.sqrt(ad.square(sigma) + group_variance)
             else:
-                errors = WithIntercept(terms.ERRORS[self.errors](p), ad.sqrt(variance) / sigma)
-        return (TruncatedMeans if self.is_truncated else CensoredMeans)(
-            errors, p[key], sigma, window
-        )
+                errors = WithIntercept(
+                    terms.ERRORS[self.errors](p), ad.sqrt(group_variance) / sigma
+                )
+        if self.is_truncated:
+            return TruncatedMeans(errors, p[key], sigma, window)
+        return CensoredMeans(errors, p[key], sigma, window)
 
     def draw_latent(
         self, p: Predictors, rng: np.random.Generator, ends: RowLimits | None = None
     ) -> Array:
         """Latent values, restricted to lie between the `ends` if there are any."""
-        errors, location = terms.ERRORS[self.errors](p), p[self.names.key]
+        errors = terms.ERRORS[self.errors](p)
+        location = p[self.names.key]
         sigma = np.exp(p.get(self.names.scale_key, 0.0))
         if ends is None:
             return location + sigma * errors.draw(rng, location.shape)
@@ -143,6 +155,7 @@ class LatentResponse(Response):
         return np.clip(location + sigma * z, low, high)
 
     def record(self, latent: Array, limits: RowLimits) -> Observed:
+        """What the rows show of these latent values."""
         return Observed(latent)
 
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
@@ -202,7 +215,8 @@ class Truncation(LatentResponse):
         self, sample: Sample, y: Array, name: str, limits: RowLimits, errors: str = "normal"
     ):
         super().__init__(sample, Observed(y), name, MAIN, errors, limits)
-        keys, rows = (MAIN.key, MAIN.scale_key), np.flatnonzero(self.observed.seen)
+        keys = (MAIN.key, MAIN.scale_key)
+        rows = np.flatnonzero(self.observed.seen)
         self.terms += terms.masses(errors, terms.plain(*keys), keys, rows, *limits, truncation=True)
         self.olsen_power = 2 if errors == "normal" else 1
 
@@ -210,8 +224,8 @@ class Truncation(LatentResponse):
         return Observed(self.draw_latent(p, rng, limits))
 
     def pymc_density(self, p: dict[str, Any]) -> Any:
-        window = (np.where(self.observed.seen, end, np.nan) for end in self.limits)
-        return super().pymc_density(p) - self.pymc_law(p).log_mass(*window)
+        lower, upper = np.where(self.observed.seen, self.limits, np.nan)
+        return super().pymc_density(p) - self.pymc_law(p).log_mass(lower, upper)
 
     def pymc_distribution(self, p: dict[str, Any]) -> InPyMC | None:
         import pymc as pm
@@ -229,7 +243,7 @@ class Bracketed(LatentResponse):
     """Brackets belong to the questionnaire, so a replicate holds the values themselves."""
 
     def scheme(self) -> Scheme | None:
-        return of_brackets(*self.observed.ends)
+        return scheme_of_brackets(*self.observed.ends)
 
 
 class Unreached(LatentResponse):

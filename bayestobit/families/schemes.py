@@ -7,7 +7,7 @@ import numpy as np
 
 from bayestobit.numerics.autodiff import Array
 
-_MOST_CUTS = 100
+_MOST_CUTS = 100  # every row gets every cut, so this bounds the memory
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,31 @@ class Scheme:
 
     def record(self, latent: Array) -> tuple[Array, Array]:
         """The brackets in which these values (data sets x rows) are known to lie."""
-        cell, rows = np.zeros(latent.shape, dtype=np.intp), np.arange(latent.shape[1])
+        rows = np.arange(latent.shape[1])
+        cell = np.zeros(latent.shape, dtype=np.intp)
         for cut in self.cuts[1:-1]:
             cell += latent > cut
-        exact = self.exact[cell, rows]
-        low, high = (np.where(exact, latent, self.cuts[cell + end, rows]) for end in (0, 1))
+        is_exact = self.exact[cell, rows]
+        low = np.where(is_exact, latent, self.cuts[cell, rows])
+        high = np.where(is_exact, latent, self.cuts[cell + 1, rows])
         return low, high
 
 
-def of_brackets(low: Array, high: Array) -> Scheme | None:
+def scheme_of_brackets(low: Array, high: Array) -> Scheme | None:
     """None if they overlap: the data then do not say what else might have been seen."""
-    seen = low == high
-    cuts = np.unique(np.concatenate([low[~seen], high[~seen], [-np.inf, np.inf]]))
-    cells = cuts.searchsorted(low[~seen])
-    if len(cuts) > _MOST_CUTS or (cuts[cells + 1] != high[~seen]).any():
+    is_exact = low == high
+    cuts = np.unique(np.concatenate([low[~is_exact], high[~is_exact], [-np.inf, np.inf]]))
+    bracket_cells = cuts.searchsorted(low[~is_exact])
+    if len(cuts) > _MOST_CUTS or (cuts[bracket_cells + 1] != high[~is_exact]).any():
         return None
-    holding = cuts.searchsorted(low[seen & ~np.isin(low, cuts)]) - 1
-    # Exact values that fall among the brackets belong to rows that are never bracketed.
-    by_cell = np.isin(np.arange(len(cuts) - 1), holding)[:, None]
-    exact = seen if np.isin(holding, cells).any() else by_cell
-    shape = (len(cuts) - 1, len(low))
+    cell_count = len(cuts) - 1
+    exact_cells = cuts.searchsorted(low[is_exact & ~np.isin(low, cuts)]) - 1
+    if np.isin(exact_cells, bracket_cells).any():
+        # Exact values that fall among the brackets belong to rows that are never bracketed.
+        exact = is_exact
+    else:
+        exact = np.isin(np.arange(cell_count), exact_cells)[:, None]
     return Scheme(
-        np.broadcast_to(cuts[:, None], (len(cuts), len(low))), np.broadcast_to(exact, shape)
+        cuts=np.broadcast_to(cuts[:, None], (len(cuts), len(low))),
+        exact=np.broadcast_to(exact, (cell_count, len(low))),
     )

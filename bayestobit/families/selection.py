@@ -1,179 +1,149 @@
-"""Tobit types II to V: a selection equation decides which outcome, if any, is seen."""
+"""Tobit types II to V: a selection equation decides which outcome, if any, is seen.
+
+The types are numbered as by Amemiya (1985). Type II is Heckman's (1979) model.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bayestobit.blocks.predictors import Predictors, constant
+from bayestobit.blocks.predictors import Predictor, Predictors, constant
 from bayestobit.data.limits import Limits, RowLimits, Window, censor
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
 from bayestobit.families.family import Derived, Family
 from bayestobit.families.means import normal_score
-from bayestobit.families.quantities import Quantity, by_name, probability
 from bayestobit.families.regimes import SELECTOR, Regime, SelectedMeans
 from bayestobit.families.responses import Binary, Censored, Exact, LatentResponse
-from bayestobit.families.wording import Wording, observations, share
+from bayestobit.families.selection_wording import (
+    heckman_quantities,
+    heckman_wording,
+    switching_quantities,
+    switching_wording,
+)
+from bayestobit.formula.logarithm import Logarithm
 from bayestobit.likelihood import terms
 from bayestobit.likelihood.terms import Term
 from bayestobit.notices import IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array, Value
 
 _BETWEEN = "correlation between the errors of selection and"
-_TEST_APART = "Use rho_test(), and test the selection equation as a Probit or Tobit."
+
+
+def _selector(sample: Sample, limits: Limits) -> LatentResponse:
+    """A Tobit equation if there are `limits`, and otherwise a probit."""
+    name = sample.outcome_name("selection")
+    if limits:
+        amounts = censor(sample, "selection", limits)
+        return Censored(sample, amounts, name, SELECTOR, limits=limits.of(sample.frame))
+    signs = Observed.sign(sample.outcome("selection", binary=True))
+    return Binary(sample, signs, name, SELECTOR)
+
+
+def _shared_logarithm(sample: Sample, regimes: Sequence[Regime]) -> Logarithm | None:
+    """That of the outcomes, if all regimes take the same."""
+    logarithms = [sample.logarithm(regime.names.formula) for regime in regimes]
+    forms = {(log.rate, log.offset) if log else None for log in logarithms}
+    return logarithms[-1] if len(forms) == 1 else None
 
 
 class SelectionFamily(Family):
+    """A selector and one outcome for each regime, whose errors are correlated with its own."""
+
     grouped_keys = ("selection", "location")
     kept_under_null = ("selection",)
     derived_names = ("inverse_mills",)
 
     def __init__(self, sample: Sample, regimes: Sequence[Regime], limits: Limits):
-        self.sample, self.regimes, name = sample, regimes, sample.outcome_name("selection")
-        if limits:
-            amounts, ends = censor(sample, "selection", limits), limits.of(sample.frame)
-            self.selector: LatentResponse = Censored(sample, amounts, name, SELECTOR, limits=ends)
-        else:
-            signs = Observed.sign(sample.outcome("selection", binary=True))
-            self.selector = Binary(sample, signs, name, SELECTOR)
+        self.sample = sample
+        self.regimes = regimes
+        self.selector = _selector(sample, limits)
         self.selected = self.selector.observed.event
         if self.selected.all():
+            name = sample.outcome_name("selection")
             raise ValueError(f"Every row is selected by {name!r}. Use Linear.")
         self.outcomes = [self._outcome(regime) for regime in regimes]
-        predictors = list(self.selector.predictors)
-        for regime, outcome in zip(regimes, self.outcomes, strict=True):
-            predictors += [*outcome.predictors, constant(regime.rho, "rho", regime.rho)]
+
         y = np.fmax.reduce([outcome.observed.value for outcome in self.outcomes])
         names = dict.fromkeys(sample.outcome_name(regime.names.formula) for regime in regimes)
-        observed = Observed(y, selector=self.selector.observed)
-        responses = [self.selector, *self.outcomes]
-        super().__init__(sample, limits, " or ".join(names), observed, responses, predictors)
-        self.terms, self.locations = self._terms(), tuple(regime.names.key for regime in regimes)
-        expected = np.any([self.selected == regime.selected for regime in regimes], axis=0)
-        self.is_partial = not sample.is_complete or (observed.seen != expected).any()
-        chosen = f"{name} {'is above its limit' if limits else 'is 1'}"
-        logarithms = [sample.logarithm(regime.names.formula) for regime in regimes]
-        same = len({found and found[1:] for found in logarithms}) == 1
-        described = partial(self._of_one if len(regimes) == 1 else self._of_two, chosen)
-        self.offer(described, logarithms[-1] if same else None, True)
-        (self._describe_one if len(regimes) == 1 else self._describe_two)(self.outcome_name)
+        super().__init__(
+            sample,
+            limits,
+            outcome_name=" or ".join(names),
+            observed=Observed(y, selector=self.selector.observed),
+            responses=[self.selector, *self.outcomes],
+            predictors=self._predictors(),
+        )
+        self.terms = self._terms()
+        self.locations = tuple(regime.names.key for regime in regimes)
+        in_a_regime = np.any([self.selected == regime.selected for regime in regimes], axis=0)
+        self.is_partial = not sample.is_complete or (self.observed.seen != in_a_regime).any()
+        if len(regimes) == 1:
+            self._describe_heckman()
+        else:
+            self._describe_switching()
         self._check_exclusion()
 
+    def _predictors(self) -> list[Predictor]:
+        predictors = list(self.selector.predictors)
+        for regime, outcome in zip(self.regimes, self.outcomes, strict=True):
+            predictors += [*outcome.predictors, constant(regime.rho, "rho", regime.rho)]
+        return predictors
+
     def _outcome(self, regime: Regime) -> Exact:
-        sample, formula = self.sample, regime.names.formula
+        sample = self.sample
+        formula = regime.names.formula
         which = f"regime {regime.suffix}" if regime.suffix else "selected"
         rows = sample.informing(formula, self.selected == regime.selected, which, "selection")
-        y, name = sample.outcome(formula, rows), sample.outcome_name(formula)
+        y = sample.outcome(formula, rows)
+        name = sample.outcome_name(formula)
         self._warn_if_binary(name, y[rows])
         return Exact(sample, Observed(y), name, regime.names)
 
     def _terms(self) -> list[Term]:
         """Each outcome, the selector given it, and the selector alone where there is none."""
-        (low, high), found = self.selector.observed.ends, list[Term]()
+        low, high = self.selector.observed.ends
+        all_terms: list[Term] = []
         for regime, outcome in zip(self.regimes, self.outcomes, strict=True):
-            y, rows = outcome.observed.value, np.flatnonzero(outcome.observed.seen)
-            equations, locate = ("selection", regime.names.key), regime.selector_given_outcome
-            found += outcome.terms
+            y = outcome.observed.value
+            rows = np.flatnonzero(outcome.observed.seen)
+            equations = ("selection", regime.names.key)
+            all_terms += outcome.terms
             if regime.selected and self.limits:
                 columns = {"y": y[rows], "amount": low[rows]}
-                found.append(Term(rows, equations, regime.selector_density, columns))
+                all_terms.append(Term(rows, equations, regime.selector_density, columns))
             else:
-                found += terms.masses("normal", locate, equations, rows, low, high, {"y": y})
+                locate = regime.selector_given_outcome
+                all_terms += terms.masses("normal", locate, equations, rows, low, high, {"y": y})
         unseen = np.flatnonzero(~self.observed.seen)
-        return found + terms.bracketed(
-            "normal", SELECTOR.key, SELECTOR.scale_key, unseen, low, high
-        )
+        all_terms += terms.bracketed("normal", SELECTOR.key, SELECTOR.scale_key, unseen, low, high)
+        return all_terms
 
-    def _of_one(self, chosen: str, y: str) -> dict[str, Quantity]:
+    @property
+    def _event(self) -> str:
+        """That of being selected, in words."""
+        name = self.sample.outcome_name("selection")
+        return f"{name} is above its limit" if self.limits else f"{name} is 1"
+
+    def _describe_heckman(self) -> None:
         (regime,) = self.regimes
-        everyone = Quantity(
-            "latent", f"expected {y}, selected or not", methodcaller("mean", regime)
-        )
-        given = methodcaller("mean", regime, True)
-        return by_name(
-            replace(everyone, name="unconditional", is_main=True),
-            Quantity(
-                "conditional", f"expected {y} given that {chosen}", given, is_conditional=True
-            ),
-            probability("probability", chosen, ("selection",)),
-            everyone,
-        )
-
-    def _of_two(self, chosen: str, y: str) -> dict[str, Quantity]:
-        each = [
-            Quantity(
-                regime.names.prefix + which,
-                f"expected {y} under regime {regime.suffix}, {words}",
-                methodcaller("mean", regime, among),
-                is_conditional=among is not None,
-                is_main=among is None,
-                equations=("selection", regime.names.key),
-            )
-            for regime in self.regimes
-            for which, words, among in (
-                ("unconditional", "chosen or not", None),
-                ("conditional", "if it were in that regime", regime.selected),
-            )
-        ]
-        gain = f"gain in {y} from regime 1"
-        both = f"expected {y} as it is observed, over both regimes"
-        return by_name(
-            Quantity("unconditional", both, methodcaller("observed_mean")),
-            *each,
-            probability("probability", chosen, ("selection",)),
-            Quantity("ate", f"{gain} over regime 0", methodcaller("gain", None)),
-            Quantity(
-                "att", f"{gain}, for those in it", methodcaller("gain", True), among=self.selected
-            ),
-            Quantity(
-                "atu",
-                f"{gain}, for those in regime 0",
-                methodcaller("gain", False),
-                among=~self.selected,
-            ),
-        )
-
-    def _describe_one(self, y: str) -> None:
-        total, count = len(self.sample), int(self.selected.sum())
+        described = partial(heckman_quantities, regime, self._event)
+        self.offer(described, _shared_logarithm(self.sample, self.regimes), has_mean=True)
         self.correlations = {**self.correlations, "rho": f"{_BETWEEN} outcome"}
-        title = f"Heckman selection model (Tobit type {'III' if self.limits else 'II'})"
-        self.wording = Wording(
-            title,
-            f"a {title}",
-            (),
-            f"{share(count, total)} selected, {total - count:,} not",
-            f"it was observed in only {observations(count, total)}, which may not be a random "
-            "subset",
-            f"The outcome equation's coefficients concern the latent {y} of all observations, "
-            "selected or not. The errors of the two equations were taken to be jointly normal.",
-            if_untestable=_TEST_APART,
-        )
+        self.wording = heckman_wording(self.selected, self.limits, self.outcome_name)
 
-    def _describe_two(self, y: str) -> None:
-        each = [q for q in self.quantities.values() if len(q.equations) == 2]
-        self.default_effects = (*(quantity.name for quantity in each), "probability")
-        self.means_inside = tuple(q.name for q in each if q.is_conditional)
+    def _describe_switching(self) -> None:
+        described = partial(switching_quantities, self.regimes, self.selected, self._event)
+        self.offer(described, _shared_logarithm(self.sample, self.regimes), has_mean=True)
+        by_regime = [q for q in self.quantities.values() if len(q.equations) == 2]
+        self.default_effects = (*(quantity.name for quantity in by_regime), "probability")
+        self.means_inside = tuple(q.name for q in by_regime if q.is_conditional)
         self.treatment_effects = ("ate", "att", "atu")
         self.correlations = {r.rho: f"{_BETWEEN} regime {r.suffix}" for r in self.regimes}
-        total, count = len(self.sample), int(self.selected.sum())
-        kind = f"regression (Tobit type {'IV' if self.limits else 'V'})"
-        self.wording = Wording(
-            f"Switching {kind}",
-            f"a switching {kind}",
-            (),
-            f"{share(count, total)} in regime 1, {total - count:,} in regime 0",
-            f"{observations(count, total)} were in regime 1 and the rest in regime 0, and what "
-            f"decides the regime may also be related to {y}",
-            f"Each regime's coefficients concern the latent {y} that any observation would have in "
-            "that regime, not the one observed in it. The errors were taken to be jointly normal.",
-            if_untestable=_TEST_APART,
-            regimes=("regime 0", "regime 1"),
-        )
+        self.wording = switching_wording(self.selected, self.limits, self.outcome_name)
 
     def _warn_if_binary(self, name: str, y: Array) -> None:
         if np.isin(y, (0, 1)).all() and np.ptp(y):
@@ -187,9 +157,10 @@ class SelectionFamily(Family):
     def _check_exclusion(self) -> None:
         formulas = self.sample.formulas
         selecting = set(formulas["selection"].variables)
-        if not self.limits and any(
+        lacks_exclusion = any(
             selecting <= set(formulas[regime.names.formula].variables) for regime in self.regimes
-        ):
+        )
+        if lacks_exclusion and not self.limits:
             message = (
                 "No exclusion restriction: every variable of the selection equation is also in "
                 "the outcome equation, so rho is identified by normality alone."
@@ -206,12 +177,14 @@ class SelectionFamily(Family):
         self, p: Predictors, rng: np.random.Generator, latent: Array, rows: Sequence[Any]
     ) -> Array:
         """Each regime's outcome in its `rows`, given the `latent` selector."""
-        u = (latent - p["selection"]) * np.exp(-p.get(SELECTOR.scale_key, 0.0))
-        outcome, e = np.full(u.shape, np.nan), rng.standard_normal(u.shape)
-        for regime, own in zip(self.regimes, rows, strict=True):
-            error = np.tanh(p[regime.rho]) * u + e / np.cosh(p[regime.rho])
+        selector_error = (latent - p["selection"]) * np.exp(-p.get(SELECTOR.scale_key, 0.0))
+        independent_error = rng.standard_normal(selector_error.shape)
+        outcome = np.full(selector_error.shape, np.nan)
+        for regime, in_regime in zip(self.regimes, rows, strict=True):
+            atanh_rho = p[regime.rho]
+            error = np.tanh(atanh_rho) * selector_error + independent_error / np.cosh(atanh_rho)
             drawn = p[regime.names.key] + np.exp(p[regime.names.scale_key]) * error
-            outcome = np.where(own, drawn, outcome)
+            outcome = np.where(in_regime, drawn, outcome)
         return outcome
 
     def seen_above(self, means: SelectedMeans, c: Array) -> tuple[Value, Value]:
@@ -227,53 +200,55 @@ class SelectionFamily(Family):
 
     def draw_informing(self, p: Predictors, rng: np.random.Generator) -> Array:
         latent = self.selector.draw_latent(p, rng, self.selector.observed.ends)
-        return self._outcome_given(
-            p, rng, latent, [y.observed.seen[:, None] for y in self.outcomes]
-        )
+        rows = [outcome.observed.seen[:, None] for outcome in self.outcomes]
+        return self._outcome_given(p, rng, latent, rows)
 
     def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
         """A regime's unseen outcome is taken to be unrelated to the other's, given the selector."""
-        location, log_scale = p["selection"], p.get(SELECTOR.scale_key, 0.0)
-        values = [outcome.observed.value[:, None] for outcome in self.outcomes]
-        for regime, y in zip(self.regimes, values, strict=True):
-            given = regime.selector_given_outcome(p, {"y": y})
-            location, log_scale = (
-                np.where(np.isnan(y), *pair)
-                for pair in zip((location, log_scale), given, strict=True)
-            )
-        shifted = {SELECTOR.key: location, SELECTOR.scale_key: log_scale}
-        latent = self.selector.draw_latent(shifted, rng, self.selector.observed.ends)
-        drawn = [
-            self._outcome_given(p, rng, latent, [r is own for r in self.regimes])
-            for own in self.regimes
-        ]
-        return np.array(
-            [np.where(np.isnan(y), new, y) for y, new in zip(values, drawn, strict=True)]
-        )
+        seen_values = [outcome.observed.value[:, None] for outcome in self.outcomes]
+        location = p["selection"]
+        log_scale = p.get(SELECTOR.scale_key, 0.0)
+        for regime, y in zip(self.regimes, seen_values, strict=True):
+            location_given_y, log_scale_given_y = regime.selector_given_outcome(p, {"y": y})
+            location = np.where(np.isnan(y), location, location_given_y)
+            log_scale = np.where(np.isnan(y), log_scale, log_scale_given_y)
+        given_outcomes = {SELECTOR.key: location, SELECTOR.scale_key: log_scale}
+        latent = self.selector.draw_latent(given_outcomes, rng, self.selector.observed.ends)
+
+        completed = []
+        for regime, y in zip(self.regimes, seen_values, strict=True):
+            only_this = [other is regime for other in self.regimes]
+            drawn = self._outcome_given(p, rng, latent, only_this)
+            completed.append(np.where(np.isnan(y), drawn, y))
+        return np.array(completed)
 
     def scores(self, means: SelectedMeans, rows: Array) -> tuple[Array, Array]:
         """Rows that are not selected rank below all that are, and then by their outcome."""
-        y, selected, turn = self.observed.value[rows, None], self.selected[rows, None], -means.index
-        low, high = np.where(selected, turn, -np.inf), np.where(selected, np.inf, turn)
+        y = self.observed.value[rows, None]
+        selected = self.selected[rows, None]
+        threshold = -means.index
+        low = np.where(selected, threshold, -np.inf)
+        high = np.where(selected, np.inf, threshold)
         for regime in self.regimes:
-            below, above = (means.share_beyond(regime, y, side) for side in (-1.0, 1.0))
-            others = special.ndtr(turn if regime.selected else -turn)
-            score = (
-                normal_score(below + others, above)
-                if regime.selected
-                else normal_score(below, above + others)
-            )
-            own = (selected == regime.selected) & ~np.isnan(y)
-            low, high = np.where(own, score, low), np.where(own, score, high)
+            below = means.share_beyond(regime, y, -1.0)
+            above = means.share_beyond(regime, y, 1.0)
+            if regime.selected:
+                score = normal_score(below + special.ndtr(threshold), above)
+            else:
+                score = normal_score(below, above + special.ndtr(-threshold))
+            has_outcome = (selected == regime.selected) & ~np.isnan(y)
+            low = np.where(has_outcome, score, low)
+            high = np.where(has_outcome, score, high)
         return low, high
 
     def pymc_density(self, p: dict[str, Any]) -> Any:
-        selector, ends = self.selector.pymc_law(p), self.selector.observed.ends
-        total = selector.log_density(*np.where(self.observed.seen, np.nan, ends))
+        selector = self.selector.pymc_law(p)
+        ends = self.selector.observed.ends
+        ends_without_outcome = np.where(self.observed.seen, np.nan, ends)
+        total = selector.log_density(*ends_without_outcome)
         for regime, outcome in zip(self.regimes, self.outcomes, strict=True):
             y = outcome.observed.value
-            given = selector.given(outcome.pymc_law(p), np.nan_to_num(y), p[regime.rho])
-            total += outcome.pymc_density(p) + given.log_density(
-                *np.where(np.isnan(y), np.nan, ends)
-            )
+            given_y = selector.given(outcome.pymc_law(p), np.nan_to_num(y), p[regime.rho])
+            ends_with_outcome = np.where(np.isnan(y), np.nan, ends)
+            total += outcome.pymc_density(p) + given_y.log_density(*ends_with_outcome)
         return total

@@ -19,10 +19,7 @@ class Wording(NamedTuple):
     regimes: tuple[str, ...] = ()  # the names of rows without and with the event, if both are seen
     coefficients: str = "the latent outcome"  # what they concern, in a few words
     is_direct: bool = False  # whether coefficients are effects on what is observed
-    piles: tuple[str, str] = (
-        "open below",
-        "open above",
-    )  # the rows that are, where no limit is named
+    piles: tuple[str, str] = ("open below", "open above")  # censored rows, if no limit is named
 
 
 def share(count: int, total: int) -> str:
@@ -34,23 +31,26 @@ def observations(count: int, total: int) -> str:
 
 
 def censored_rows(limits: Limits, observed: Observed) -> str:
-    total, sides = len(observed.value), (Limits(lower=limits.lower), Limits(upper=limits.upper))
+    total = len(observed.value)
+    sides = (Limits(lower=limits.lower), Limits(upper=limits.upper))
     parts = [
-        f"{share(n, total)} censored {side}"
-        for side, n in zip(sides, observed.counts, strict=True)
+        f"{share(count, total)} censored {side}"
+        for side, count in zip(sides, observed.counts, strict=True)
         if side
     ]
     return ", ".join([*parts, f"{total - sum(observed.counts):,} uncensored"])
 
 
 def at_limits(limits: Limits, observed: Observed) -> str:
-    sides = zip(("lower", "upper"), (limits.lower, limits.upper), observed.counts, strict=True)
-    return " and ".join(
-        f"{observations(count, len(observed.value))} were at the {side} limit "
-        + (f"given by {limit}" if isinstance(limit, str) else f"of {limit:,.10g}")
-        for side, limit, count in sides
-        if limit is not None and (count or not any(observed.counts))
-    )
+    """How many rows were at each limit. One that no row met is named only if none met any."""
+    below, above = observed.counts
+    parts = []
+    for side, limit, count in (("lower", limits.lower, below), ("upper", limits.upper, above)):
+        if limit is None or (not count and any(observed.counts)):
+            continue
+        place = f"given by {limit}" if isinstance(limit, str) else f"of {limit:,.10g}"
+        parts.append(f"{observations(count, len(observed.value))} were at the {side} limit {place}")
+    return " and ".join(parts)
 
 
 def of_censoring(
@@ -59,5 +59,11 @@ def of_censoring(
     reason = at_limits(limits, observed)
     if any(observed.counts):
         reason += ", and least squares would take these for exact values"
-    meaning = f"Coefficients concern the {latent}, not the observed {y}."
-    return Wording(name, noun, (), censored_rows(limits, observed), reason, meaning)
+    return Wording(
+        name=name,
+        noun=noun,
+        features=(),
+        rows=censored_rows(limits, observed),
+        reason=reason,
+        meaning=f"Coefficients concern the {latent}, not the observed {y}.",
+    )
