@@ -34,10 +34,10 @@ def add_unseen_outcome(
     def logp(*_: Any) -> Any:
         raise ValueError("to_pymc(data=) predicts other rows. To sample, leave data= out.")
 
-    @np.errstate(all="ignore")
     def random(*parameters: Array, rng: np.random.Generator, size: Any) -> Array:
-        in_groups = in_new_levels(family.blocks, _columns(p, parameters), rng, codes)
-        return family.draw(in_groups, rng, limits).value[:, 0]
+        with np.errstate(all="ignore"):  # as a decorator, it would make the model unpicklable
+            in_groups = in_new_levels(family.blocks, _columns(p, parameters), rng, codes)
+            return family.draw(in_groups, rng, limits).value[:, 0]
 
     unseen = pt.as_tensor(np.full(len(limits[0]), np.nan))
     pm.CustomDist("y", *p.values(), logp=logp, random=random, observed=unseen, dims="row")
@@ -79,11 +79,11 @@ def _add_custom_outcome(family: Family, p: dict[str, Any], effects: list[tuple[s
             in_groups[key] = in_groups[key] + added
         return family.pymc_density(in_groups)[rows] * weights
 
-    @np.errstate(all="ignore")  # wide priors imply absurd outcomes
     def random(*parameters: Array, rng: np.random.Generator, size: Any) -> Array:
-        in_groups = family.given_new_groups(_columns(keys, parameters), rng, rows)
-        lower, upper = family.row_limits
-        return family.draw(in_groups, rng, (lower[rows], upper[rows])).value[:, 0]
+        with np.errstate(all="ignore"):  # wide priors imply absurd outcomes
+            in_groups = family.given_new_groups(_columns(keys, parameters), rng, rows)
+            lower, upper = family.row_limits
+            return family.draw(in_groups, rng, (lower[rows], upper[rows])).value[:, 0]
 
     tensors = [*p.values(), *(added for _, added in effects)]
     parameters = [in_rows(tensor, rows) for tensor in tensors]
