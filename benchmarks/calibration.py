@@ -10,6 +10,7 @@ import joblib
 import pandas as pd
 
 import bayestobit as bt
+from bayestobit.families.description import model_title
 from benchmarks.pages import write_table
 from tests import calibration, zoo
 
@@ -72,7 +73,9 @@ def _in_words(model: bt.Tobit) -> str:
         "limits by row": isinstance(limits[0], str),
         "a logged outcome": "log(" in model.arguments.get("formula", ""),
     }
-    return ", ".join([model.family.title, *(words for words, holds in remarks.items() if holds)])
+    return ", ".join(
+        [model_title(model.family), *(words for words, holds in remarks.items() if holds)]
+    )
 
 
 def _row(label: str, ranks: pd.DataFrame, engines: list[str]) -> dict[str, str]:

@@ -23,7 +23,9 @@ from bayestobit.clad.piecewise import Rises
 from bayestobit.data.limits import Limits, RowLimits, Window, censor
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
+from bayestobit.families.description import describe_rows
 from bayestobit.families.family import Family
+from bayestobit.families.identification import require_identified
 from bayestobit.families.quantities import Quantity, by_name, mean
 from bayestobit.families.responses import Censored, InPyMC
 from bayestobit.families.separation import refuse_flat
@@ -163,7 +165,7 @@ class CensoredQuantile(Family):
         del response.predictors[1:]  # there is no sigma
         super().__init__(sample, limits, name, observed, [response])
         self._describe()
-        self.require_identified("CLAD")
+        require_identified(self, "CLAD")
         self.loss, self.merged_row = self._merge_rows()
         self.sandwich = self.loss.calibrate(self.layout.start)
         # The loss has local minima, so searches start from the best that is known.
@@ -214,7 +216,7 @@ class CensoredQuantile(Family):
         if self.loss.weights @ self.loss.inside(centre) < self.layout.size:
             raise ValueError(
                 f"The {self.kind} of {self.outcome_name!r} is at a limit in all or nearly all rows "
-                f"({self.describe_rows()}), so it says nothing of the coefficients. {self.cure}"
+                f"({describe_rows(self)}), so it says nothing of the coefficients. {self.cure}"
             )
         weak = (self._falls_at_infinity() < _BOUNDED) | self.undetermined(centre)
         names = list(np.array(self.layout.names)[weak])

@@ -14,6 +14,7 @@ from bayestobit.diagnostics.serial import SerialCheck, serial_checks
 from bayestobit.diagnostics.slopes import SlopeCheck, slope_checks
 from bayestobit.estimands.which import resolve
 from bayestobit.families.family import Family
+from bayestobit.families.row_masks import given_new_groups, informing_rows
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import CELLS, each, spans
 
@@ -146,7 +147,7 @@ class _Replicator:
         return expected_in_rows(self._family, p, self._family.means_inside)
 
     def of_data(self, means: Array | None, imputed: Array | None) -> dict[Any, Array]:
-        own = np.where(self._family.informing[:, None], self._data.value, np.nan)
+        own = np.where(informing_rows(self._family)[:, None], self._data.value, np.nan)
         seen = replace(self._data, value=own if imputed is None else imputed.T)
         return self._measured(self._data, seen, self._share, means)
 
@@ -154,7 +155,7 @@ class _Replicator:
         self, theta: Array, means: Array | None, rng: np.random.Generator
     ) -> dict[Any, Array]:
         family = self._family
-        p = family.given_new_groups(family.equations.at_rows(theta), rng)
+        p = given_new_groups(family, family.equations.at_rows(theta), rng)
         replicate = inside = stack([family.draw(p, rng, family.row_limits) for _ in self._rounds])
         if family.is_partial:
             fair = [family.draw_informing(p, rng) for _ in self._rounds]

@@ -9,6 +9,7 @@ from bayestobit.diagnostics.outcome_of_test import ChiSquare, chi_square
 from bayestobit.estimation.correction import concluded
 from bayestobit.estimation.mle import maximum
 from bayestobit.families.family import Family
+from bayestobit.families.marginal import likelihood_integrating
 from bayestobit.families.nesting import boundary_count
 from bayestobit.numerics.autodiff import Array
 
@@ -32,7 +33,9 @@ class Maximised(NamedTuple):
         if self.is_approximate or not (family.blocks):
             return self.loglik
         plain = family.changed(
-            likelihood=family.integrating(family.equations, family.blocks, by_laplace=True)
+            likelihood=likelihood_integrating(
+                family, family.equations, family.blocks, by_laplace=True
+            )
         )
         return maximum(plain, self.fixed, self.start).modes[0].value
 

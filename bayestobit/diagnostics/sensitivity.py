@@ -9,6 +9,7 @@ from scipy import special
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import inverse_root
+from bayestobit.priors.drawing import draw_one
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.centre import rough_mode
 from bayestobit.sampling.independence.mixture import kish_size
@@ -62,7 +63,7 @@ def priors_in_conflict(family: Family, prior: JointPrior) -> Array:
     stated = prior.restated(layout.theta(mode.point + 1e-3 * np.vstack([0 * mode.point, axes])))[0]
     sd = np.linalg.norm(stated[1:] - stated[0], axis=0) / 1e-3
     for i in chosen:
-        believed = prior.choices[i].predictor.link.inverse(prior.draw_one(i, rng, 4000))
+        believed = prior.choices[i].predictor.link.inverse(draw_one(prior, i, rng, 4000))
         found[i] = not 0.025 < special.ndtr((believed - stated[0, i]) / sd[i]).mean() < 0.975
     return found
 

@@ -12,6 +12,7 @@ from bayestobit.blocks.predictors import Predictor
 from bayestobit.data.observed import Observed
 from bayestobit.diagnostics.moments import FittedEquation, Moment
 from bayestobit.diagnostics.outcome_of_test import chi_square
+from bayestobit.families.description import model_title
 from bayestobit.families.family import Family
 from bayestobit.families.responses import LatentResponse
 from bayestobit.formula.parsing import sides
@@ -61,7 +62,7 @@ def _single_equation(family: Family) -> LatentResponse:
     if family.equations.offsets:
         advice = "They take no offset(). Subtract it from the outcome and from its limits."
     if advice or not family.latent:
-        raise ValueError(f"No specification test applies to '{family.title}'. {advice}")
+        raise ValueError(f"No specification test applies to '{model_title(family)}'. {advice}")
     return family.latent
 
 
@@ -205,5 +206,5 @@ def specification_tests(
     table = pd.DataFrame(list(findings.values()), pd.Index(list(findings), name="test"))
     if table["p"].isna().all():
         reasons = " ".join(f"{name}: {f.reading}" for name, f in findings.items())
-        raise ValueError(f"No specification test applies to '{family.title}'. {reasons}")
+        raise ValueError(f"No specification test applies to '{model_title(family)}'. {reasons}")
     return table.astype({"df": "Int64"})

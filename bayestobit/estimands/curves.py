@@ -13,6 +13,7 @@ from bayestobit.estimands.populations import (
     populations,
 )
 from bayestobit.estimation.uncertainty import Delta, Uncertainty
+from bayestobit.families.description import model_title
 from bayestobit.families.family import Family
 from bayestobit.families.responses import LatentResponse
 from bayestobit.numerics.autodiff import Array
@@ -78,8 +79,8 @@ def latent_distributions(
     """One for each setting of `at`, with the other variables at their means."""
     if not (latent := family.latent):
         raise ValueError(
-            f"This model ({family.title}) has no single latent outcome with a known distribution. "
-            'Try plot("means").'
+            f"This model ({model_title(family)}) has no single latent outcome with a known "
+            'distribution. Try plot("means").'
         )
     if unset := [
         n

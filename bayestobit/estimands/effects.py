@@ -19,6 +19,7 @@ from bayestobit.estimands.which import Names, resolve
 from bayestobit.estimation.uncertainty import Draws, Uncertainty, has_heavy_tails
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
+from bayestobit.families.row_masks import rows_for
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, value_of
@@ -169,7 +170,7 @@ def _parts(
     """Quantities that can be computed together, each time with the mask of their rows."""
     groups: dict[Any, tuple[Array | None, list[Quantity]]] = {}
     for quantity in which:
-        rows = family.rows_for(quantity)
+        rows = rows_for(family, quantity)
         if rows is not None and not rows.any():
             raise ValueError(
                 f"No row has all the regressors of {quantity.name!r}, the {quantity.words}. "
@@ -356,7 +357,7 @@ def decompose(
         return [[(inside, mean)], extensive or [(None, 0.0)], [(None, latent)]]
 
     names, mean = ["intensive", "extensive", "latent"], family.quantities["unconditional"]
-    pieces = [(family.rows_for(mean), _Averaged(names, margins, uncertainty))]
+    pieces = [(rows_for(family, mean), _Averaged(names, margins, uncertainty))]
     index, values, _, effects, _ = _effects(
         family, pieces, dict.fromkeys(names, True), contrast, asked
     )

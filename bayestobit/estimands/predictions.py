@@ -16,6 +16,7 @@ from bayestobit.data.table import Table
 from bayestobit.estimation.uncertainty import Uncertainty
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
+from bayestobit.families.row_masks import rows_for
 from bayestobit.numerics.autodiff import Array
 
 
@@ -60,7 +61,7 @@ class Predictions:
         if data is None:
             self.index, self._limits = family.sample.index, family.row_limits
             self._matrices = family.equations.matrices
-            rows = family.rows_for(replace(which, among=None))
+            rows = rows_for(family, replace(which, among=None))
             self._complete = np.ones(len(self.index), bool) if rows is None else rows
         else:
             data = Table.of(data)

@@ -11,6 +11,7 @@ from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
 from bayestobit.estimands.predictions import new_rows
 from bayestobit.families.family import Family
+from bayestobit.families.row_masks import given_new_groups, where_complete
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.distributions import NORMAL
 from bayestobit.numerics.parallel import CELLS, spans
@@ -26,7 +27,7 @@ def replicate(
     """
     out = np.empty((len(theta), len(family.sample)))
     for span in spans(len(theta), 4 * CELLS // len(family.sample)):
-        p = family.given_new_groups(family.equations.at_rows(theta[span]), rng)
+        p = given_new_groups(family, family.equations.at_rows(theta[span]), rng)
         drawn = (
             family.draw_informing(p, rng)
             if informing
@@ -46,7 +47,7 @@ def given_effects(family: Family, theta: Array, effects: Effects) -> Predictors:
     p = equations.by_term(equations.expanded(theta), equations.matrices)
     for grouping, block in family.blocks.by_grouping.items():
         p = in_known_levels(block, p, equations.matrices, grouping.codes, effects[grouping])
-    return family.where_complete(equations.summed(p))
+    return where_complete(family, equations.summed(p))
 
 
 @np.errstate(all="ignore")
@@ -98,7 +99,7 @@ def quantile_residuals(family: Family, theta: Array, rng: np.random.Generator) -
     """Standard normal under the model (Dunn and Smyth, 1996). `theta` is one vector."""
     out = np.empty(len(family.sample))
     for rows, window in windows(*family.row_limits):
-        p = family.where_complete(family.equations.at_rows(theta[None], rows), rows)
+        p = where_complete(family, family.equations.at_rows(theta[None], rows), rows)
         low, high = np.broadcast_arrays(*family.scores(family.means(p, window.as_columns()), rows))
         out[rows] = np.where(low < high, NORMAL.draw_between(rng, low, high), low)[:, 0]
     return out

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayestobit.arguments import choose, listed
 from bayestobit.families.family import Family
+from bayestobit.families.identification import require_generative
 from bayestobit.families.quantities import Quantity, probability
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.numerics import autodiff as ad
@@ -114,7 +115,7 @@ def _above(c: Array, latent: bool, sign: float, means: Any) -> Value:
 
 
 def _of_distribution(family: Family, which: Quantile | Above, original: bool) -> Quantity:
-    family.require_generative(f"{type(which).__name__}()")
+    require_generative(family, f"{type(which).__name__}()")
     if family.observed.is_binary and not (which.latent and family.observed.is_sign):
         raise ValueError(f'{which} means nothing for an outcome of 0 or 1. Use "probability".')
     if which.latent and len(family.locations) > 1:

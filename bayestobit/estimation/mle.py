@@ -13,6 +13,7 @@ from bayestobit.estimation.search import Landscape, Search, distance
 from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Delta
 from bayestobit.families.family import Family
+from bayestobit.families.identification import require_identified
 from bayestobit.notices import ConvergenceWarning, IdentificationWarning, SeparationWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum, inverse_root
@@ -49,7 +50,7 @@ class PointFit:
 
 def maximum(family: Family, fixed: Array | None = None, start: Array | None = None) -> Landscape:
     """The likelihood's modes, the highest interior one first. The `fixed` stay at `start`."""
-    family.require_identified("maximum likelihood")
+    require_identified(family, "maximum likelihood")
     # Under separation the climb never ends, and its curvature soon drowns in rounding.
     tolerance = 1e-8 if family.separation.size else 1e-13
     start = family.layout.start if start is None else start
@@ -216,7 +217,7 @@ def _climbed_from(family: Family, start: Any) -> Landscape:
         raise ValueError(
             f"In start=, {layout.names[np.isfinite(theta).argmin()]} is out of its range."
         )
-    family.require_identified("maximum likelihood")
+    require_identified(family, "maximum likelihood")
     point = layout.points(theta)
     # Constants alone may be given, as in {"rho": 0}; the rest then first suits itself to them.
     held = np.isin(np.arange(layout.size), given) & layout.mask(lambda p: not p.design)

@@ -4,8 +4,10 @@ import numpy as np
 
 from bayestobit.estimation.search import Landscape, Search, log_mass
 from bayestobit.families.family import Family
+from bayestobit.families.identification import require_identified
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, Optimum, Peak, inverse_root
+from bayestobit.priors.conflict import opposed_at
 from bayestobit.priors.joint import JointPrior
 
 _SURE = 0.12  # with a smaller SD, the logarithm of a scale has no long tail
@@ -20,7 +22,7 @@ def require_proper(family: Family, prior: JointPrior) -> None:
         first_sd = family.layout.positions(block.hyperparameters)[0]
         if block.level_count <= 2 and prior.flat[first_sd]:
             raise _improper(f"{grouping.name!r} has only two levels")
-    family.require_identified("flat priors")
+    require_identified(family, "flat priors")
     for key, response in family.responses.items():
         names, seen = family.layout.predictors[key].names, response.observed.bounded
         if response.scale and family.sample.weights @ seen <= len(names):
@@ -90,7 +92,7 @@ def _improper(cause: str) -> ValueError:
 def _try_priors_centres(search: Search, family: Family, prior: JointPrior) -> None:
     """Against a prior, either the data win, or the prior does and a large sigma excuses them."""
     mode, layout = search.best, family.layout
-    opposed = prior.opposed_at(mode.point)
+    opposed = opposed_at(prior, mode.point)
     if not opposed:
         return
     for wide in searched(family, JointPrior(layout, None, prior.defaults)).modes[:3]:

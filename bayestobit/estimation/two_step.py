@@ -12,6 +12,7 @@ import numpy as np
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.estimation.mle import PointFit
 from bayestobit.estimation.uncertainty import Delta
+from bayestobit.families.identification import require_identified
 from bayestobit.families.regimes import Regime
 from bayestobit.families.selection import SelectionFamily
 from bayestobit.likelihood.rows import Likelihood
@@ -179,7 +180,7 @@ class TwoSteps:
 
 
 def fit_in_two_steps(family: SelectionFamily, cov: str, cluster: str | None) -> PointFit:
-    family.require_identified("the two-step method")
+    require_identified(family, "the two-step method")
     layout, notes = family.layout, list[str]()
     design = SamplingDesign(family.sample, cov, cluster, notes)
     steps = TwoSteps(family, notes)

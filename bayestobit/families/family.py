@@ -1,4 +1,8 @@
-"""What a family supplies. Every feature of the package is built on these few members."""
+"""What a family supplies. Every feature of the package is built on these few members.
+
+What follows from any family is computed beside it: in `description`, `icc`, `identification`,
+`marginal`, `nesting` and `row_masks`.
+"""
 
 import copy
 from abc import ABC, abstractmethod
@@ -11,7 +15,6 @@ from scipy import sparse
 
 from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.identified import require_outcome_varies
-from bayestobit.blocks.levels import in_new_levels
 from bayestobit.blocks.predictors import Predictor, Predictors
 from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import Limits, RowLimits, Window
@@ -24,7 +27,7 @@ from bayestobit.families.assembly import (
     require_identified_blocks,
 )
 from bayestobit.families.first_stages import FirstStages
-from bayestobit.families.identification import require_enough_rows
+from bayestobit.families.marginal import likelihood_of
 from bayestobit.families.quantities import Quantity
 from bayestobit.families.responses import InPyMC, LatentResponse, Response
 from bayestobit.families.separation import refuse_flat, separated_directions
@@ -32,11 +35,7 @@ from bayestobit.families.wording import Wording
 from bayestobit.formula.design import Design
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.likelihood.equations import Equations
-from bayestobit.likelihood.marginal.choose import marginal_likelihood
-from bayestobit.likelihood.reweighted import WeightedUnits
 from bayestobit.likelihood.rows import Likelihood
-from bayestobit.likelihood.terms import ERRORS
-from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
 from bayestobit.numerics.olsen import Olsen
 
@@ -112,29 +111,25 @@ class Family(ABC):
         self.equations = Equations(self.layout, blocks, data)
         self.separation = separated_directions(sample, self.layout, responses)
 
-    @property
-    def blocks(self) -> Blocks:
-        return self.equations.blocks
-
-    @property
-    def groupings(self) -> list[Grouping]:
-        return self.blocks.groupings
+    # What a family supplies: its outcome's distribution
 
     @abstractmethod
     def means(self, p: Predictors, window: Window) -> Any:
         """What the quantities' functions read, for rows whose limits are `window`."""
 
-    @abstractmethod
-    def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
-        """A replicate (rows x draws) of rows whose groups, if any, are known."""
-
-    def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
-        """The value behind each fitted row, given what was seen (locations x rows x draws)."""
-        raise NotImplementedError
+    def seen_above(self, means: Any, c: Array) -> tuple[Value, Value]:
+        """The chance that the outcome is seen and exceeds `c`, and that it is seen at all."""
+        return means.above(c, False), 1.0
 
     def scores(self, means: Any, rows: Array) -> tuple[Array, Array]:
         """The range of normal quantiles that the `rows`' outcomes have in their distributions."""
         raise NotImplementedError
+
+    def mills_coefficients(self, constants: Predictors) -> list[Derived]:
+        """The covariance of each outcome's error with that of a selection equation."""
+        return []
+
+    # Its quantities
 
     def offer(
         self,
@@ -155,14 +150,44 @@ class Family(ABC):
                 if has_mean or quantity.is_probability
             }
 
+    def expect(self, p: Predictors, window: Window, which: Sequence[Quantity]) -> list[Value]:
+        means = self.means(p, window)
+        return [quantity.function(means) for quantity in which]
+
+    # Its draws
+
+    @abstractmethod
+    def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
+        """A replicate (rows x draws) of rows whose groups, if any, are known."""
+
     def draw_informing(self, p: Predictors, rng: np.random.Generator) -> Array:
         """A replicate of the rows that inform the outcome's equations, given that they do."""
         return self.draw(p, rng, self.row_limits).value
 
+    def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
+        """The value behind each fitted row, given what was seen (locations x rows x draws)."""
+        raise NotImplementedError
+
+    # Its likelihood
+
     @cached_property
-    def informing(self) -> Array:
-        """The mask of those rows."""
-        return np.any([self.responses[key].observed.seen for key in self.locations], axis=0)
+    def likelihood(self) -> Likelihood:
+        """The marginal likelihood, which every test, profile and criterion shares."""
+        return likelihood_of(self)
+
+    def require_proper(self, flat: Array) -> None:
+        """Refuse `flat` priors where the likelihood alone gives no proper posterior."""
+        refuse_flat(self.layout, self.unbounded, flat)
+
+    def tempered(self, power: float) -> "Family":
+        """With the outcome's quasi-likelihood raised to this power."""
+        return self
+
+    def pearson_dispersion(self, p: Predictors) -> float:
+        """Of a quasi-likelihood, relative to the model's own, given draws and their groups."""
+        raise NotImplementedError
+
+    # Its form in PyMC
 
     def pymc_density(self, p: dict[str, Any]) -> Any:
         """Each row's log-likelihood, given its group."""
@@ -175,102 +200,15 @@ class Family(ABC):
         """The predictors as the likelihood reads them. This may add potentials to the model."""
         return p
 
-    def derived(self, constants: Predictors) -> list[Derived]:
-        if not self.has_intercepts_only or "scale" in self.layout.designs:
-            return []  # with scale=, the correlation differs from row to row
-        ratio = ad.exp((constants.get("scale", 0.0) - constants["sigma_group"]) * 2.0)
-        errors = ERRORS[self.latent.errors if self.latent else "normal"](constants)
-        if np.mean(np.isinf(errors.variance)) > 0.025:
-            return []
-        return [
-            Derived(
-                "icc",
-                1.0 / (ratio * errors.variance + 1.0),
-                (0.0, 1.0),
-                self.layout.predictors["sigma_group"].names[0],
-            )
-        ]
-
-    def mills_coefficients(self, constants: Predictors) -> list[Derived]:
-        """The covariance of each outcome's error with that of a selection equation."""
-        return []
-
-    def expect(self, p: Predictors, window: Window, which: Sequence[Quantity]) -> list[Value]:
-        means = self.means(p, window)
-        return [quantity.function(means) for quantity in which]
-
-    def seen_above(self, means: Any, c: Array) -> tuple[Value, Value]:
-        """The chance that the outcome is seen and exceeds `c`, and that it is seen at all."""
-        return means.above(c, False), 1.0
-
-    def where_complete(self, p: Predictors, rows: Array | slice = slice(None)) -> Predictors:
-        """The predictors of fitted rows, with NaN where a row lacks the regressors."""
-        for key, design in self.layout.designs.items():
-            if design.complete is not None:
-                p = p | {key: np.where(design.complete[rows, None], p[key], np.nan)}
-        return p
-
-    def given_new_groups(
-        self, p: Predictors, rng: np.random.Generator, rows: Array | slice = slice(None)
-    ) -> Predictors:
-        """The predictors of fitted rows in fresh groups."""
-        p = self.where_complete(p, rows)
-        codes = {grouping: grouping.codes[rows] for grouping in self.groupings}
-        return in_new_levels(self.blocks, p, rng, codes)
-
-    def changed(self, **attributes: Any) -> Self:
-        """A copy with other attributes, whose likelihood follows them."""
-        other = copy.copy(self)
-        vars(other).pop("likelihood", None)
-        vars(other).update(attributes)
-        return other
-
-    def tempered(self, power: float) -> "Family":
-        """With the outcome's quasi-likelihood raised to this power."""
-        return self
-
-    def pearson_dispersion(self, p: Predictors) -> float:
-        """Of a quasi-likelihood, relative to the model's own, given draws and their groups."""
-        raise NotImplementedError
-
-    def with_row_terms(self, keys: Sequence[str]) -> "Family":
-        """With a term in each of these equations, whose value in each row follows in theta."""
-        equations, identity = self.equations, sparse.eye_array(len(self.sample), format="csr")
-        for key in keys:
-            equations = equations.with_known(f"{key} by row", key, identity)
-        return self.changed(equations=equations)
-
-    def rows_for(self, quantity: Quantity) -> Array | None:
-        """The mask of the rows that a quantity concerns and can be computed in, if not all."""
-        designs = self.layout.designs
-        masks = [designs[key].complete for key in quantity.equations or designs]
-        given = [mask for mask in (*masks, quantity.among) if mask is not None]
-        return np.all(given, axis=0) if given else None
-
-    def has_rows_for(self, which: str) -> bool:
-        rows = self.rows_for(self.quantities[which])
-        return rows is None or bool(rows.any())
-
-    def differs_from(self, other: "Family") -> str | None:
-        """What keeps the two likelihoods from being those of the same data, if anything."""
-        return self.observed.differs_from(other.observed, self.sample.weights, other.sample.weights)
-
-    def require_identified(self, method: str) -> None:
-        for response in self.responses.values():
-            require_enough_rows(self.sample, response, method)
-
-    def require_proper(self, flat: Array) -> None:
-        refuse_flat(self.layout, self.unbounded, flat)
-
-    def require_generative(self, feature: str) -> None:
-        if not self.is_generative:
-            raise ValueError(
-                f"{self.title} does not model the outcome's distribution, so it has no {feature}."
-            )
+    # What every family has
 
     @property
-    def features(self) -> list[str]:
-        return [*self.wording.features, *self.blocks.features]
+    def blocks(self) -> Blocks:
+        return self.equations.blocks
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return self.blocks.groupings
 
     @property
     def has_intercepts_only(self) -> bool:
@@ -281,41 +219,6 @@ class Family(ABC):
     def is_multilevel(self) -> bool:
         """Whether the blocks' coefficients are sampled, and not integrated out."""
         return bool(self.blocks) and not self.has_intercepts_only
-
-    @property
-    def title(self) -> str:
-        return ", ".join([self.wording.name, *self.features])
-
-    def describe_rows(self) -> str:
-        counts = [f"{len(g.levels):,} levels of {g.name}" for g in self.groupings]
-        if len(counts) == 1:
-            counts = [f"{len(self.groupings[0].levels):,} groups"]
-        return "; ".join([self.wording.rows, *counts])
-
-    @cached_property
-    def likelihood(self) -> Likelihood:
-        """The marginal likelihood, which every test, profile and criterion shares."""
-        if self.groupings and self.equations.known:
-            raise ValueError(
-                "Groups cannot be integrated out of a model that adjust= has extended. Use "
-                'loo(leave_out="row"), and group_effects().'
-            )
-        likelihood = self.integrating(self.equations, self.blocks)
-        if self.sample.survey and self.blocks:
-            return WeightedUnits(likelihood, self.sample.weights)
-        return likelihood
-
-    def integrating(
-        self, equations: Equations, blocks: Blocks, by_laplace: bool = False
-    ) -> Likelihood:
-        """The likelihood with only these integrated out. It gives no group a sampling weight."""
-        offset = self.responses["location"].log_jacobian if "location" in self.responses else None
-        weights = self.sample.weights
-        if self.sample.survey and self.groupings:
-            weights = np.ones(len(weights))
-        return marginal_likelihood(
-            equations, blocks, self.terms, weights, offset, by_laplace=by_laplace
-        )
 
     @cached_property
     def row_limits(self) -> RowLimits:
@@ -329,3 +232,22 @@ class Family(ABC):
     def unbounded(self) -> Array:
         """Which parameters have no finite maximum-likelihood estimate."""
         return self.layout.moved_by(self.separation)
+
+    def differs_from(self, other: "Family") -> str | None:
+        """What keeps the two likelihoods from being those of the same data, if anything."""
+        return self.observed.differs_from(other.observed, self.sample.weights, other.sample.weights)
+
+    def changed(self, **attributes: Any) -> Self:
+        """A copy with other attributes, whose likelihood follows them."""
+        other = copy.copy(self)
+        vars(other).pop("likelihood", None)
+        vars(other).update(attributes)
+        return other
+
+    def with_row_terms(self, keys: Sequence[str]) -> "Family":
+        """With a term in each of these equations, whose value in each row follows in theta."""
+        identity = sparse.eye_array(len(self.sample), format="csr")
+        equations = self.equations
+        for key in keys:
+            equations = equations.with_known(f"{key} by row", key, identity)
+        return self.changed(equations=equations)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayestobit.blocks.predictors import Predictor
+from bayestobit.families.description import model_title
 from bayestobit.families.family import Family
 from bayestobit.families.hurdle import HurdleFamily
 from bayestobit.families.single import TobitFamily
@@ -89,7 +90,7 @@ def _require_same_kind(small: Family, large: Family) -> None:
     has_nested_errors = errors[0] == errors[1] or errors == ["normal", "t"]
     has_counterparts = set(_fixed_part(small)) <= set(_fixed_part(large))
     if not (kinds(small) == kinds(large) and has_nested_errors and has_counterparts):
-        raise _not_nested(f"'{small.title}' is no special case of '{large.title}'")
+        raise _not_nested(f"'{model_title(small)}' is no special case of '{model_title(large)}'")
 
 
 def _require_nested_equations(small: Family, large: Family) -> None:

@@ -108,13 +108,6 @@ class SingleEquation(Family):
         }
         self.correlations = {**self.correlations, **with_regressors}
 
-    @property
-    def features(self) -> list[str]:
-        features = super().features
-        if self.stages:
-            features.append(f"instruments for {', '.join(self.stages.names)}")
-        return features
-
     def pymc_density(self, p: dict[str, Any]) -> Any:
         return self.stages.pymc_density(self.latent, p) if self.stages else super().pymc_density(p)
 

@@ -20,13 +20,16 @@ from bayestobit.estimation.default_covariance import chosen_covariance
 from bayestobit.estimation.mle import PointFit, fit_by_likelihood
 from bayestobit.estimation.posterior_modes import require_proper
 from bayestobit.estimation.settings import FitSettings
+from bayestobit.families.description import describe_rows, model_title
 from bayestobit.families.family import Family
+from bayestobit.families.identification import require_generative
 from bayestobit.lazy import xr
 from bayestobit.notices import BayesTobitWarning, ConvergenceWarning, IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.priors.choices import Defaults, Priors
+from bayestobit.priors.drawing import draw_theta
 from bayestobit.priors.joint import JointPrior
 from bayestobit.progress import shows_progress
 from bayestobit.report.document import Document, Passage
@@ -147,7 +150,7 @@ class Model(Document):
         return Posterior(self, run, settings, notes)
 
     def _adjusted_run(self, design: SamplingDesign, engine: str, request: Request) -> Run | None:
-        self.family.require_generative("cov= for its posterior, which is calibrated already")
+        require_generative(self.family, "cov= for its posterior, which is calibrated already")
         if engine == "nuts" or self.prior.blocks:
             raise ValueError(
                 "NUTS and the Horseshoe do not follow a design, and this fit's errors are "
@@ -178,7 +181,9 @@ class Model(Document):
         require_count("draws", draws, 4)
         refuse_oversize(max(self.family.layout.size * 10, 250), draws, "Take fewer draws.")
         rng = generator(seed)
-        return PriorPredictive(self.family, self.prior.draw(rng, draws, self.family.blocks), rng)
+        return PriorPredictive(
+            self.family, draw_theta(self.prior, rng, draws, self.family.blocks), rng
+        )
 
     def to_pymc(self, adjust: Callable[[Any], Any] | None = None, data: Any = None) -> Any:
         """A new `pymc.Model` of the same posterior, to inspect, extend or sample.
@@ -198,7 +203,7 @@ class Model(Document):
         if family.is_quasi_likelihood:
             notify([], IdentificationWarning, UNADJUSTED.format("to_pymc()"))
         if adjust is not None or data is not None:
-            family.require_generative("adjust= or data=")
+            require_generative(family, "adjust= or data=")
         if data is not None:
             table = Table(data)
             matrices, limits, complete = new_rows(family, table)
@@ -307,8 +312,8 @@ class Model(Document):
                 if np.ptp(sample.weights) or sample.survey.weights
                 else " (a survey)"
             )
-        rows = f"{len(sample):,} rows{weighted}: {self.family.describe_rows()}"
-        return "\n".join([self.family.title, *formulas, rows])
+        rows = f"{len(sample):,} rows{weighted}: {describe_rows(self.family)}"
+        return "\n".join([model_title(self.family), *formulas, rows])
 
     def _passages(self) -> list[Passage]:
         notes = [f"Warning: {note}" for note in self.family.sample.notes]

@@ -1,6 +1,6 @@
 """The joint prior of all parameters, as a density over theta."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
@@ -186,72 +186,3 @@ class JointPrior:
         for block in self.blocks:
             log_ratios[:, block.covered] = 0
         return log_ratios
-
-    def opposed_at(self, point: Array) -> dict[int, float]:
-        """The parameters whose chosen priors favour another place, and that place as theta."""
-        theta, opposed = self.layout.theta(point), {}
-        for i, choice in enumerate(self.choices):
-            if choice.by_user and choice.prior and not choice.prior.is_flat:
-                link, centre = choice.predictor.link, choice.prior.quartiles[1]
-                if not link.domain[0] < centre < link.domain[1]:
-                    continue
-                best, here = choice.prior.log_pdf(np.array([centre, link.natural(theta[i])]))
-                if best - here > 1:
-                    opposed[i] = float(link.inverse(centre))
-        return opposed
-
-    def walls_near(self, point: Array, axes: Array) -> Array:
-        """The unit normals, in `axes`, of the ends of support that lie near `point`."""
-        normals, subjects = self.from_points @ axes, self.from_points @ point
-        sd, near = np.linalg.norm(normals, axis=1), np.zeros(len(point), dtype=bool)
-        for indices, first, _, (low, high) in self.groups:
-            with np.errstate(over="ignore"):
-                below, above = (
-                    first.predictor.link.natural((subjects + k * sd)[indices]) for k in (-3, 3)
-                )
-            near[indices] = (below < low) | (above > high)
-        return normals[near] / sd[near, None]
-
-    def draw_one(self, position: int, rng: np.random.Generator, count: int) -> Array:
-        """Draws of what one prior concerns, on the natural scale."""
-        choice = self.choices[position]
-        if choice.prior is None:
-            raise ValueError("Flat priors imply nothing about the data. Use proper priors.")
-        (low, high), values = choice.predictor.link.domain, np.empty(0)
-        for _ in range(1000):
-            more = choice.prior.draw(rng, count) + choice.shift
-            values = np.append(values, more[(more > low) & (more < high)])
-            if len(values) >= count:
-                return values[:count]
-        raise ValueError(f"The prior of {choice.name} has next to no mass above {low:g}.")
-
-    def draw(self, rng: np.random.Generator, count: int, blocks: Blocks) -> Array:
-        """Draws of theta, with the coefficients that it holds of the model's `blocks`."""
-
-        def drawn(positions: Iterable[int], size: int) -> Array:
-            return np.array(
-                [
-                    self.choices[i].predictor.link.inverse(self.draw_one(i, rng, size))
-                    for i in positions
-                ]
-            )
-
-        layout, subjects = self.layout, drawn(range(self.layout.size), count)
-        for covariance, at in layout.restated:
-            found, own = np.zeros((0, len(at))), not self.choices[at[0]].of_centred_columns
-            for attempt in range(200):  # not all sets of correlations are possible
-                more = covariance.unstated(drawn(at, min(count * (1 + attempt), 100_000)).T, own)
-                if len(found := np.vstack([found, more[~np.isnan(more[:, 0])]])) >= count:
-                    break
-            else:
-                raise ValueError(
-                    f"Too many correlations to draw, beside {layout.names[at[-1]]}. Use ||."
-                )
-            subjects[at] = found[:count].T
-        theta = np.linalg.solve(self.subjects, subjects).T
-        for block in (*self.blocks, *blocks):
-            theta = block.draw_prior(theta, layout.constants(theta), rng)
-            if len(block.covered):  # an intercept at the means follows its slopes
-                subjects[block.covered] = theta.T[block.covered]
-                theta[:, : layout.size] = np.linalg.solve(self.subjects, subjects).T
-        return theta

@@ -14,6 +14,7 @@ from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import RowLimits
 from bayestobit.families.family import Family
 from bayestobit.families.pymc_outcome import in_rows
+from bayestobit.families.row_masks import given_new_groups
 from bayestobit.likelihood.repeated_rows import repeated_rows
 from bayestobit.numerics.autodiff import Array
 
@@ -81,7 +82,7 @@ def _add_custom_outcome(family: Family, p: dict[str, Any], effects: list[tuple[s
 
     def random(*parameters: Array, rng: np.random.Generator, size: Any) -> Array:
         with np.errstate(all="ignore"):  # wide priors imply absurd outcomes
-            in_groups = family.given_new_groups(_columns(keys, parameters), rng, rows)
+            in_groups = given_new_groups(family, _columns(keys, parameters), rng, rows)
             lower, upper = family.row_limits
             return family.draw(in_groups, rng, (lower[rows], upper[rows])).value[:, 0]
 

@@ -10,6 +10,7 @@ from bayestobit.blocks.predictors import Predictor
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum, inverse_root
 from bayestobit.priors.alike import AlikePriors
+from bayestobit.priors.drawing import draw_one
 from bayestobit.priors.joint import JointPrior
 from bayestobit.pymc.idata import CENTRED
 from bayestobit.pymc.whitening import Whitening, shaped_like
@@ -80,9 +81,8 @@ class _PredictorPrior:
         return shaped_like(value, total)
 
     def random(self, *parameters: Array, rng: np.random.Generator, size: Any) -> Array:
-        subjects = np.array(
-            [self.joint.draw_one(i, rng, 1)[0] for i in range(self.at.start, self.at.stop)]
-        )
+        positions = range(self.at.start, self.at.stop)
+        subjects = np.concatenate([draw_one(self.joint, i, rng, 1) for i in positions])
         if parameters:
             (sds,) = parameters
             subjects = np.where(self.shrunk, rng.normal(0, sds), subjects)

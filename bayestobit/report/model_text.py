@@ -1,5 +1,6 @@
 """The sentences of a report that depend on the model alone: why it, and what it assumes."""
 
+from bayestobit.families.description import model_features
 from bayestobit.families.family import Family
 from bayestobit.priors.joint import JointPrior
 from bayestobit.report.apa import in_series
@@ -7,7 +8,7 @@ from bayestobit.report.markup import capital
 
 
 def describe_model(family: Family) -> str:
-    sample, wording, features = family.sample, family.wording, family.features
+    sample, wording, features = family.sample, family.wording, model_features(family)
     roles = {"formula": "", "formula0": "regime 0 ", "formula1": "regime 1 "}
     formulas = [
         f"the {roles.get(key, key + ' ')}formula was {f.text}" for key, f in sample.formulas.items()

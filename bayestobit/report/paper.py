@@ -16,6 +16,8 @@ from bayestobit.diagnostics.sensitivity import ROBUST
 from bayestobit.estimands.plan import Effect
 from bayestobit.estimands.which import Names
 from bayestobit.estimation.uncertainty import Draws
+from bayestobit.families.description import describe_rows
+from bayestobit.families.row_masks import has_rows_for
 from bayestobit.report import apa, model_text
 from bayestobit.report.apa import PRIOR_UNITS, captioned
 from bayestobit.report.captions import MEDIANS
@@ -114,7 +116,7 @@ class _Writer(ABC):
         return text
 
     def _treatment(self) -> str:
-        if not self.family.treatment_effects or not self.family.has_rows_for("att"):
+        if not self.family.treatment_effects or not has_rows_for(self.family, "att"):
             return ""
         gains = self.result.treatment_effects().summary(self.prob)
         having = "" if self.family.sample.is_complete else " that have both regimes' regressors"
@@ -125,7 +127,7 @@ class _Writer(ABC):
         )
 
     def _parameter_table(self) -> list[Passage]:
-        rows = prose("*N* = {}: {}.", f"{self.result.nobs:,}", self.family.describe_rows())
+        rows = prose("*N* = {}: {}.", f"{self.result.nobs:,}", describe_rows(self.family))
         notes = [rows, self.table_note()]
         if self.parameters["std_error"].isna().any():
             notes.append("Where an interval is missing, the estimator gives no standard error.")

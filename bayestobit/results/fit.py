@@ -20,6 +20,7 @@ from bayestobit.estimation.mle import fit_by_likelihood
 from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Delta, Draws, Uncertainty
 from bayestobit.families.family import Derived, Family
+from bayestobit.families.icc import icc_rows
 from bayestobit.notices import BayesTobitWarning
 from bayestobit.numerics.autodiff import Array
 from bayestobit.priors.choices import Priors
@@ -105,7 +106,7 @@ class Fit(Document):
         return self._derived_from(self.family.layout.constants(self.uncertainty.theta))
 
     def _derived_from(self, constants: Predictors) -> list[Derived]:
-        return self.family.derived(constants)
+        return icc_rows(self.family, constants)
 
     @property
     def _domains(self) -> Array:

@@ -11,6 +11,7 @@ from bayestobit.arguments import choose, refuse_oversize, require_count, require
 from bayestobit.data.units import LeftSide
 from bayestobit.estimands import simulation
 from bayestobit.estimands.predictive_intervals import predictive_quantiles
+from bayestobit.families.identification import require_generative
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.seeds import Seed, generator
@@ -55,7 +56,7 @@ class Outcomes(Fit):
             (4, 10, 500)
         """
         family, rng = self.family, generator(seed)
-        family.require_generative("simulate()")
+        require_generative(family, "simulate()")
         if latent and data is not None:
             raise ValueError("latent=True concerns what the fitted rows showed. Leave data= out.")
         kept, theta, effects = (
@@ -98,7 +99,7 @@ class Outcomes(Fit):
             >>> completed = fit.impute(draws=20, seed=1)
         """
         family, sample, rng = self.family, self.family.sample, generator(seed)
-        family.require_generative("impute()")
+        require_generative(family, "impute()")
         require_count("draws", draws, 1)
         if not (family.latent and sample.formulas["formula"].outcome) or family.observed.is_binary:
             raise ValueError(
@@ -126,7 +127,7 @@ class Outcomes(Fit):
         Examples:
             >>> ends = fit.predictive_interval({"free_time": [1, 5]}, prob=0.8)
         """
-        self.family.require_generative("predictive_interval()")
+        require_generative(self.family, "predictive_interval()")
         require_probability(prob)
         rows, draws = simulation.NewOutcomes(self.family, data), self._draws(generator(seed))
         ends = np.column_stack(
@@ -147,7 +148,7 @@ class Outcomes(Fit):
         Examples:
             >>> largest = fit.residuals(seed=1).abs().nlargest(5)
         """
-        self.family.require_generative("residuals()")
+        require_generative(self.family, "residuals()")
         values = simulation.quantile_residuals(
             self.family, self.uncertainty.theta.mean(axis=0), generator(seed)
         )

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayestobit.arguments import refuse_oversize
 from bayestobit.estimation.uncertainty import Delta, Draws, Uncertainty
+from bayestobit.families.description import model_title
 from bayestobit.numerics.autodiff import Array
 from bayestobit.report.document import Document, Passage
 from bayestobit.results.estimates import Estimates
@@ -126,7 +127,7 @@ class Pooled(Document):
     def _passages(self) -> list[Passage]:
         notes = dict.fromkeys(f"Warning: {note}" for fit in self.fits for note in fit.notes)
         return [
-            f"{self.fits[0].family.title}, pooled over {len(self.fits)} imputations",
+            f"{model_title(self.fits[0].family)}, pooled over {len(self.fits)} imputations",
             self.summary(),
             *notes,
         ]
@@ -144,7 +145,7 @@ def _specification(fit: Result) -> dict[str, Any]:
     if isinstance(priors, Mapping):
         priors = {key.replace(" ", ""): (repr(p), p.standardised) for key, p in priors.items()}
     return {
-        "model": (type(fit.model), family.title, family.outcome_name),
+        "model": (type(fit.model), model_title(family), family.outcome_name),
         "method": (
             type(fit),
             getattr(getattr(fit, "fit", None), "estimator", None),

@@ -19,6 +19,8 @@ from bayestobit.diagnostics.serial import time_columns
 from bayestobit.estimands.simulation import impute, in_draws
 from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Draws
+from bayestobit.families.identification import require_generative
+from bayestobit.families.marginal import likelihood_integrating
 from bayestobit.lazy import xr
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.likelihood.subsampled import total_at_draws
@@ -27,6 +29,7 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.priors.choices import Priors
+from bayestobit.priors.drawing import draw_theta
 from bayestobit.progress import shows_progress
 from bayestobit.pymc.idata import to_dataset
 from bayestobit.results import saving, trees
@@ -128,7 +131,7 @@ class Posterior(Result):
         return model.fit(draws, chains, 0, cov="observed", exact=self.settings.exact)
 
     def _require_independent(self, feature: str) -> None:
-        self.family.require_generative(feature)
+        require_generative(self.family, feature)
         if self.design.cov != "observed":
             way_out = 'with cov="observed"' if self._is_quasi else "without the design"
             raise ValueError(
@@ -228,7 +231,9 @@ class Posterior(Result):
             theta = np.hstack([draws.theta, *(own.T for f in known for own in effects[f])])
         points = family.layout.points(theta)
         integrated = Blocks(family.blocks.by_grouping[factor] for factor in inner)
-        likelihood = family.integrating(family.equations.given_effects(known), integrated)
+        likelihood = likelihood_integrating(
+            family, family.equations.given_effects(known), integrated
+        )
         return likelihood.accurate_at(points), points
 
     def loo(self, leave_out: str | None = None) -> Any:
@@ -400,7 +405,7 @@ class Posterior(Result):
         if not (prior.flat.any() or self.facts.is_extended):
             layout = self.family.layout
             tree["prior"] = to_dataset(
-                layout, layout.natural(prior.draw(rng, 4000, self.family.blocks))[None]
+                layout, layout.natural(draw_theta(prior, rng, 4000, self.family.blocks))[None]
             )
         return tree
 

@@ -21,6 +21,7 @@ from bayestobit.estimands.regressors import with_sampled_regressors
 from bayestobit.estimands.which import Above, Names, Quantile, Which, resolve
 from bayestobit.estimation.uncertainty import Delta, Uncertainty
 from bayestobit.families.quantities import Quantity
+from bayestobit.families.row_masks import has_rows_for, rows_for
 from bayestobit.numerics.autodiff import Array
 from bayestobit.progress import shows_progress
 from bayestobit.report.captions import Captions
@@ -88,7 +89,7 @@ class Questions(Fit):
 
     def averaged_over(self, quantity: Quantity, asked: Population = effects.EVERYONE) -> str:
         """The rows behind an average, in words, if a reader might take them for others."""
-        rows = self.family.rows_for(replace(quantity, among=None))
+        rows = rows_for(self.family, replace(quantity, among=None))
         if rows is not None:
             rows = rows if quantity.among is None else rows & quantity.among
             return f", over the {rows.sum():,} rows that have its regressors"
@@ -282,7 +283,9 @@ class Questions(Fit):
         """
         if not (kinds := self.family.treatment_effects):
             raise ValueError("treatment_effects() needs two regimes: use Switching.")
-        gains = self.average_predictions([k for k in kinds if self.family.has_rows_for(k)] or "ate")
+        gains = self.average_predictions(
+            [k for k in kinds if has_rows_for(self.family, k)] or "ate"
+        )
         gains.index = gains.index.get_level_values(0)
         gains.captions = gains.captions._replace(title="Average treatment effects")
         return gains

@@ -12,6 +12,7 @@ from bayestobit.diagnostics import loo
 from bayestobit.diagnostics.ranking import log_jacobians
 from bayestobit.estimands.simulation import replicate
 from bayestobit.families.family import Family
+from bayestobit.families.row_masks import informing_rows
 from bayestobit.lazy import xr
 from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics.autodiff import Array
@@ -133,7 +134,7 @@ def add_predictive(
     if family.groupings or family.observed.brackets:
         return
     whole = not family.is_partial and family.observed.seen.all()
-    counts = np.round(family.sample.weights).astype(int) * (whole | family.informing)
+    counts = np.round(family.sample.weights).astype(int) * (whole | informing_rows(family))
     rows = np.repeat(np.arange(len(counts)), counts)
     name, dimension = ("y", "row") if whole else ("y_seen", "seen_row")
     drawn = replicate(family, theta, rng, informing=not whole)[:, rows]

@@ -18,6 +18,7 @@ from bayestobit.estimands.populations import discrete_levels
 from bayestobit.estimands.predictions import Predictions
 from bayestobit.estimands.which import Above, Names, Which, resolve
 from bayestobit.estimation.uncertainty import Draws
+from bayestobit.families.description import model_title
 from bayestobit.families.family import Family
 from bayestobit.numerics.seeds import Seed
 from bayestobit.report.markup import capital
@@ -179,7 +180,7 @@ def _probability(
 ) -> Any:
     if "probability" not in result.family.quantities:
         raise ValueError(
-            f'This model ({result.family.title}) gives no probability. Try plot("means").'
+            f'This model ({model_title(result.family)}) gives no probability. Try plot("means").'
         )
     return _means(result, ax, variable, "probability", at, by, data, prob=prob)
 

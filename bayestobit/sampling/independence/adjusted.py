@@ -15,6 +15,7 @@ from bayestobit.likelihood.subsampled import can_subsample, normal_draws, subsam
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, Peak, inverse_root, maximise
 from bayestobit.numerics.olsen import Olsen
+from bayestobit.priors.conflict import opposed_at
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.independence.axes import turned_axes
 from bayestobit.sampling.independence.sampler import Draws, Sampler
@@ -57,7 +58,7 @@ def sample_adjusted(target: Target, request: Request) -> Draws | None:
     # Against a likelihood with t tails, a prior in conflict has a mode of its own.
     mode, opposed = (
         maximise(derivatives, prior.feasible(adjusted.centre), tolerance=1e-4),
-        prior.opposed_at(adjusted.centre),
+        opposed_at(prior, adjusted.centre),
     )
     root = inverse_root(mode.curvature)
     peaks = [

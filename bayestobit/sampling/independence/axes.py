@@ -5,12 +5,13 @@ from scipy import linalg
 
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
+from bayestobit.priors.conflict import walls_near
 from bayestobit.priors.joint import JointPrior
 
 
 def turned_axes(family: Family, prior: JointPrior, centre: Array, axes: Array) -> Array:
     """Axes that follow walls, then constants, and then the least certain rows."""
-    layout, walls = family.layout, prior.walls_near(centre, axes)
+    layout, walls = family.layout, walls_near(prior, centre, axes)
     constants = axes[[at.start for predictor, at in layout if not predictor.design]]
     found = [1e9 * walls, 1e6 * constants / np.linalg.norm(constants, axis=1, keepdims=True)]
     for key, design in layout.designs.items():
