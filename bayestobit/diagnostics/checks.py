@@ -14,6 +14,7 @@ from bayestobit.diagnostics.serial import SerialCheck, serial_checks
 from bayestobit.diagnostics.slopes import SlopeCheck, slope_checks
 from bayestobit.estimands.which import resolve
 from bayestobit.families.family import Family
+from bayestobit.families.row_masks import given_new_groups, informing_rows
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import CELLS, each, spans
 

@@ -10,6 +10,7 @@ from bayestobit.diagnostics.outcome_of_test import ChiSquare, chi_square
 from bayestobit.estimation.correction import concluded
 from bayestobit.estimation.mle import maximum
 from bayestobit.families.family import Family
+from bayestobit.families.marginal import likelihood_integrating
 from bayestobit.families.nesting import boundary_count
 from bayestobit.numerics.autodiff import Array
 

@@ -10,6 +10,7 @@ from scipy import special
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import inverse_root
+from bayestobit.priors.drawing import draw_one
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.centre import rough_mode
 from bayestobit.sampling.independence.mixture import kish_size

@@ -13,6 +13,7 @@ from bayestobit.estimands.populations import (
     populations,
 )
 from bayestobit.estimation.uncertainty import Delta, Uncertainty
+from bayestobit.families.description import model_title
 from bayestobit.families.family import Family
 from bayestobit.families.responses import LatentResponse
 from bayestobit.numerics.autodiff import Array
@@ -80,8 +81,8 @@ def latent_distributions(
     latent = family.latent
     if not latent:
         raise ValueError(
-            f"This model ({family.title}) has no single latent outcome with a known distribution. "
-            'Try plot("means").'
+            f"This model ({model_title(family)}) has no single latent outcome with a known "
+            'distribution. Try plot("means").'
         )
     for name in family.limits.columns:
         if name not in at and not np.isfinite(family.sample.frame[name]).all():

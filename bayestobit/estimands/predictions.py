@@ -16,6 +16,7 @@ from bayestobit.data.table import Table
 from bayestobit.estimation.uncertainty import Uncertainty
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
+from bayestobit.families.row_masks import rows_for
 from bayestobit.numerics.autodiff import Array
 
 

@@ -11,6 +11,7 @@ from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
 from bayestobit.estimands.predictions import new_rows
 from bayestobit.families.family import Family
+from bayestobit.families.row_masks import given_new_groups, where_complete
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.distributions import NORMAL
 from bayestobit.numerics.parallel import CELLS, spans
@@ -44,7 +45,7 @@ def given_effects(family: Family, theta: Array, effects: Effects) -> Predictors:
     p = equations.by_term(equations.expanded(theta), equations.matrices)
     for grouping, block in family.blocks.by_grouping.items():
         p = in_known_levels(block, p, equations.matrices, grouping.codes, effects[grouping])
-    return family.where_complete(equations.summed(p))
+    return where_complete(family, equations.summed(p))
 
 
 @np.errstate(all="ignore")

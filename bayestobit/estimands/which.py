@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayestobit.arguments import choose, listed
 from bayestobit.families.family import Family
+from bayestobit.families.identification import require_generative
 from bayestobit.families.quantities import Quantity, probability
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.numerics import autodiff as ad
