@@ -183,7 +183,7 @@ class _Replicator:
 
     def measure_data(self, means: Array | None, imputed: Array | None) -> dict[Any, Array]:
         if imputed is None:
-            values = np.where(self._family.informing[:, None], self._data.value, np.nan)
+            values = np.where(informing_rows(self._family)[:, None], self._data.value, np.nan)
         else:
             values = imputed.T
         seen = replace(self._data, value=values)
@@ -193,7 +193,7 @@ class _Replicator:
         self, theta: Array, means: Array | None, rng: np.random.Generator
     ) -> dict[Any, Array]:
         family = self._family
-        p = family.given_new_groups(family.equations.at_rows(theta), rng)
+        p = given_new_groups(family, family.equations.at_rows(theta), rng)
         replicate = stack([family.draw(p, rng, family.row_limits) for _ in self._rounds])
         inside = replicate
         if family.is_partial:

@@ -36,7 +36,9 @@ class Maximised(NamedTuple):
         family = self.family
         if self.is_approximate or not family.blocks:
             return self.loglik
-        likelihood = family.integrating(family.equations, family.blocks, by_laplace=True)
+        likelihood = likelihood_integrating(
+            family, family.equations, family.blocks, by_laplace=True
+        )
         landscape = maximum(family.changed(likelihood=likelihood), self.fixed, self.start)
         return landscape.modes[0].value
 

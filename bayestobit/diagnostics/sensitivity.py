@@ -81,7 +81,7 @@ def priors_in_conflict(family: Family, prior: JointPrior) -> Array:
     sd = np.linalg.norm(stated[1:] - stated[0], axis=0) / step
     rng = np.random.default_rng(0)
     for i in chosen:
-        believed = prior.choices[i].predictor.link.inverse(prior.draw_one(i, rng, 4000))
+        believed = prior.choices[i].predictor.link.inverse(draw_one(prior, i, rng, 4000))
         chance_above = special.ndtr((believed - stated[0, i]) / sd[i]).mean()
         in_conflict[i] = not 0.025 < chance_above < 0.975
     return in_conflict

@@ -11,6 +11,7 @@ from scipy import special
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.data.observed import Observed
 from bayestobit.diagnostics.moments import FittedEquation, Moment
+from bayestobit.families.description import model_title
 from bayestobit.families.family import Family
 from bayestobit.families.responses import LatentResponse
 from bayestobit.formula.parsing import sides

@@ -15,6 +15,7 @@ from bayestobit.estimands.shifts import averaged_together
 from bayestobit.estimation.uncertainty import Draws, Uncertainty
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
+from bayestobit.families.row_masks import rows_for
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
@@ -179,7 +180,7 @@ def quantity_groups(
     masks: dict[Any, Array | None] = {}
     members: dict[Any, list[Quantity]] = {}
     for quantity in which:
-        rows = family.rows_for(quantity)
+        rows = rows_for(family, quantity)
         if rows is not None and not rows.any():
             raise ValueError(
                 f"No row has all the regressors of {quantity.name!r}, the {quantity.words}. "

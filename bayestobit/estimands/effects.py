@@ -23,6 +23,7 @@ from bayestobit.estimands.which import Names, resolve
 from bayestobit.estimation.uncertainty import Uncertainty, has_heavy_tails
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
+from bayestobit.families.row_masks import rows_for
 from bayestobit.numerics.autodiff import Array
 
 _MEASURES = ("difference", "ratio", *LOGARITHMIC_MEASURES)
@@ -257,7 +258,7 @@ def decompose(
     names = ["intensive", "extensive", "latent"]
     mean = family.quantities["unconditional"]
     averager = Averager(names, partial(_margins, family), uncertainty)
-    group = QuantityGroup(family.rows_for(mean), averager)
+    group = QuantityGroup(rows_for(family, mean), averager)
     margins = _effects(family, [group], dict.fromkeys(names, True), contrast, asked)
     intensive, extensive, latent = np.split(margins.values, 3)
     total = intensive + extensive

@@ -69,7 +69,7 @@ class Predictions:
             self._matrices = family.equations.matrices
             self._limits = family.row_limits
             self._codes = {grouping: grouping.codes for grouping in effects}
-            rows = family.rows_for(replace(which, among=None))
+            rows = rows_for(family, replace(which, among=None))
             complete = np.ones(len(self.index), bool) if rows is None else rows
         else:
             table = Table.of(data)

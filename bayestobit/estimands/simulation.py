@@ -27,7 +27,7 @@ def replicate(
     """
     values = np.empty((len(theta), len(family.sample)))
     for span in spans(len(theta), 4 * CELLS // len(family.sample)):
-        p = family.given_new_groups(family.equations.at_rows(theta[span]), rng)
+        p = given_new_groups(family, family.equations.at_rows(theta[span]), rng)
         if informing:
             values[span] = family.draw_informing(p, rng).T
         else:
@@ -92,7 +92,7 @@ def quantile_residuals(family: Family, theta: Array, rng: np.random.Generator) -
     """Standard normal under the model (Dunn and Smyth, 1996). `theta` is one vector."""
     values = np.empty(len(family.sample))
     for rows, window in windows(*family.row_limits):
-        p = family.where_complete(family.equations.at_rows(theta[None], rows), rows)
+        p = where_complete(family, family.equations.at_rows(theta[None], rows), rows)
         means = family.means(p, window.as_columns())
         low, high = np.broadcast_arrays(*family.scores(means, rows))
         values[rows] = np.where(low < high, NORMAL.draw_between(rng, low, high), low)[:, 0]

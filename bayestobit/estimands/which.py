@@ -119,7 +119,7 @@ def _above(c: Array, latent: bool, sign: float, means: Any) -> Value:
 
 def _distributional(family: Family, which: Quantile | Above, original: bool) -> Quantity:
     """A quantile or a tail probability; if `original`, of the outcome before its logarithm."""
-    family.require_generative(f"{type(which).__name__}()")
+    require_generative(family, f"{type(which).__name__}()")
     if family.observed.is_binary and not (which.latent and family.observed.is_sign):
         raise ValueError(f'{which} means nothing for an outcome of 0 or 1. Use "probability".')
     if which.latent and len(family.locations) > 1:

@@ -13,8 +13,8 @@ from formulaic.parser.types import Factor, Term
 
 from bayestobit.arguments import unknown
 from bayestobit.formula import expressions, mistakes
-from bayestobit.formula.expressions import Expression, column_expression, quote
 from bayestobit.formula.brackets import split_outside
+from bayestobit.formula.expressions import Expression, column_expression, quote
 from bayestobit.formula.multilevel import BarTerm, SmoothTerm, multilevel_terms
 from bayestobit.formula.transforms import TRANSFORMS
 from bayestobit.old_files import format1

@@ -15,9 +15,9 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.metropolis import accepts
 from bayestobit.numerics.small_matrices import (
-    solve_lower,
     factorise,
     invert_lower,
+    solve_lower,
     solve_transposed,
 )
 from bayestobit.priors.joint import JointPrior
@@ -236,7 +236,9 @@ def _quadratic(row: Array, precision: Array, linear: Array) -> tuple[float, floa
 
 
 @compiled
-def _draw_row(row: Array, precision: Array, linear: Array, size: int, rng: np.random.Generator) -> None:
+def _draw_row(
+    row: Array, precision: Array, linear: Array, size: int, rng: np.random.Generator
+) -> None:
     """Move a row of L, whose density is a normal times `_log_prior_of_row`, in place.
 
     A draw from the normal suits a row that the data pin. Others are ruled by the prior's spike at
