@@ -9,6 +9,7 @@ _MOST_REPEATED = 50_000  # rows; or five times the sample, if that is more
 
 def repeated_rows(weights: Array) -> Array | None:
     """Each row as often as its weight says; None if those are fractions, or too many."""
-    if (weights % 1).any() or weights.sum() > max(_MOST_REPEATED, 5 * len(weights)):
+    has_fractions = (weights % 1).any()
+    if has_fractions or weights.sum() > max(_MOST_REPEATED, 5 * len(weights)):
         return None
     return np.repeat(np.arange(len(weights)), weights.astype(int))

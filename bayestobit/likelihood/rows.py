@@ -1,96 +1,40 @@
-"""One chain rule: from per-row terms to totals, gradients, Hessians and scores."""
-
-from __future__ import annotations
+"""The likelihood of independent rows, from which nothing has to be integrated out."""
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, Self
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from bayestobit.blocks.block import Effects
-from bayestobit.blocks.predictors import Predictors
+from bayestobit.likelihood.contract import MarginalLikelihood, Picked
 from bayestobit.likelihood.equations import Equations
-from bayestobit.likelihood.layout import Layout
-from bayestobit.likelihood.terms import Columns, RowFunction, Term
-from bayestobit.numerics import autodiff as ad
+from bayestobit.likelihood.pieces import (
+    DERIVATIVE_ROWS,
+    Piece,
+    add_up,
+    bind,
+    collapsed,
+    collapsible_keys,
+    sum_pieces,
+)
+from bayestobit.likelihood.terms import Term
 from bayestobit.numerics import interpolation
-from bayestobit.numerics.autodiff import Array, Dual, Value
-from bayestobit.numerics.distributions import LOG_SQRT_2PI
+from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives
-from bayestobit.numerics.parallel import CELLS, each, spans, triangle
+from bayestobit.numerics.parallel import CELLS, each, spans
 
-_DRAWS = 256  # in one block
-_CELLS = 2 * CELLS  # terms need few temporaries
-_ROWS = 20_000  # in one block of derivatives
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A term with its rows' weights and orthonormal designs."""
-
-    function: RowFunction
-    rows: Array
-    weights: Array
-    columns: Columns
-    designs: dict[str, Array]
-
-    def __getitem__(self, part: slice | Array) -> Piece:
-        columns = {name: values[part] for name, values in self.columns.items()}
-        designs = {key: matrix[part] for key, matrix in self.designs.items()}
-        return Piece(self.function, self.rows[part], self.weights[part], columns, designs)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def evaluate(self, equations: Equations, points: Array, order: int = 0) -> Value:
-        columns = {name: values[:, None] for name, values in self.columns.items()}
-        return self.function(equations.evaluate(points, self.designs, order), columns)
-
-    def design(self, key: str) -> Array:
-        return self.designs[key] if key in self.designs else np.ones((len(self), 1))
-
-    def add_derivatives(self, layout: Layout, rows: Dual, gradient: Array, hessian: Array) -> None:
-        """Add the derivatives of `rows`, which are in the predictors, as ones in the parameters."""
-        at, weights = layout.slices, self.weights[:, None]
-        for key, slope in rows.grad.items():
-            gradient[at[key]] += (weights * slope)[:, 0] @ self.design(key)
-        for (a, b), curve in (rows.hess or {}).items():
-            wide, narrow = (a, b) if a in self.designs else (b, a)
-            block = self.design(wide).T @ (weights * curve * self.design(narrow))
-            hessian[at[wide], at[narrow]] += block
-            if a != b:
-                hessian[at[narrow], at[wide]] += block.T
+_KEPT_WHOLE = 250  # a subsample keeps all rows of a piece this small, which saves too little
+_CURVATURE_FLOOR = 0.05  # of the mean, so that a row that is flat at the mode can yet be picked
 
 
-def _squares(location: str, scale: str, constants: float, p: Predictors, c: Columns) -> Value:
-    z = (c["y"] - p[location]) * ad.exp(-p[scale])
-    return ad.square(z) * -0.5 - (p[scale] + LOG_SQRT_2PI) * constants
+class Likelihood(MarginalLikelihood):
+    """A weighted sum of the `terms`. `offset` is a constant in each row's log-likelihood."""
 
-
-def squares(piece: Piece, location: str, scale: str, count: float) -> Piece:
-    """Normal rows as a few that have the same sum of squares, and `count` density constants."""
-    matrix, y, root = piece.designs[location], piece.columns["y"], np.sqrt(piece.weights)
-    r = triangle(
-        lambda rows: np.column_stack([matrix[rows], y[rows]]) * root[rows, None],
-        len(piece),
-        matrix.shape[1] + 1,
-    )
-    function = partial(_squares, location, scale, count / len(r))
-    designs = {location: np.ascontiguousarray(r[:, :-1])}
-    return Piece(function, np.arange(len(r)), np.ones(len(r)), {"y": r[:, -1]}, designs)
-
-
-class Likelihood:
-    """The log-likelihood of independent rows, as a function of points (draws x parameters)."""
-
-    unit = "row"  # what is independent
-    units: Array | None = None  # each row's, unless it is its own
-    error = 0.0  # of the worst unit's log-likelihood
-    approximation = ""  # its name, if it is one that `corrected` puts right
-    nodes = 1.0  # evaluations of a typical row for each draw
+    unit = "row"
+    is_separable = True
 
     def __init__(
         self,
@@ -99,136 +43,120 @@ class Likelihood:
         weights: Array,
         offset: Array | None = None,
     ):
-        self.equations = equations
-        self.layout = equations.layout
+        super().__init__(equations, weights)
         self.terms = terms
-        self.row_weights = weights
-        self.weights = weights  # of the independent units, which here are rows
         self._offset = np.broadcast_to(0.0, len(weights)) if offset is None else offset
-        self._constant = 0.0 if offset is None else float(weights @ offset)
+        self._total_offset = 0.0 if offset is None else float(weights @ offset)
 
     def bind(self, term: Term, part: slice | Array = slice(None)) -> Piece:
-        rows = term.rows[part]
-        equations = (key for key in term.equations if key in self.layout.designs)
-        designs = {key: self.layout.predictors[key].orthonormal(rows) for key in equations}
-        designs |= {
-            k: m[rows]
-            for k, m in self.equations.matrices.items()
-            if k in self.equations.added or k in self.equations.known
-        }
-        columns = {name: values[part] for name, values in term.columns.items()}
-        return Piece(term.function, rows, self.row_weights[rows], columns, designs)
-
-    def collapsible(self, term: Term) -> tuple[str, str] | None:
-        varies = term.normal and term.normal[1] in self.layout.designs
-        return None if varies or self.equations.known or self.equations.added else term.normal
+        """The piece for a `part` of a term's rows."""
+        return bind(self.equations, term, self.weights, part)
 
     @cached_property
     def pieces(self) -> list[Piece]:
+        """What totals and derivatives add up. Normal rows are collapsed where they can be."""
         pieces = []
         for term in self.terms:
-            piece, keys = self.bind(term), self.collapsible(term)
-            pieces.append(squares(piece, *keys, piece.weights.sum()) if keys else piece)
+            piece = self.bind(term)
+            keys = collapsible_keys(self.equations, term)
+            if keys:
+                piece = collapsed(piece, *keys, count=piece.weights.sum())
+            pieces.append(piece)
         return pieces
 
-    def on_pieces(self, pieces: list[Piece]) -> Likelihood:
-        """With totals and derivatives over these alone."""
-        other = copy.copy(self)
-        other.pieces = pieces
-        return other
-
-    def tuned(self, points: Array, tolerance: float) -> Self:
-        """A likelihood that is accurate at `points`: this one, since it is exact."""
-        return self
-
-    def accurate_at(self, draws: Array) -> Likelihood:
-        """The same, for the points of a posterior."""
-        return self
-
-    def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
-        """Each factor's effects given its rows (terms x levels x draws)."""
-        return {}
-
-    def corrected(self) -> Likelihood:
-        """The same without its approximation; itself, if that is exact."""
-        return self
-
-    def effective_share(self, point: Array) -> float:
-        """Of the importance sample behind a corrected likelihood, in the worst unit."""
-        return 1.0
-
-    def with_coefficients(self, point: Array, root: Array) -> tuple[Array, Array]:
-        """A point and the root of its covariance, with the coefficients that theta adds."""
-        return point, root
-
     def total(self, points: Array) -> Array:
-        return self.sum_pieces(self.pieces, points) + self._constant
-
-    def sum_pieces(self, pieces: Sequence[Piece], points: Array) -> Array:
-        count = sum(map(len, pieces))
-        interpolation.prepare(count * len(points))
-        draws = max(min(_DRAWS, len(points)), _CELLS // max(count, 1))
-        blocks = [p[rows] for p in pieces for rows in spans(len(p), _CELLS // draws)]
-
-        def work(span: slice) -> Array:
-            batch = np.asfortranarray(points[span])
-            total = np.zeros(len(batch))
-            for block in blocks:
-                total += block.weights @ block.evaluate(self.equations, batch)
-            return total
-
-        jobs = spans(len(points), draws)
-        return np.concatenate(list(each(work, jobs, count * len(points))))
+        return sum_pieces(self.equations, self.pieces, points) + self._total_offset
 
     def derivatives(self, point: Array) -> Derivatives:
         size = self.layout.size
 
-        def work(block: Piece) -> Derivatives:
-            rows = block.evaluate(self.equations, point[None], order=2)
-            gradient, hessian = np.zeros(size), np.zeros((size, size))
-            block.add_derivatives(self.layout, rows, gradient, hessian)
-            return block.weights @ rows.value[:, 0], gradient, hessian
+        def chunk_derivatives(chunk: Piece) -> Derivatives:
+            rows = chunk.evaluate(self.equations, point[None], order=2)
+            gradient = np.zeros(size)
+            hessian = np.zeros((size, size))
+            chunk.add_gradient(self.layout, rows.grad, gradient)
+            chunk.add_hessian(self.layout, rows.hess, hessian)
+            return chunk.weights @ rows.value[:, 0], gradient, hessian
 
-        blocks = [piece[rows] for piece in self.pieces for rows in spans(len(piece), _ROWS)]
-        value, gradient, hessian = add_up(each(work, blocks, sum(map(len, blocks)) * (100 + size)))
-        return value + self._constant, gradient, hessian
+        chunks = [chunk for piece in self.pieces for chunk in piece.chunks(DERIVATIVE_ROWS)]
+        cells = sum(map(len, chunks)) * (100 + size)  # dual numbers, and then the design
+        value, gradient, hessian = add_up(each(chunk_derivatives, chunks, cells))
+        return value + self._total_offset, gradient, hessian
 
-    def _blocks(self, size: int) -> Iterator[tuple[slice, list[Piece]]]:
+    def _spans_of_rows(self, size: int) -> Iterator[tuple[slice, list[Piece]]]:
+        """Spans of `size` rows, each with its pieces, whose rows count from the span's start."""
         for span in spans(len(self.weights), size):
-            ends = (term.rows.searchsorted([span.start, span.stop]) for term in self.terms)
-            pieces = (self.bind(t, slice(*e)) for t, e in zip(self.terms, ends, strict=True))
-            yield span, [replace(p, rows=p.rows - span.start) for p in pieces if len(p)]
+            pieces = []
+            for term in self.terms:
+                start, stop = term.rows.searchsorted([span.start, span.stop])
+                if stop > start:
+                    piece = self.bind(term, slice(start, stop))
+                    pieces.append(replace(piece, rows=piece.rows - span.start))
+            yield span, pieces
 
-    def pointwise(self, points: Array) -> Iterator[tuple[Any, Array]]:
-        """Blocks of units, and their unweighted log-likelihoods (units x draws)."""
+    def pointwise(self, points: Array) -> Iterator[tuple[slice | Array, Array]]:
         interpolation.prepare(len(self.weights) * len(points))
-        for span, pieces in self._blocks(32 * CELLS // len(points)):
-            block = np.repeat(self._offset[span, None], len(points), axis=1)
+        for span, pieces in self._spans_of_rows(32 * CELLS // len(points)):
+            values = np.repeat(self._offset[span, None], len(points), axis=1)
             for piece in pieces:
-                block[piece.rows] += piece.evaluate(self.equations, points)
-            yield span, block
+                values[piece.rows] += piece.evaluate(self.equations, points)
+            yield span, values
 
     def of_units(self, units: Array, points: Array) -> Array:
-        """`pointwise` for a few, in ascending order."""
-        block = np.repeat(self._offset[units, None], len(points), axis=1)
+        values = np.repeat(self._offset[units, None], len(points), axis=1)
         for term in self.terms:
-            at = np.minimum(term.rows.searchsorted(units), len(term.rows) - 1)
-            if len(term.rows) and (has := term.rows[at] == units).any():
-                block[has] += self.bind(term, at[has]).evaluate(self.equations, points)
-        return block
+            if not len(term.rows):
+                continue
+            positions = np.minimum(term.rows.searchsorted(units), len(term.rows) - 1)
+            has_term = term.rows[positions] == units
+            if has_term.any():
+                piece = self.bind(term, positions[has_term])
+                values[has_term] += piece.evaluate(self.equations, points)
+        return values
 
     def scores(self, point: Array) -> Array:
-        """Each unit's unweighted gradient (units x parameters)."""
         scores = np.zeros((len(self.weights), self.layout.size))
-        for span, pieces in self._blocks(_ROWS):
+        for span, pieces in self._spans_of_rows(DERIVATIVE_ROWS):
             for piece in pieces:
-                for key, slope in piece.evaluate(self.equations, point[None], order=1).grad.items():
+                slopes = piece.evaluate(self.equations, point[None], order=1).grad
+                for key, slope in slopes.items():
                     scores[span][piece.rows, self.layout.slices[key]] += slope * piece.design(key)
         return scores
 
+    def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
+        return {}
 
-def add_up(parts: Iterator[Derivatives]) -> Derivatives:
-    value, gradient, hessian = next(parts)
-    for part in parts:
-        value, gradient, hessian = value + part[0], gradient + part[1], hessian + part[2]
-    return float(value), gradient, hessian
+    # Subsampling. Each large piece is a stratum.
+
+    @property
+    def subsample_population(self) -> int:
+        return 0 if self.equations.known else sum(map(len, self.pieces))
+
+    @property
+    def _strata(self) -> list[Piece]:
+        return [piece for piece in self.pieces if len(piece) > _KEPT_WHOLE]
+
+    def remainder_sizes(self, point: Array, root: Array) -> list[Array]:
+        sizes = []
+        for piece in self._strata:
+            chunks = piece.chunks(DERIVATIVE_ROWS)
+            sizes.append(np.concatenate([self._cubed_reach(c, point, root) for c in chunks]))
+        return sizes
+
+    def _cubed_reach(self, piece: Piece, point: Array, root: Array) -> Array:
+        """The cube of how far each row's predictors move, in units of their curvature."""
+        curvatures = piece.evaluate(self.equations, point[None], order=2).hess
+        reach = np.zeros(len(piece))
+        for key in sorted(first for first, second in curvatures if first == second):
+            curvature = np.abs(curvatures[key, key]).ravel()
+            curvature = curvature + _CURVATURE_FLOOR * curvature.mean()
+            reach += np.sqrt(piece.predictor_variances(self.layout, key, root) * curvature)
+        return piece.weights * reach**3
+
+    def on_subsample(self, picked: Sequence[Picked]) -> tuple[Self, int]:
+        pieces = [piece for piece in self.pieces if len(piece) <= _KEPT_WHOLE]
+        for piece, (rows, weights) in zip(self._strata, picked, strict=True):
+            pieces.append(replace(piece[rows], weights=piece.weights[rows] * weights))
+        other = copy.copy(self)
+        other.pieces = [piece for piece in pieces if len(piece)]
+        return other, sum(map(len, pieces))

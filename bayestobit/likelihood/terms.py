@@ -42,18 +42,25 @@ def _log_density(errors: str, location: str, scale: str, p: Predictors, c: Colum
 
 
 def _log_mass(errors: str, locate: Locate, truncation: bool, p: Predictors, c: Columns) -> Value:
+    """The log probability of a window, which has the ends that `c` holds; or minus that."""
     location, log_scale = locate(p, c)
-    gaps = [c["high"] - location] if "high" in c else []
-    gaps += [location - c["low"]] if "low" in c else []
+    gaps = []  # from the location to each end; all distributions here are symmetric
+    if "high" in c:
+        gaps.append(c["high"] - location)
+    if "low" in c:
+        gaps.append(location - c["low"])
     if log_scale is not None:
-        inverse = ad.exp(-log_scale)
-        gaps = [gap * inverse for gap in gaps]
-    family = ERRORS[errors](p)
-    mass = family.log_cdf(gaps[0]) if len(gaps) == 1 else family.log_between(-gaps[1], gaps[0])
-    return -mass if truncation else mass
+        inverse_scale = ad.exp(-log_scale)
+        gaps = [gap * inverse_scale for gap in gaps]
+    distribution = ERRORS[errors](p)
+    if len(gaps) == 1:
+        log_mass = distribution.log_cdf(gaps[0])
+    else:
+        log_mass = distribution.log_between(-gaps[1], gaps[0])
+    return -log_mass if truncation else log_mass
 
 
-def _own(location: str, scale: str, p: Predictors, c: Columns) -> tuple[Value, Value | None]:
+def _look_up(location: str, scale: str, p: Predictors, c: Columns) -> tuple[Value, Value | None]:
     return p[location], p.get(scale)
 
 
@@ -78,23 +85,34 @@ def masses(
 
     `low`, `high` and the `extra` columns, which `locate` may read, cover all rows.
     """
-    function, terms = partial(_log_mass, errors, locate, truncation), []
-    for part, window in windows(low[rows], high[rows]):
-        ends = {k: v for k, v in zip(("low", "high"), window, strict=True) if v is not None}
-        if ends:
-            others = {name: values[rows[part]] for name, values in (extra or {}).items()}
-            terms.append(Term(rows[part], equations, function, ends | others))
+    function = partial(_log_mass, errors, locate, truncation)
+    terms = []
+    for part, (lower_end, upper_end) in windows(low[rows], high[rows]):
+        columns: Columns = {}
+        if lower_end is not None:
+            columns["low"] = lower_end
+        if upper_end is not None:
+            columns["high"] = upper_end
+        if not columns:
+            continue  # the whole line has probability 1
+        for name, values in (extra or {}).items():
+            columns[name] = values[rows[part]]
+        terms.append(Term(rows[part], equations, function, columns))
     return terms
 
 
 def plain(location: str, scale: str) -> Locate:
-    return partial(_own, location, scale)
+    """Locate a latent variable by the predictors of these two keys, as they are."""
+    return partial(_look_up, location, scale)
 
 
 def bracketed(
     errors: str, location: str, scale: str, rows: Array, low: Array, high: Array
 ) -> list[Term]:
     """A latent value that lies in [low, high], and is seen where they are equal."""
-    exact = low[rows] == high[rows]
-    seen = [density(errors, location, scale, rows[exact], low)] if exact.any() else []
-    return seen + masses(errors, plain(location, scale), (location, scale), rows[~exact], low, high)
+    is_exact = low[rows] == high[rows]
+    terms = []
+    if is_exact.any():
+        terms.append(density(errors, location, scale, rows[is_exact], low))
+    terms += masses(errors, plain(location, scale), (location, scale), rows[~is_exact], low, high)
+    return terms

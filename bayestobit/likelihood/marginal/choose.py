@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bayestobit.blocks.collection import Blocks
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.marginal.quadrature import QuadratureLikelihood
 from bayestobit.likelihood.rows import Likelihood
@@ -20,7 +21,7 @@ def marginal_likelihood(
     offset: Array | None = None,
     *,
     by_laplace: bool = False,
-) -> Likelihood:
+) -> MarginalLikelihood:
     """With the `blocks` integrated out. The coefficients of any others must follow in theta.
 
     Quadrature serves a single factor with few terms. Laplace's method serves all else; it is

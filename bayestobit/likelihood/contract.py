@@ -1,0 +1,120 @@
+"""What every marginal likelihood offers, however it integrates the blocks out.
+
+`marginal/choose.py` picks the method. All other code asks a likelihood what it has, never which
+it is. `points` are draws x parameters, on the scale that `Layout` calls points.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayestobit.blocks.block import Effects
+from bayestobit.likelihood.equations import Equations
+from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.newton import Derivatives
+
+
+class Picked(NamedTuple):
+    """The rows or groups that a subsample takes from one stratum."""
+
+    positions: Array  # in ascending order
+    weights: Array  # the inverse of each one's chance of being picked
+
+
+class MarginalLikelihood(ABC):
+    """A log-likelihood of the parameters alone: a weighted sum over independent *units*.
+
+    Attributes:
+        unit: "row", or "group" if blocks tie rows together.
+        units: Each row's unit; None if each row is a unit.
+        weights: Each unit's weight.
+        is_separable: Whether a few units cost only their share of evaluating all.
+        error: The numerical error of the worst unit's log-likelihood.
+        nodes: How often a typical row is evaluated for each draw.
+        approximation: The name of the method, if it has a bias that `corrected` removes.
+    """
+
+    unit = "group"
+    units: Array | None = None
+    is_separable = False
+    error = 0.0
+    nodes = 1.0
+    approximation = ""
+
+    def __init__(self, equations: Equations, weights: Array):
+        self.equations = equations
+        self.layout = equations.layout
+        self.weights = weights
+
+    # Values and derivatives
+
+    @abstractmethod
+    def total(self, points: Array) -> Array:
+        """The log-likelihood at each of the `points`."""
+
+    @abstractmethod
+    def pointwise(self, points: Array) -> Iterator[tuple[slice | Array, Array]]:
+        """Batches of units, each with their unweighted log-likelihoods (units x draws)."""
+
+    def of_units(self, units: Array, points: Array) -> Array:
+        """The unweighted log-likelihoods (units x draws) of some `units`, in ascending order."""
+        values = np.empty((len(self.weights), len(points)))
+        for batch, batch_values in self.pointwise(points):
+            values[batch] = batch_values
+        return values[units]
+
+    @abstractmethod
+    def derivatives(self, point: Array) -> Derivatives:
+        """The log-likelihood, its gradient and its Hessian."""
+
+    @abstractmethod
+    def scores(self, point: Array) -> Array:
+        """Each unit's unweighted gradient (units x parameters)."""
+
+    # Accuracy. The defaults are those of a likelihood that is exact.
+
+    def tuned(self, points: Array, tolerance: float) -> Self:
+        """A version in which each unit's numerical error at the `points` is below `tolerance`."""
+        return self
+
+    def accurate_at(self, draws: Array) -> Self:
+        """A version that is accurate enough at the `draws` of a posterior."""
+        return self
+
+    def corrected(self) -> Self:
+        """A version without the bias of its `approximation`; itself, if there is no bias."""
+        return self
+
+    def effective_share(self, point: Array) -> float:
+        """The effective share of the correction's importance sample, in the worst unit."""
+        return 1.0
+
+    # What was integrated out
+
+    @abstractmethod
+    def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
+        """Each factor's effects, drawn given the rows (terms x levels x draws)."""
+
+    def with_coefficients(self, point: Array, root: Array) -> tuple[Array, Array]:
+        """An estimate and the root of its covariance, with the coefficients that theta adds."""
+        return point, root
+
+    # Subsampling; see `subsampled.py`
+
+    @property
+    def subsample_population(self) -> int:
+        """The number of rows or groups that a subsample would stand for; 0 if there can be none."""
+        return 0
+
+    def remainder_sizes(self, point: Array, root: Array) -> list[Array]:
+        """By stratum, roughly how far each row or group departs from its quadratic at `point`.
+
+        `root` is that of the covariance of the points that matter.
+        """
+        raise NotImplementedError
+
+    def on_subsample(self, picked: Sequence[Picked]) -> tuple["MarginalLikelihood", int]:
+        """One whose totals and derivatives rest on the `picked` alone, and how many it reads."""
+        raise NotImplementedError

@@ -1,0 +1,192 @@
+"""Where the nodes of adaptive quadrature go (Liu and Pierce, 1994).
+
+Finding every group's mode anew for every draw would cost more than the quadrature. So the modes are
+found at one point, the anchor, and the nodes for other points follow from a normal approximation.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestobit.blocks.levels import effects_of
+from bayestobit.likelihood.marginal.quadrature_batches import Batch, BatchPiece
+from bayestobit.likelihood.marginal.quadrature_integrand import Integrand
+from bayestobit.numerics import autodiff as ad
+from bayestobit.numerics import quadrature
+from bayestobit.numerics.autodiff import Array, Dual, Value, value_of
+
+_MOST_STEPS = 60
+_CLOSE = 1e-3  # a last step, in a group's posterior SDs; a rule hardly minds so small a shift
+_ROUNDING = 1e-9  # of a group's log joint density, relative to it
+
+
+class Summands(NamedTuple):
+    """A batch's quadrature sums, before they are added up."""
+
+    a: list[Array]  # the nodes; for each dimension, groups x nodes x draws
+    log_terms: Array  # groups x nodes x draws
+    log_volume: Array  # of the map from the standard nodes (groups x draws)
+
+    def log_sums(self) -> Array:
+        if self.log_terms.shape[1] == 1:
+            return self.log_terms[:, 0]
+        largest = self.log_terms.max(axis=1, keepdims=True)
+        return np.log(np.exp(self.log_terms - largest).sum(axis=1)) + largest[:, 0]
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The quadratic expansion of each group's log-likelihood in its effects b = L a, at `point`.
+
+    Attributes:
+        mode: The value of a around which it expands (dimensions x groups).
+        effects: The value of b there.
+        score: The gradient in b.
+        precision: Minus the Hessian in b (dimensions x dimensions x groups).
+        cross_precision: For each effect and equation, minus the mixed second derivatives in that
+            effect and the equation's coefficients (groups x coefficients).
+    """
+
+    integrand: Integrand
+    point: Array
+    mode: Array
+    effects: Array
+    score: Array
+    precision: Array
+    cross_precision: list[dict[str, Array]]
+
+    def log_integrals(self, batch: Batch, points: Array) -> Array:
+        """Each group's marginal log-likelihood (groups x draws)."""
+        summands = self.summands(batch, points)
+        return summands.log_sums() + summands.log_volume
+
+    def summands(self, batch: Batch, points: Array) -> Summands:
+        standard, log_weights = self.integrand.rules.at(batch.rule_level)
+        a, log_volume = self.nodes(batch.groups, points, standard[:, None, :, None])
+        log_terms = self.integrand.log_joint(batch, points, a) + log_weights[:, None]
+        return Summands(a, log_terms, log_volume[:, 0])
+
+    def nodes(self, groups: Array, points: Array, standard: Array) -> tuple[list[Array], Array]:
+        """The values of a that lie `standard` SDs from each group's centre, and the log volume.
+
+        The expansion follows the `points` as a normal likelihood would: it shifts against the
+        linear predictors, and sharpens as sigma falls.
+        """
+        keys = self.integrand.keys
+        size = len(keys)
+        moves = (points - self.point).T
+        sharpening: dict[str, Value] = dict.fromkeys(keys, 1.0)  # the anchor's sigma over a draw's
+        for key, position in self.integrand.log_scales.items():
+            sharpening[key] = np.exp(-moves[position])
+        precision = self.precision[:, :, groups, None, None]
+        linear = [self._linear_term(j, groups, precision, moves, sharpening) for j in range(size)]
+
+        # From sharpened effects to a, by the lower triangle `root`. The prior adds the identity.
+        root = [
+            [0.0 if entry is None else sharpening[key] * entry for entry in row]
+            for key, row in zip(keys, self.integrand.cholesky_rows(points), strict=True)
+        ]
+
+        def precision_in_a(u: int, v: int) -> Value:
+            pairs = ((j, m) for j in range(u, size) for m in range(v, size))
+            from_rows = sum(precision[j, m] * (root[j][u] * root[m][v]) for j, m in pairs)
+            return from_rows + 1 if u == v else from_rows
+
+        def linear_in_a(u: int) -> Value:
+            return sum(root[j][u] * linear[j] for j in range(u, size))
+
+        return quadrature.place(
+            [[precision_in_a(u, v) for v in range(size)] for u in range(size)],
+            [linear_in_a(u) for u in range(size)],
+            standard,
+        )
+
+    def _linear_term(
+        self, j: int, groups: Array, precision: Array, moves: Array, sharpening: dict[str, Value]
+    ) -> Array:
+        """The expansion's slope in the sharpened effect j at zero, after the parameters' moves."""
+        keys = self.integrand.keys
+        total = sharpening[keys[j]] * self.score[j, groups, None, None]
+        for m, key in enumerate(keys):
+            total = total + sharpening[key] * precision[j, m] * self.effects[m, groups, None, None]
+        for key, cross in self.cross_precision[j].items():
+            shift = cross[groups] @ moves[self.integrand.layout.slices[key]]
+            total = total - sharpening[key] * shift[:, None]
+        return total
+
+
+def anchor_at(integrand: Integrand, whole: Batch, point: Array, start: Array) -> Anchor:
+    """Find all groups' modes at once, by damped Newton steps from a = `start`.
+
+    `whole` is the batch of all groups.
+    """
+    dimensions = len(start)
+    anchor, value = _expand(integrand, whole, point, start)
+    damping = np.ones(len(value))
+    for _ in range(_MOST_STEPS):
+        centre, log_volume = anchor.nodes(whole.groups, point[None], np.zeros(dimensions))
+        step = (np.array(centre)[:, :, 0, 0] - anchor.mode) * damping
+        inverse_sd = np.exp(-log_volume[:, 0, 0] / dimensions)
+        if not np.abs(step * inverse_sd).max() > _CLOSE:
+            break
+        trial, trial_value = _expand(integrand, whole, point, anchor.mode + step)
+        is_worse = ~(trial_value >= value - _ROUNDING * np.abs(value))
+        damping = np.where(is_worse, damping / 4, np.minimum(2 * damping, 1))
+        if is_worse.any():  # those groups stay where they are
+            trial, trial_value = _expand(integrand, whole, point, anchor.mode + step * ~is_worse)
+        anchor = trial
+        value = trial_value
+    return anchor
+
+
+def _expand(integrand: Integrand, whole: Batch, point: Array, a: Array) -> tuple[Anchor, Array]:
+    """The expansion around `a`, and each group's log joint density there."""
+    size, count = a.shape
+    effects = np.array(effects_of(integrand.cholesky_rows(point[None]), a[:, :, None, None]))
+    widths = {key: len(integrand.layout.predictors[key].names) for key in integrand.keys}
+    anchor = Anchor(
+        integrand,
+        point,
+        mode=a,
+        effects=effects[:, :, 0, 0],
+        score=np.zeros((size, count)),
+        precision=np.zeros((size, size, count)),
+        cross_precision=[
+            {key: np.zeros((count, width)) for key, width in widths.items()} for _ in range(size)
+        ],
+    )
+    log_joint = -0.5 * (a**2).sum(axis=0)
+    for part in whole.parts:
+        piece = part.piece
+        p = integrand.predictors(point[None], piece.designs)
+        p |= {key: ad.seed(key, p[key], 2) for key in widths if key in p}
+        rows = integrand.rows_given(piece, p, effects[:, piece.rows])
+        log_joint += part.summing @ value_of(rows)[:, 0, 0]
+        if isinstance(rows, Dual):  # otherwise no effect enters this term
+            _add_derivatives(anchor, part, rows)
+    return anchor, log_joint
+
+
+def _add_derivatives(anchor: Anchor, part: BatchPiece, rows: Dual) -> None:
+    """Add the derivatives of one term's `rows` to the `anchor`'s sums by group."""
+    keys = anchor.integrand.keys
+    piece = part.piece
+    zeros = np.zeros((len(piece), 1, 1))  # gives a constant derivative an entry for each row
+    columns = [piece.columns.get(j, 1.0) for j in range(len(keys))]
+    second_derivatives = rows.hess or {}
+    for j, key in enumerate(keys):
+        slope = (rows.grad.get(key, 0) + zeros)[:, 0, 0]
+        anchor.score[j] += part.summing @ (slope * columns[j])
+        for other, cross in anchor.cross_precision[j].items():
+            pair = (min(key, other), max(key, other))
+            if pair not in second_derivatives:
+                continue
+            curvature = -(second_derivatives[pair] + zeros)[:, 0, 0]
+            if key == other:  # an outlier under t errors has negative curvature
+                curvature = np.abs(curvature)
+            curvature = curvature * columns[j]
+            cross += part.summing @ (curvature[:, None] * piece.designs[other])
+            for m in range(len(keys)):
+                if keys[m] == other:
+                    anchor.precision[j, m] += part.summing @ (curvature * columns[m])

@@ -1,0 +1,90 @@
+"""What quadrature integrates: the joint density of a group's rows and its effects.
+
+Effects are b = L a with standard normal a. Arrays are (groups or rows) x nodes x draws.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayestobit.blocks.collection import Blocks
+from bayestobit.blocks.levels import effects_of
+from bayestobit.blocks.predictors import Predictors
+from bayestobit.likelihood.equations import Equations
+from bayestobit.likelihood.marginal.quadrature_batches import Batch
+from bayestobit.likelihood.marginal.quadrature_rules import Rules
+from bayestobit.likelihood.pieces import Piece
+from bayestobit.numerics import autodiff as ad
+from bayestobit.numerics.autodiff import Array, Value
+
+
+class Integrand:
+    """For the one block among the `blocks`.
+
+    Attributes:
+        keys: The equation of each effect.
+        slopes: The positions of the effects that a column multiplies. That position is also the
+            column's name in a piece.
+        log_scales: By equation, the position of the parameter that moves its errors' log scale.
+        rules: Those that suit it.
+    """
+
+    def __init__(self, equations: Equations, blocks: Blocks):
+        (block,) = blocks
+        self.block = block
+        self.equations = equations
+        self.layout = equations.layout
+        self.keys = block.keys
+        self.slopes = [j for part in block.parts if part.design for j in part.positions]
+        self.log_scales: dict[str, int] = {}
+        for key in self.keys:
+            scale_key = self.layout.predictors[key].scale_key
+            if scale_key in self.layout.slices:
+                self.log_scales[key] = self.layout.slices[scale_key].start
+        is_alike = block.width > 1 and not blocks.are_intercepts_of(self.keys)
+        self.rules = Rules(block.width, is_alike)
+
+    def by_group(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """The pieces with their slopes' columns, sorted by group, with group codes as `rows`."""
+        centred = self.block.centred_columns()
+        arranged = []
+        for piece in pieces:
+            codes = self.block.codes[piece.rows]
+            columns = piece.columns | {j: centred[piece.rows, j] for j in self.slopes}
+            order = np.argsort(codes, kind="stable")
+            arranged.append(replace(piece, rows=codes, columns=columns)[order])
+        return arranged
+
+    def predictors(self, points: Array, designs: dict[str, Array], order: int = 0) -> Predictors:
+        """The predictors without the effects, with an axis for the nodes."""
+        values = self.equations.evaluate(points, designs)
+        return {key: ad.seed(key, value[:, None], order) for key, value in values.items()}
+
+    def cholesky_rows(self, points: Array) -> list[list[Value]]:
+        """The lower triangle of L at the `points`, with None for zero."""
+        return self.block.cholesky_rows(self.predictors(points, {}))
+
+    def rows_given(self, piece: Piece, p: Predictors, effects: Sequence[Value] | Array) -> Value:
+        """Each row's log-likelihood, given the `effects` of its group."""
+        p = dict(p)
+        for j, (key, effect) in enumerate(zip(self.keys, effects, strict=True)):
+            if key not in p:
+                continue
+            if j in self.slopes:
+                effect = effect * piece.columns[j][:, None, None]
+            p[key] = p[key] + effect
+        columns = {name: values[:, None, None] for name, values in piece.columns.items()}
+        return piece.function(p, columns)
+
+    def log_joint(self, batch: Batch, points: Array, a: Sequence[Array]) -> Array:
+        """Each group's log-likelihood given `a`, plus the log density of `a` up to a constant."""
+        effects = effects_of(self.cholesky_rows(points), a)
+        total = -0.5 * sum((x * x for x in a[1:]), a[0] * a[0])
+        for part in batch.parts:
+            piece = part.piece
+            row_effects = [effect.take(piece.rows, axis=0) for effect in effects]
+            rows = self.rows_given(piece, self.predictors(points, piece.designs), row_effects)
+            sums = part.summing @ rows.reshape(len(rows), -1)
+            total += sums.reshape(len(total), *rows.shape[1:])
+        return total

@@ -1,0 +1,88 @@
+"""The choice of each group's quadrature rule. Rules are numbered by level, from coarse to fine."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestobit.numerics import quadrature
+from bayestobit.numerics.autodiff import Array
+
+SKIPPED = -1  # the level of a group that is not evaluated
+FIRST_FOR_MOMENTS = 2  # coarser rules miss the higher moments of a group's effects
+
+# From each group's level to its log integrals (groups x points), with NaN if it is skipped.
+type Integrate = Callable[[Array], Array]
+
+
+class Converged(NamedTuple):
+    """Each group's log integrals, by the first rule that agrees with the one before it."""
+
+    levels: Array
+    values: Array
+    error: float  # the largest last change, among groups in which no two rules agreed
+
+
+class Rules:
+    """The rules for a number of `dimensions`. If `is_alike`, each has the same nodes.
+
+    Attributes:
+        finest: The last level.
+        initial: The level that serves until the rules are tuned.
+    """
+
+    def __init__(self, dimensions: int, is_alike: bool):
+        self._dimensions = dimensions
+        self._is_alike = is_alike
+        if is_alike:
+            self.finest = len(quadrature.EQUAL_NODE_COUNTS[dimensions]) - 1
+            self.initial = 3
+        else:
+            self.finest = quadrature.LEVEL_COUNTS[dimensions] - 1
+            self.initial = 4
+
+    def at(self, level: int) -> tuple[Array, Array]:
+        """The standard nodes (dimensions x count) and their log weights."""
+        return quadrature.rule(level, self._dimensions, self._is_alike)
+
+    def node_count(self, level: int) -> int:
+        _, log_weights = self.at(level)
+        return log_weights.size
+
+    def mean_node_count(self, levels: Array) -> float:
+        counts = np.array([self.node_count(level) for level in range(levels.max() + 1)])
+        return float(np.mean(counts[levels]))
+
+    def for_derivatives(self, levels: Array) -> Array:
+        """Second derivatives are fourth moments of the effects, and need finer rules."""
+        return np.clip(levels + 1, FIRST_FOR_MOMENTS, self.finest)
+
+    def affordable(self, tolerance: float) -> float:
+        """A tolerance no tighter than 1e-9 in two alike dimensions, or 1e-5 in three."""
+        if not self._is_alike:
+            return tolerance
+        return max(tolerance, 10.0 ** (4 * self._dimensions - 17))
+
+    def refine(self, integrate: Integrate, group_count: int, tolerance: float) -> Converged:
+        """Refine each group's rule until its integrals change by less than `tolerance`."""
+        levels = np.full(group_count, quadrature.FIRST_RELIABLE)
+        values = integrate(levels)
+        unsettled = np.ones(group_count, dtype=bool)
+        for level in range(quadrature.FIRST_RELIABLE + 1, self.finest + 1):
+            finer = integrate(np.where(unsettled, level, SKIPPED))
+            change = np.abs(finer - values).max(axis=1)
+            values[unsettled] = finer[unsettled]
+            unsettled &= change > tolerance
+            levels[unsettled] = level
+        return Converged(levels, values, error=float(change[unsettled].max(initial=0)))
+
+
+def coarsest_levels(integrate: Integrate, converged: Converged, tolerance: float) -> Array:
+    """Each group's coarsest level that, like all finer ones, is within `tolerance`."""
+    levels = converged.levels.copy()
+    may_be_coarser = levels == quadrature.FIRST_RELIABLE
+    for level in reversed(range(quadrature.FIRST_RELIABLE)):
+        values = integrate(np.where(may_be_coarser, level, SKIPPED))
+        may_be_coarser &= np.abs(values - converged.values).max(axis=1) < tolerance
+        levels[may_be_coarser] = level
+    return levels
