@@ -1,4 +1,4 @@
-"""Heckman's two-step estimator, for Tobit types II to V.
+"""Heckman's (1979) two-step estimator, for Tobit types II to V.
 
 The first step fits the selection equation alone. The second regresses each regime's outcome on
 its terms and on the mean of the selection error given what the first step saw. That mean is the
@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestobit.data.sampling_design import SamplingDesign
-from bayestobit.estimation.mle import PointFit
+from bayestobit.estimation.covariance import covariance_root, unbounded_steps
+from bayestobit.estimation.mle import newton_tolerance
+from bayestobit.estimation.point_fit import PointFit
 from bayestobit.estimation.uncertainty import Delta
 from bayestobit.families.regimes import Regime
 from bayestobit.families.selection import SelectionFamily
@@ -25,49 +27,66 @@ _PERFECT = 20.0  # its tanh is 1 to the last bit
 _COLLINEAR = 1e-6  # the SD of the Mills ratio given the outcome's terms
 
 
-class _Outcome(NamedTuple):
-    """One regime's second step. Its parameters are the coefficients, then the Mills coefficient."""
+class _FirstStep(NamedTuple):
+    likelihood: Likelihood  # of the selection equation
+    point: Array
+    root: Array  # of its covariance
+
+
+class _SelectionError(NamedTuple):
+    """The standardised error of the selection equation, given what each row shows of it."""
+
+    mean: Array
+    gradient: Array  # of that mean (rows x parameters)
+    explained: Array  # how far its variance is below 1
+
+
+class _SecondStep(NamedTuple):
+    """One regime's regression. Its parameters are the coefficients, then the Mills coefficient."""
 
     rows: Array
     estimate: Array
     sigma: float
-    columns: Array  # times `half`, which makes them orthonormal
-    half: Array
     residuals: Array
+    bread_root: Array  # of the inverse of the columns' cross-products
+    orthonormal: Array  # the columns times `bread_root`
     root: Array  # of the covariance given the first step, if the model is right
-    follows: Array  # the derivative of the estimate in the first step's parameters
-    sampled: Array  # a further part of it, which has mean zero
+    sensitivity: Array  # the derivative of the estimate in the first step's parameters
+    sensitivity_noise: Array  # a further part of that derivative, which has mean zero
 
 
-def _first_step(family: SelectionFamily) -> tuple[Likelihood, Array, Array]:
-    """The selection equation's likelihood, its maximum, and the root of its covariance."""
+def _first_step(family: SelectionFamily) -> _FirstStep:
     layout = family.layout
     likelihood = Likelihood(family.equations, family.selector.terms, family.sample.weights)
     fixed = layout.mask(lambda p: p not in family.selector.predictors)
-    tolerance = 1e-8 if family.separation.size else 1e-13
-    best = maximise(likelihood.derivatives, layout.start, None, layout.bounds, fixed, tolerance)
+    best = maximise(
+        likelihood.derivatives,
+        layout.start,
+        bounds=layout.bounds,
+        fixed=fixed,
+        tolerance=newton_tolerance(family),
+    )
     if not best.converged:
         raise ValueError(
             "The selection equation's likelihood has no finite maximum. Remove terms from it, or "
             "use fit() with the default priors."
         )
-    held = np.hstack([family.separation, np.eye(layout.size)[:, fixed]])
-    free = np.linalg.svd(held)[0][:, held.shape[1] :]
-    return likelihood, best.point, free @ inverse_root(free.T @ best.curvature @ free)
+    return _FirstStep(likelihood, best.point, covariance_root(family, best.curvature, fixed))
 
 
 def _selection_error(
     family: SelectionFamily, point: Array, regime: Regime, rows: Array
-) -> tuple[Array, Array, Array]:
-    """Its mean in the `rows`, that mean's gradient, and how far its variance is below 1."""
-    layout, low, high = family.layout, *family.selector.observed.ends
+) -> _SelectionError:
+    layout = family.layout
+    low, high = family.selector.observed.ends
     design = layout.predictors["selection"].orthonormal(rows)
     p = family.equations.evaluate(point[None], {"selection": design}, order=1)
     p["selection"] += np.broadcast_to(layout.designs["selection"].shift, len(low))[rows, None]
     edge = (low if regime.selected else high)[rows, None]
     index = (p["selection"] - edge) * ad.exp(-p.get("selection_scale", 0.0))
-    if regime.selected and family.limits:
-        mean, explained = -index, np.ones((len(rows), 1))
+    if regime.selected and family.limits:  # the selecting amount is observed, and so is its error
+        mean = -index
+        explained = np.ones((len(rows), 1))
     else:
         sign = 1.0 if regime.selected else -1.0
         excess = NORMAL.excess(index * sign)
@@ -76,50 +95,74 @@ def _selection_error(
     gradient = np.zeros((len(rows), layout.size))
     for key, slope in mean.grad.items():
         gradient[:, layout.slices[key]] = slope * design if key == "selection" else slope
-    return mean.value[:, 0], gradient, explained[:, 0]
+    return _SelectionError(mean.value[:, 0], gradient, explained[:, 0])
 
 
-def _second_step(family: SelectionFamily, point: Array, regime: Regime) -> _Outcome:
-    rows = np.flatnonzero(family.responses[regime.names.key].observed.seen)
-    weights, predictor = family.sample.weights[rows], family.layout.predictors[regime.names.key]
-    mills, gradient, explained = _selection_error(family, point, regime, rows)
-    columns = np.column_stack([predictor.orthonormal(rows), mills])
-    weighted, count = columns.T * weights, weights.sum()
-    if count <= len(weighted):
+def _bread_root(cross_products: Array, count: float) -> Array:
+    """The root of their inverse, if the `count` rows determine every coefficient."""
+    if count <= len(cross_products):
         raise ValueError(
-            f"Too few rows for the two-step method: {count:,.0f} for {len(weighted)} coefficients, "
-            "with the inverse Mills ratio's. Remove terms, or use fit() with the default priors."
+            f"Too few rows for the two-step method: {count:,.0f} for {len(cross_products)} "
+            "coefficients, with the inverse Mills ratio's. Remove terms, or use fit() with the "
+            "default priors."
         )
-    half = inverse_root(weighted @ columns)
-    bread = half @ half.T
-    if bread[-1, -1] * count > _COLLINEAR**-2:
+    root = inverse_root(cross_products)
+    if root[-1] @ root[-1] * count > _COLLINEAR**-2:
         raise ValueError(
             "The inverse Mills ratio is collinear with the outcome's terms, or zero in every row. "
             "The selection equation needs a variable that the outcome equation lacks, and must "
             "not predict selection perfectly."
         )
-    y = (family.observed.value - family.layout.designs[regime.names.key].shift)[rows]
+    return root
+
+
+def _second_step(family: SelectionFamily, point: Array, regime: Regime) -> _SecondStep:
+    key = regime.names.key
+    predictor = family.layout.predictors[key]
+    rows = np.flatnonzero(family.responses[key].observed.seen)
+    weights = family.sample.weights[rows]
+    count = weights.sum()
+    mills = _selection_error(family, point, regime, rows)
+    columns = np.column_stack([predictor.orthonormal(rows), mills.mean])
+    weighted = columns.T * weights
+    bread_root = _bread_root(weighted @ columns, count)
+    bread = bread_root @ bread_root.T
+
+    # Regressing the residuals of the start loses fewer digits than regressing the outcome.
+    y = (family.observed.value - family.layout.designs[key].shift)[rows]
     estimate = np.append(predictor.start, 0.0)
     estimate += bread @ (weighted @ (y - columns @ estimate))
-    residual, slope = y - columns @ estimate, estimate[-1]
-    sigma = np.sqrt(weights @ (residual**2 + slope**2 * explained) / count)
-    variance = np.maximum(max(sigma, abs(slope)) ** 2 - slope**2 * explained, 0)
-    own = np.linalg.qr(columns * np.sqrt(weights * variance)[:, None], "r").T
-    follows = -slope * weighted @ gradient
-    sampled = np.outer(bread[-1], weights * residual @ gradient)
-    linear = (columns @ half, half, residual)
-    return _Outcome(rows, estimate, sigma, *linear, bread @ own, bread @ follows, sampled)
+    residuals = y - columns @ estimate
+    mills_coefficient = estimate[-1]
 
-
-def _place(
-    family: SelectionFamily, regime: Regime, step: _Outcome, point: Array, notes: list[str]
-) -> Array:
-    """Write a regime's estimates into `point`. Returns how the point moves with them."""
-    layout, slope = family.layout, step.estimate[-1]
-    location, scale, link = (
-        layout.slices[key] for key in (regime.names.key, regime.names.scale_key, regime.rho)
+    explained = mills_coefficient**2 * mills.explained
+    sigma = np.sqrt(weights @ (residuals**2 + explained) / count)
+    variances = np.maximum(max(sigma, abs(mills_coefficient)) ** 2 - explained, 0)
+    meat_root = np.linalg.qr(columns * np.sqrt(weights * variances)[:, None], "r").T
+    return _SecondStep(
+        rows=rows,
+        estimate=estimate,
+        sigma=sigma,
+        residuals=residuals,
+        bread_root=bread_root,
+        orthonormal=columns @ bread_root,
+        root=bread @ meat_root,
+        sensitivity=bread @ (-mills_coefficient * weighted @ mills.gradient),
+        sensitivity_noise=np.outer(bread[-1], weights * residuals @ mills.gradient),
     )
-    rho, sigma = slope / step.sigma, max(step.sigma, abs(slope))
+
+
+def _write_estimates(
+    family: SelectionFamily, regime: Regime, step: _SecondStep, point: Array, notes: list[str]
+) -> Array:
+    """Write a regime's estimates into `point`. Returns the point's Jacobian in them."""
+    layout = family.layout
+    at_location = layout.slices[regime.names.key]
+    at_scale = layout.slices[regime.names.scale_key]
+    at_rho = layout.slices[regime.rho]
+    mills_coefficient = step.estimate[-1]
+    rho = mills_coefficient / step.sigma
+    sigma = max(step.sigma, abs(mills_coefficient))
     if abs(rho) >= 1:
         message = (
             f"The two-step estimate of {regime.rho} is {rho:.4g}, beyond its boundary. It is set "
@@ -127,73 +170,98 @@ def _place(
             "coefficient. Look for a stronger exclusion restriction, or use fit()."
         )
         notify(notes, IdentificationWarning, message)
-    point[location], point[scale] = step.estimate[:-1], np.log(sigma)
-    point[link] = np.arctanh(rho) if abs(rho) < 1 else np.sign(rho) * _PERFECT
-    moves = np.zeros((layout.size, len(step.estimate)))
-    moves[location, :-1] = np.eye(len(step.estimate) - 1)
-    # Expected values read only rho times sigma. The factor that is nearer linear has its error.
+    point[at_location] = step.estimate[:-1]
+    point[at_scale] = np.log(sigma)
+    point[at_rho] = np.arctanh(rho) if abs(rho) < 1 else np.sign(rho) * _PERFECT
+
+    jacobian = np.zeros((layout.size, len(step.estimate)))
+    jacobian[at_location, :-1] = np.eye(len(step.estimate) - 1)
+    # Expected values read only rho times sigma. The factor that is nearer linear takes its error.
     if abs(rho) > 0.5:
-        moves[scale, -1] = 1 / slope
+        jacobian[at_scale, -1] = 1 / mills_coefficient
     else:
-        moves[link, -1] = 1 / (sigma * (1 - rho**2))
-    return moves
+        jacobian[at_rho, -1] = 1 / (sigma * (1 - rho**2))
+    return jacobian
 
 
 class TwoSteps:
     """Both steps, as estimating equations.
 
     Attributes:
-        root: Directions of the `point`, in which each step's own curvature is the identity.
+        point: The estimate.
+        root: Directions of the point, in which each step's curvature is the identity.
     """
 
     def __init__(self, family: Any, notes: list[str]):
-        self._likelihood, self._first_point, self._first_root = _first_step(family)
-        self.point = self._first_point.copy()
-        self._steps = [_second_step(family, self.point, regime) for regime in family.regimes]
-        self._moves = [
-            _place(family, regime, step, self.point, notes)
-            for regime, step in zip(family.regimes, self._steps, strict=True)
-        ]
-        self.root = np.hstack([self._first_root, *(m @ step.half for step, m in self._pairs)])
-
-    @property
-    def _pairs(self) -> list[tuple[_Outcome, Array]]:
-        return list(zip(self._steps, self._moves, strict=True))
+        self._first = _first_step(family)
+        self.point = self._first.point.copy()
+        self._seconds = [_second_step(family, self.point, regime) for regime in family.regimes]
+        self._jacobians = []
+        roots = [self._first.root]
+        for regime, step in zip(family.regimes, self._seconds, strict=True):
+            jacobian = _write_estimates(family, regime, step, self.point, notes)
+            self._jacobians.append(jacobian)
+            roots.append(jacobian @ step.bread_root)
+        self.root = np.hstack(roots)
 
     def covariance_root(self) -> Array:
-        """If the model is right (Heckman, 1979)."""
-        first = self._first_root
-        carried = first + sum(moves @ step.follows @ first for step, moves in self._pairs)
-        return np.hstack([carried, *(moves @ step.root for step, moves in self._pairs)])
+        """The root of the estimate's covariance if the model is right (Heckman, 1979)."""
+        from_first = self._first.root
+        from_seconds = []
+        for step, jacobian in zip(self._seconds, self._jacobians, strict=True):
+            from_first = from_first + jacobian @ step.sensitivity @ self._first.root
+            from_seconds.append(jacobian @ step.root)
+        return np.hstack([from_first, *from_seconds])
 
     def influences(self, shift: Array) -> Array:
-        """Each row's on the estimate, at a `shift` from it. Both are in terms of `root`."""
-        first, widths = self._first_root, [len(step.half) for step in self._steps]
-        own, *others = np.split(shift, np.cumsum([first.shape[1], *widths[:-1]]))
-        parts = [self._likelihood.scores(self._first_point + first @ own) @ first]
-        for step, moved in zip(self._steps, others, strict=True):
-            follows = np.linalg.solve(step.half, step.follows + step.sampled) @ first
-            parts.append(parts[0] @ follows.T)
-            parts[-1][step.rows] += step.columns * (step.residuals - step.columns @ moved)[:, None]
-        return np.hstack(parts)
+        """Each row's influence on the estimate, at a `shift` from it; both in terms of `root`."""
+        first = self._first
+        widths = [first.root.shape[1], *(len(step.estimate) for step in self._seconds)]
+        first_shift, *second_shifts = np.split(shift, np.cumsum(widths[:-1]))
+        on_first = first.likelihood.scores(first.point + first.root @ first_shift) @ first.root
+        influences = [on_first]
+        for step, second_shift in zip(self._seconds, second_shifts, strict=True):
+            sensitivity = step.sensitivity + step.sensitivity_noise
+            sensitivity = np.linalg.solve(step.bread_root, sensitivity) @ first.root
+            on_second = on_first @ sensitivity.T
+            residuals = step.residuals - step.orthonormal @ second_shift
+            on_second[step.rows] += step.orthonormal * residuals[:, None]
+            influences.append(on_second)
+        return np.hstack(influences)
 
 
 def fit_in_two_steps(family: SelectionFamily, cov: str, cluster: str | None) -> PointFit:
+    """The two-step estimate, with its standard errors and its warnings."""
     family.require_identified("the two-step method")
-    layout, notes = family.layout, list[str]()
+    layout = family.layout
+    notes: list[str] = []
     design = SamplingDesign(family.sample, cov, cluster, notes)
     steps = TwoSteps(family, notes)
-    root, errors = steps.covariance_root(), "corrected for the first step"
-    if design.cov != "observed":
+    if design.cov == "observed":
+        root = steps.covariance_root()
+        errors = "corrected for the first step"
+    else:
         influences = steps.influences(np.zeros(steps.root.shape[1])) @ steps.root.T
         root = design.sandwich_root(influences, family.sample.weights)
         errors = f"{design}, over both steps"
     no_error = family.unbounded.copy()
     for regime in family.regimes:
-        no_error[layout.slices[regime.names.scale_key]] = no_error[layout.slices[regime.rho]] = True
-    unbounded = layout.to_theta @ family.separation * np.abs(steps.root).max(initial=1.0)
+        no_error[layout.slices[regime.names.scale_key]] = True
+        no_error[layout.slices[regime.rho]] = True
     uncertainty = Delta(
-        layout.theta(steps.point), layout.to_theta @ root, unbounded, design.degrees()
+        estimate=layout.theta(steps.point),
+        root=layout.to_theta @ root,
+        unbounded=unbounded_steps(family, steps.root),
+        df=design.degrees(),
     )
-    facts = (design.cov, "two-step regression", errors, no_error, notes, cluster)
-    return PointFit(uncertainty, np.nan, "two-step", *facts)
+    return PointFit(
+        uncertainty=uncertainty,
+        loglik=np.nan,
+        estimator="two-step",
+        cov=design.cov,
+        method="two-step regression",
+        errors=errors,
+        no_error=no_error,
+        notes=notes,
+        cluster=cluster,
+    )

@@ -17,9 +17,11 @@ from bayestobit.numerics.autodiff import Array
 
 COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 _STEP = 1e-3  # of the delta method's differences, in standard errors
+_HEAVY_SD = 0.7  # of the range from 5% to 95%; a normal's SD is 0.3 of that
+_NORMAL_DF = 1e15  # stands for infinity in the t distribution's functions
 
 
-def _check(prob: float, interval: str) -> None:
+def _check_arguments(prob: float, interval: str) -> None:
     choose("interval", interval, ("eti", "hdi"))
     require_probability(prob)
 
@@ -28,7 +30,7 @@ class Facts(NamedTuple):
     """What decides how each of some quantities is summarised."""
 
     bounds: Array  # quantities x 2
-    has_mean: Array  # without one, the median and the quantiles stand in
+    has_mean: Array  # without one, the median and a quantile-based SD are shown
     # A censored mean grows only in proportion, so the log scale may lengthen a side this much.
     reach: float = np.inf
 
@@ -37,19 +39,25 @@ class Facts(NamedTuple):
 def has_heavy_tails(values: Array) -> Array:
     """Whether a few draws rule each row's SD, as where a denominator passes through zero."""
     low, high = np.quantile(values, [0.05, 0.95], axis=1)
-    return ~(values.std(axis=1) <= 0.7 * (high - low)) & (high > low)
+    is_moderate = values.std(axis=1) <= _HEAVY_SD * (high - low)  # false for NaN too
+    return ~is_moderate & (high > low)
 
 
 class Regressors(NamedTuple):
-    """The sampling of the rows, as it moves an average of them."""
+    """The variance that the sampling of the rows adds to an average over them.
 
-    columns: Array  # the one that each row's cluster adds to
+    It comes as independent sources, each of which is a column.
+    """
+
+    columns: Array  # for each row, the source that its cluster adds to
     factors: Array  # by which each row's weight does so
-    moves: Array  # how far each vector of theta follows each column
+    moves: Array  # how far each vector of theta moves along each source
 
 
 @dataclass(frozen=True)
 class Draws:
+    """Uncertainty as the draws of a posterior or a prior."""
+
     theta: Array  # draws x parameters, chain by chain
     chains: int
     regressors: Regressors | None = None
@@ -62,8 +70,10 @@ class Draws:
             raise ValueError(
                 f"draws= must be from 1 to the {length:,} in each chain, not {draws!r}."
             )
-        kept = np.arange(draws or length) * length // (draws or length)
-        return kept, np.vstack(list(self.theta.reshape(self.chains, length, -1)[:, kept]))
+        count = draws or length
+        kept = np.arange(count) * length // count
+        by_chain = self.theta.reshape(self.chains, length, -1)
+        return kept, np.vstack(list(by_chain[:, kept]))
 
     def deviations(self, values: Array) -> Array:
         """Times their transpose, the covariance of the rows of `values`."""
@@ -72,26 +82,42 @@ class Draws:
     @np.errstate(all="ignore")  # a prior's draws may be infinite
     def table(self, values: Array, prob: float, interval: str, facts: Facts) -> Array:
         """The four `COLUMNS` for each row of `values` (quantities x draws)."""
-        _check(prob, interval)
-        ordered, count = np.sort(values, axis=1), values.shape[1]
-        if interval == "hdi":
-            inside = int(prob * count)
-            first = np.argmin(ordered[:, inside:] - ordered[:, : count - inside], axis=1)
-            ends = np.take_along_axis(ordered, np.column_stack([first, first + inside]), axis=1)
-        else:
-            fraction, below = np.modf(np.array([1 - prob, 1 + prob]) / 2 * (count - 1))
-            low = ordered[:, below.astype(int)]
-            ends = low + fraction * (ordered[:, np.minimum(below.astype(int) + 1, count - 1)] - low)
-        mean, heavy = ordered.mean(axis=1), ~facts.has_mean
-        low, median, high = np.quantile(ordered[heavy], special.ndtr([-1, 0, 1]), axis=1)
-        ordered -= mean[:, None]
-        sd = np.sqrt(np.einsum("ij,ij->i", ordered, ordered) / max(count - 1, 1))
-        mean[heavy], sd[heavy] = median, (high - low) / 2
-        return np.column_stack([mean, sd, ends])
+        _check_arguments(prob, interval)
+        ordered = np.sort(values, axis=1)
+        ends = _shortest(ordered, prob) if interval == "hdi" else _equal_tailed(ordered, prob)
+        lacks_mean = ~facts.has_mean
+        low, median, high = np.quantile(ordered[lacks_mean], special.ndtr([-1, 0, 1]), axis=1)
+        estimate = ordered.mean(axis=1)
+        ordered -= estimate[:, None]  # in place, since it may be large
+        sd = np.sqrt(np.einsum("ij,ij->i", ordered, ordered) / max(values.shape[1] - 1, 1))
+        estimate[lacks_mean] = median
+        sd[lacks_mean] = (high - low) / 2
+        return np.column_stack([estimate, sd, ends])
+
+
+def _shortest(ordered: Array, prob: float) -> Array:
+    """The ends of the highest-density interval of each sorted row."""
+    count = ordered.shape[1]
+    inside = int(prob * count)
+    widths = ordered[:, inside:] - ordered[:, : count - inside]
+    first = np.argmin(widths, axis=1)
+    return np.take_along_axis(ordered, np.column_stack([first, first + inside]), axis=1)
+
+
+def _equal_tailed(ordered: Array, prob: float) -> Array:
+    """The ends of the equal-tailed interval of each sorted row, by linear interpolation."""
+    last = ordered.shape[1] - 1
+    fractions, whole = np.modf(np.array([1 - prob, 1 + prob]) / 2 * last)
+    ranks = whole.astype(int)
+    below = ordered[:, ranks]
+    above = ordered[:, np.minimum(ranks + 1, last)]
+    return below + fractions * (above - below)
 
 
 @dataclass(frozen=True)
 class Delta:
+    """Uncertainty as a normal or t approximation, which the delta method passes on."""
+
     estimate: Array
     root: Array  # times its transpose, the covariance of theta
     unbounded: Array  # directions of theta, as columns, in which there is no standard error
@@ -107,7 +133,9 @@ class Delta:
     def deviations(self, values: Array) -> Array:
         """Times their transpose, the covariance of the rows of `values`."""
         rank = self.root.shape[1]
-        return (values[:, 1 : 1 + rank] - values[:, 1 + rank : 1 + 2 * rank]) / (2 * _STEP)
+        up = values[:, 1 : 1 + rank]
+        down = values[:, 1 + rank : 1 + 2 * rank]
+        return (up - down) / (2 * _STEP)
 
     @property
     def statistic(self) -> str:
@@ -115,42 +143,51 @@ class Delta:
         return "t" if np.isfinite(self.df) else "z"
 
     def degrees(self, values: Array) -> Array:
-        return np.full(len(values), min(self.df, 1e15))
+        """The degrees of freedom of each row of `values`."""
+        return np.full(len(values), min(self.df, _NORMAL_DF))
 
     def p_values(self, values: Array, z: Any) -> Any:
+        """Two-sided, for the statistics `z` of the rows of `values`."""
         return 2 * special.stdtr(self.degrees(values), -np.abs(z))
 
     def along(self, deviations: Array) -> Array:
         """The changes of quantities, at each vector of theta, that have these `deviations`."""
-        zeros = np.zeros((len(deviations), 1 + self.unbounded.shape[1]))
-        return _STEP * np.hstack([zeros[:, :1], deviations, -deviations, zeros[:, 1:]])
+        at_estimate = np.zeros((len(deviations), 1))
+        along_unbounded = np.zeros((len(deviations), self.unbounded.shape[1]))
+        return _STEP * np.hstack([at_estimate, deviations, -deviations, along_unbounded])
 
     def with_columns(self, count: int) -> "Delta":
         """With further sources of variance, which move no parameter."""
         return replace(self, root=np.pad(self.root, ((0, 0), (0, count))))
 
     def drawn(self, rng: np.random.Generator, count: int) -> Draws:
-        """From the normal approximation, in opposite pairs."""
-        noise = rng.standard_normal((-(-count // 2), self.root.shape[1])) @ self.root.T
+        """Draws from the normal approximation, in antithetic pairs."""
+        pairs = (count + 1) // 2
+        noise = rng.standard_normal((pairs, self.root.shape[1])) @ self.root.T
         return Draws(self.estimate + np.vstack([noise, -noise])[:count], 1)
 
     @np.errstate(over="ignore")  # an unbounded direction has an infinite error
     def table(self, values: Array, prob: float, interval: str, facts: Facts) -> Array:
         """The four `COLUMNS` for each row of `values`. A normal's two intervals coincide."""
-        _check(prob, interval)
-        estimate, probes = values[:, :1], values[:, 1 + 2 * self.root.shape[1] :]
+        _check_arguments(prob, interval)
+        estimate = values[:, :1]
         error = np.linalg.norm(self.deviations(values), axis=1)
-        drift = np.abs(probes - estimate).max(axis=1, initial=0) / _STEP
+        # A quantity that moves along an unbounded direction, beyond rounding, has no error.
+        along_unbounded = values[:, 1 + 2 * self.root.shape[1] :]
+        drift = np.abs(along_unbounded - estimate).max(axis=1, initial=0) / _STEP
         error[drift > 1e-3 * error + 1e-11 * np.abs(estimate[:, 0])] = np.nan
-        half = (special.stdtrit(self.degrees(values), (1 + prob) / 2) * error)[:, None]
-        return np.column_stack([estimate, error, _within(estimate, half, facts)])
+        half_width = special.stdtrit(self.degrees(values), (1 + prob) / 2) * error
+        ends = _wald_interval(estimate, half_width[:, None], facts)
+        return np.column_stack([estimate, error, ends])
 
 
 @np.errstate(all="ignore")
-def _within(estimate: Array, half: Array, facts: Facts) -> Array:
+def _wald_interval(estimate: Array, half_width: Array, facts: Facts) -> Array:
     """Wald intervals on the log scale of the distance to a bound, or the logit scale of two."""
     low, high = np.hsplit(facts.bounds, 2)
-    above, below, steps = estimate - low, high - estimate, half * [-1, 1]
+    above = estimate - low  # the distances to the two bounds
+    below = high - estimate
+    steps = half_width * [-1, 1]
     logit = np.log(above / below) + steps * (1 / above + 1 / below)
     ends = np.select(
         [np.isfinite(above + below), np.isfinite(above), np.isfinite(below)],
@@ -161,7 +198,7 @@ def _within(estimate: Array, half: Array, facts: Facts) -> Array:
         ],
         estimate + steps,
     )
-    ends = np.clip(ends, estimate - half - facts.reach, estimate + half + facts.reach)
+    ends = np.clip(ends, estimate - half_width - facts.reach, estimate + half_width + facts.reach)
     # Within rounding of a bound, the distance to it means nothing.
     on_bound = (above <= 1e-9 * np.abs(low)) & np.isfinite(low)
     on_bound |= (below <= 1e-9 * np.abs(high)) & np.isfinite(high)
