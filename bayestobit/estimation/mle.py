@@ -49,7 +49,8 @@ def maximise(
         is_local: Whether to take the maximum above `start`, and look for no other.
         notes: If given, rival maxima and a failed correction are noted there, with warnings.
     """
-    landscape = _mode_above(family, fixed, start) if is_local else maximum(family, fixed, start)
+    find_modes = _mode_above if is_local else maximum
+    landscape = find_modes(family, fixed, start)
     if notes is not None:
         note_rivals(family, landscape, notes)
     best = concluded(landscape.likelihood, landscape.modes[0], fixed)

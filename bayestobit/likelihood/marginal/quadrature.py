@@ -72,9 +72,8 @@ class QuadratureLikelihood(MarginalLikelihood):
             self._group_offsets = np.bincount(block.codes, weights * offset)
             self._total_offset = float(weights @ offset)
         self._arrange(self._integrand.by_group([bind(equations, term, weights) for term in terms]))
-        self._anchor = self._anchor_at(
-            self.layout.start, np.zeros((block.width, len(self.weights)))
-        )
+        no_effects = np.zeros((block.width, block.level_count))
+        self._anchor = self._anchor_at(self.layout.start, no_effects)
 
     # The rows, by group
 
@@ -104,7 +103,8 @@ class QuadratureLikelihood(MarginalLikelihood):
     @cached_property
     def _batches_for_derivatives(self) -> list[Batch]:
         cells = max(16 * CELLS // self.layout.size, 2048) // 2  # each holds a whole score
-        return batches_of(self._pieces, self._rules, self._rules.for_derivatives(self.rungs), cells)
+        finer = self._rules.for_derivatives(self.rungs)
+        return batches_of(self._pieces, self._rules, finer, cells)
 
     def _anchor_at(self, point: Array, start: Array) -> Anchor:
         return anchor_at(self._integrand, self._all_groups, point, start)
@@ -198,8 +198,10 @@ class QuadratureLikelihood(MarginalLikelihood):
         anchor = self._anchor if keeps_anchor else self._anchor_at(points[0], self._anchor.mode)
         integrate = partial(self._integrate, anchor, points)
         converged = self._rules.refine(integrate, len(self.weights), tolerance)
-        if keeps_anchor and np.abs(integrate(self.rungs) - converged.values).mean() < tolerance:
-            return self
+        if keeps_anchor:
+            present_errors = np.abs(integrate(self.rungs) - converged.values)
+            if present_errors.mean() < tolerance:
+                return self
         other = self.with_rules(coarsest_levels(integrate, converged, tolerance))
         other._anchor = anchor
         other.error = converged.error

@@ -42,9 +42,8 @@ def louis_derivatives(anchor: Anchor, batch: Batch, weights: Array) -> BatchDeri
         for key, slope in rows.grad.items():
             by_row = np.broadcast_to(slope, shares.shape) * piece.design(key)[:, None]
             by_group = part.summing @ by_row.reshape(len(piece), -1)
-            complete_scores[..., layout.slices[key]] += by_group.reshape(
-                group_count, node_count, -1
-            )
+            by_node = by_group.reshape(group_count, node_count, -1)
+            complete_scores[..., layout.slices[key]] += by_node
         means = {pair: (shares * second).sum(axis=1) for pair, second in rows.hess.items()}
         piece.add_hessian(layout, means, mean_hessian)
 
