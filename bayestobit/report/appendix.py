@@ -1,88 +1,98 @@
 """A prior study as the appendix of a paper."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+import pandas as pd
 
 from bayestobit.arguments import first_few
 from bayestobit.report.apa import PRIOR_UNITS, Notation, captioned
 from bayestobit.report.document import Document, Passage
 from bayestobit.report.markup import Heading, capital
+from bayestobit.report.protocols import PriorStudy
 from bayestobit.report.tables import Grid
 
-if TYPE_CHECKING:
-    from bayestobit.results.study import PriorStudy
-
-_NOTABLE = 0.25  # posterior SDs
+_NOTABLE_SHIFT = 0.25  # posterior SDs
 
 
-def _name(key: tuple[Any, ...]) -> str:
-    _, which, variable, *place = key
-    return f"the {which} effect of {variable}" + (
-        f" at {', '.join(map(str, place))}" if place else ""
-    )
+def _effect_name(key: tuple[object, ...]) -> str:
+    """`key` labels a row of the study's changes, and starts with the set of priors."""
+    _, which, variable, *values = key
+    name = f"the {which} effect of {variable}"
+    if values:
+        name += f" at {', '.join(map(str, values))}"
+    return name
 
 
 class Appendix(Document):
-    def __init__(self, study: PriorStudy, prob: float):
-        self._priors, self._table = study.priors(), study.changes(prob)
-        self._notation, self._first = Notation(True, prob), self._priors.columns[0]
-        self._notes = [
-            f"{name}: {note}" for name, fit in study.results.items() for note in fit.notes
-        ]
+    """The sets of priors, and how the effects under each differ from those under the first."""
 
-    def _of_set(self, name: str) -> str:
-        own, rows = self._priors[name], self._table.loc[[name]]
-        differing = [
-            f"{text} for {key}" for key, text in own[own != self._priors[self._first]].items()
+    def __init__(self, study: PriorStudy, prob: float):
+        self._priors = study.priors()
+        self._changes = study.changes(prob)
+        self._notation = Notation(posterior=True, prob=prob)
+        self._baseline = self._priors.columns[0]
+        self._warnings = [
+            f"{name}: {note}" for name, result in study.results.items() for note in result.notes
         ]
-        used = f"used {first_few(differing)}" if differing else "used the same priors"
-        largest, count = rows["shift"].abs().idxmax(), int((rows["shift"].abs() >= _NOTABLE).sum())
-        moved = (
-            f"It moved {count} of {len(rows)} effects by {_NOTABLE} posterior SDs or more. The "
-            f"largest shift was {rows['shift'][largest]:z.2f} SDs, in {_name(largest)}."
-        )
-        before = self._table.loc[self._first, "conclusion"]
-        changes = [
-            f"{_name(key)} (from {before[key[1:]]} to {now})"
-            for key, now in rows.loc[rows["changed"], "conclusion"].items()
-        ]
-        verdict = (
-            f"The conclusion changed for {first_few(changes)}."
-            if changes
-            else "No conclusion changed."
-        )
-        return f'The set "{name}" {used}. {moved} {verdict}'
 
     def _passages(self) -> list[Passage]:
-        priors, table, level = self._priors, self._table, self._notation.level
-        opening = (
-            f"We fitted the model under {priors.shape[1]} set(s) of priors (Table A1). We "
-            f'compared the average marginal effects with those under "{self._first}" (Table A2). '
-            f"A conclusion is the side of zero on which the {level} credible interval lies, if any."
+        passages: list[Passage] = [Heading("Sensitivity to the Priors"), self._opening()]
+        for name in self._priors.columns[1:]:
+            rows = self._changes.loc[[name]]
+            sentences = [self._priors_used(name), self._shifts(rows), self._conclusions(rows)]
+            passages.append(" ".join(sentences))
+        if self._warnings:
+            passages += [Heading("Warnings"), *self._warnings]
+        return [*passages, *self._prior_table(), *self._effect_table()]
+
+    def _opening(self) -> str:
+        return (
+            f"We fitted the model under {self._priors.shape[1]} set(s) of priors (Table A1). "
+            f'We compared the average marginal effects with those under "{self._baseline}" '
+            f"(Table A2). A conclusion is the side of zero on which the {self._notation.level} "
+            "credible interval lies, if any."
         )
-        rows = [
-            [str(key), *texts] for key, texts in zip(priors.index, priors.to_numpy(), strict=True)
+
+    def _priors_used(self, name: str) -> str:
+        priors = self._priors[name]
+        differing = priors[priors != self._priors[self._baseline]]
+        if differing.empty:
+            return f'The set "{name}" used the same priors.'
+        listing = first_few([f"{prior} for {parameter}" for parameter, prior in differing.items()])
+        return f'The set "{name}" used {listing}.'
+
+    def _shifts(self, rows: pd.DataFrame) -> str:
+        shifts = rows["shift"]
+        largest = shifts.abs().idxmax()
+        count = int((shifts.abs() >= _NOTABLE_SHIFT).sum())
+        return (
+            f"It moved {count} of {len(rows)} effects by {_NOTABLE_SHIFT} posterior SDs or more. "
+            f"The largest shift was {shifts[largest]:z.2f} SDs, in {_effect_name(largest)}."
+        )
+
+    def _conclusions(self, rows: pd.DataFrame) -> str:
+        baseline = self._changes.loc[self._baseline, "conclusion"]
+        changed = [
+            f"{_effect_name(key)} (from {baseline[key[1:]]} to {conclusion})"
+            for key, conclusion in rows.loc[rows["changed"], "conclusion"].items()
         ]
-        stated = Grid(["Parameter", *priors.columns], rows, ["left"] * (priors.shape[1] + 1))
-        labels = ["Priors", "Effect", *(capital(str(name)) for name in table.index.names[2:])]
-        grid = self._notation.table(table, labels)
-        ends = zip(grid.rows, table["shift"], table["conclusion"], strict=True)
+        if not changed:
+            return "No conclusion changed."
+        return f"The conclusion changed for {first_few(changed)}."
+
+    def _prior_table(self) -> list[Passage]:
+        header = ["Parameter", *self._priors.columns]
+        rows = [[str(parameter), *priors] for parameter, priors in self._priors.iterrows()]
+        grid = Grid(header, rows, ["left"] * len(header))
+        return captioned("A1", "Sets of Priors", grid, PRIOR_UNITS)
+
+    def _effect_table(self) -> list[Passage]:
+        changes = self._changes
+        inner_headings = [capital(str(name)) for name in changes.index.names[2:]]
+        estimates = self._notation.table(changes, ["Priors", "Effect", *inner_headings])
+        lines = zip(estimates.rows, changes["shift"], changes["conclusion"], strict=True)
         grid = Grid(
-            [*grid.header, "Shift", "Conclusion"],
-            [[*row, f"{shift:z.2f}", conclusion] for row, shift, conclusion in ends],
-            [*grid.sides, "right", "left"],
+            header=[*estimates.header, "Shift", "Conclusion"],
+            rows=[[*cells, f"{shift:z.2f}", conclusion] for cells, shift, conclusion in lines],
+            alignments=[*estimates.alignments, "right", "left"],
         )
-        return [
-            Heading("Sensitivity to the Priors"),
-            opening,
-            *map(self._of_set, priors.columns[1:]),
-            *([Heading("Warnings"), *self._notes] if self._notes else []),
-            *captioned("A1", "Sets of Priors", stated, PRIOR_UNITS),
-            *captioned(
-                "A2",
-                "Effects Under Each Set",
-                grid,
-                f'Shift = the change from "{self._first}", in its posterior SDs.',
-            ),
-        ]
+        note = f'Shift = the change from "{self._baseline}", in its posterior SDs.'
+        return captioned("A2", "Effects Under Each Set", grid, note)

@@ -9,23 +9,24 @@ MEDIANS = (
 
 
 class Captions(NamedTuple):
-    """All but the title are by `which`."""
+    """The title, legend and axis labels of some estimates. The mappings are keyed by `which`."""
 
     title: str
     legend: Mapping[str, str] = {}
-    axes: Mapping[str, str] = {}  # under "", that of estimates without a `which`
-    targets: Mapping[str, str] = {}  # of effects: the quantity that they change
-    has_margins: bool = False  # whether they are a decomposition
+    axes: Mapping[str, str] = {}  # the key "" holds the label of estimates without a `which`
+    targets: Mapping[str, str] = {}  # for effects: the quantity that they change
+    has_margins: bool = False  # whether the estimates are a decomposition
     noun: str = "Effect"
     is_ratio: bool = False
     has_logarithms: bool = False  # whether another unit of the outcome would shift some estimates
 
     def axis(self, which: str, variable: str = "") -> str:
+        """The label of an axis that shows one kind of estimate."""
         if which in self.targets:
-            return (
-                f"{self.noun}{f' of {variable}' if variable else ''} on the {self.targets[which]}"
-            )
-        label = self.axes.get(which) or ", ".join(
-            filter(None, (self.axes.get("", self.title), which))
-        )
+            subject = f"{self.noun} of {variable}" if variable else self.noun
+            return f"{subject} on the {self.targets[which]}"
+        label = self.axes.get(which)
+        if not label:
+            general_label = self.axes.get("", self.title)
+            label = ", ".join(part for part in (general_label, which) if part)
         return f"{label}, {variable}" if variable else label

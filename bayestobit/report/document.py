@@ -17,34 +17,34 @@ class Document(ABC):
     @abstractmethod
     def _passages(self) -> list[Passage]: ...
 
-    def _written(self, form: Format) -> str:
-        return "\n\n".join(_passage(passage, form) for passage in self._passages())
+    def _in_format(self, form: Format) -> str:
+        return "\n\n".join(_write_passage(passage, form) for passage in self._passages())
 
     def to_markdown(self) -> str:
         """The printed text and tables as Markdown, with pipe tables."""
-        return self._written(MARKDOWN)
+        return self._in_format(MARKDOWN)
 
     def to_html(self) -> str:
         """The printed text and tables as a fragment of HTML."""
         # The classes keep a notebook from reading two dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">\n{self._written(HTML)}\n</div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">\n{self._in_format(HTML)}\n</div>'
 
     def to_latex(self) -> str:
         """The printed text and tables as a fragment of LaTeX, which needs `booktabs`."""
-        return self._written(LATEX)
+        return self._in_format(LATEX)
 
     def __repr__(self) -> str:
-        return self._written(TEXT)
+        return self._in_format(TEXT)
 
     def _repr_html_(self) -> str:
         return self.to_html()
 
 
-def _passage(passage: Passage, form: Format) -> str:
+def _write_passage(passage: Passage, form: Format) -> str:
     if isinstance(passage, pd.DataFrame):
-        return form.grid(Grid.of(passage))
+        return form.table(Grid.from_frame(passage))
     if isinstance(passage, Grid):
-        return form.grid(passage)
+        return form.table(passage)
     if isinstance(passage, Heading):
         return form.heading.format(form.escape(passage))
     return form.paragraph(passage)

@@ -20,63 +20,92 @@ _DISCUSSED_IN_FULL = 3  # with more than this, the text gives only the unconditi
 
 @dataclass(frozen=True)
 class Findings:
-    """`parameters` and `effects` are summary tables; the latter is empty without variables."""
+    """The estimates of one result, to be put into words."""
 
     family: Family
-    parameters: pd.DataFrame
-    effects: pd.DataFrame
-    changes: Mapping[str, Effect]  # behind the labels of the effects
+    parameter_table: pd.DataFrame
+    effect_table: pd.DataFrame  # empty if the model has no variables
+    effects: Mapping[str, Effect]  # by their labels in that table
     notation: Notation
 
     def correlations(self) -> Prose:
+        """A sentence for each correlation among the parameters."""
         layout = self.family.layout
-        slopes = {name for p, at in layout if p.design for name in layout.names[at]}
+        coefficients = set()  # a variable may bear the name of a correlation
+        for predictor, positions in layout:
+            if predictor.design:
+                coefficients.update(layout.names[positions])
         return joined(
-            f"The {words} was {self.notation.effect(self.parameters.loc[name])}."
+            f"The {words} was {self.notation.effect(self.parameter_table.loc[name])}."
             for name, words in self.family.correlations.items()
-            if name in self.parameters.index and name not in slopes
+            if name in self.parameter_table.index and name not in coefficients
         )
 
     def paragraphs(self, variables: Names) -> list[Prose]:
-        """One for each variable."""
+        """One for each of the `variables`; by default, for the first few."""
+        effects = self._effects_for(variables)
+        discussed = effects[:_DISCUSSED] if variables is None else effects
+        in_full = len(discussed) <= _DISCUSSED_IN_FULL
+        sentences_by_variable = defaultdict(list)
+        for effect in discussed:
+            sentences_by_variable[effect.variable].append(self._finding(effect, in_full))
+        paragraphs = [joined(sentences) for sentences in sentences_by_variable.values()]
+        if len(discussed) < len(effects):
+            paragraphs.append(prose("The tables give the remaining effects."))
+        return paragraphs
+
+    def _effects_for(self, variables: Names) -> list[Effect]:
         known = self.family.sample.variables
-        names = [variables] if isinstance(variables, str) else variables
-        chosen = known if names is None else [choose("variable", name, known) for name in names]
-        every = [e for name in chosen for e in self.changes.values() if e.variable == name]
-        shown = every[:_DISCUSSED] if names is None else every
-        sentences = defaultdict(list)
-        for effect in shown:
-            sentences[effect.variable].append(
-                self._finding(effect, len(shown) <= _DISCUSSED_IN_FULL)
-            )
-        rest = [prose("The tables give the remaining effects.")] if len(shown) < len(every) else []
-        return [*map(joined, sentences.values()), *rest]
+        if variables is None:
+            variables = known
+        elif isinstance(variables, str):
+            variables = [variables]
+        effects = []
+        for name in variables:
+            choose("variable", name, known)
+            effects += [effect for effect in self.effects.values() if effect.variable == name]
+        return effects
+
+    def _rows_to_state(self, effect: Effect, in_full: bool) -> pd.DataFrame:
+        """The effect's rows of the table, by `which`."""
+        rows = self.effect_table.xs(effect.label, level="variable")
+        # A variable that an equation leaves out has no effect there, by assumption.
+        rows = rows[(rows["estimate"] != 0) | (rows["std_error"] != 0)]
+        is_main = [self.family.quantities[which].is_main for which in rows.index]
+        if not in_full and any(is_main):
+            return rows[is_main]
+        return rows
 
     def _finding(self, effect: Effect, in_full: bool) -> Prose:
-        name, row, level = effect.variable, effect.label, effect.level
-        subject = {
-            "slope": name,
-            "level": f"{name} = {level} (against {effect.base})",
-            "jump": f"the jump in {name} at {level}",
-        }[effect.kind]
-        effects = self.effects.xs(row, level="variable")
-        # A variable that an equation leaves out has no effect there, by assumption.
-        effects = effects[(effects["estimate"] != 0) | (effects["std_error"] != 0)]
-        if effects.empty:
+        """The average marginal effect, after the coefficient if the variable has just one."""
+        subject = _subject(effect)
+        rows = self._rows_to_state(effect, in_full)
+        if rows.empty:
             return prose("The average marginal effect of {} was zero.", subject)
-        quantities = self.family.quantities
-        if not in_full and any(main := [quantities[which].is_main for which in effects.index]):
-            effects = effects[main]
-        targets = [f"on the {quantities[which].words}" for which in effects.index]
-        values = map(self.notation.effect, effects.to_dict("records"))
-        sizes = in_series([f"{v}, {on}" for v, on in zip(values, targets, strict=True)], "; ")
+        targets = [f"on the {self.family.quantities[which].words}" for which in rows.index]
+        clauses = [
+            f"{self.notation.effect(row)}, {target}"
+            for row, target in zip(rows.to_dict("records"), targets, strict=True)
+        ]
+        sizes = in_series(clauses, "; ")
         if effect.coefficient is None:
             return prose("The average marginal effect of {} was {}.", subject, sizes)
-        coefficient = self.parameters.iloc[effect.coefficient]
-        subject += " in the outcome equation" if len(self.family.layout.designs) > 1 else ""
-        first = prose(
-            "The coefficient of {} was {}.", subject, self.notation.coefficient(coefficient)
-        )
-        if len(effects) == 1 and np.allclose(effects["estimate"], coefficient["estimate"], 1e-9, 0):
-            return prose("{} That is also the average marginal effect {}.", first, targets[0])
-        return prose("{} The average marginal effect was {}.", first, sizes)
+
+        if len(self.family.layout.designs) > 1:
+            subject += " in the outcome equation"
+        coefficient = self.parameter_table.iloc[effect.coefficient]
+        statistics = self.notation.coefficient(coefficient)
+        opening = prose("The coefficient of {} was {}.", subject, statistics)
+        is_same = np.allclose(rows["estimate"], coefficient["estimate"], rtol=1e-9, atol=0)
+        if len(rows) == 1 and is_same:
+            return prose("{} That is also the average marginal effect {}.", opening, targets[0])
+        return prose("{} The average marginal effect was {}.", opening, sizes)
+
+
+def _subject(effect: Effect) -> str:
+    """What a sentence calls the change that has this effect."""
+    if effect.kind == "level":
+        return f"{effect.variable} = {effect.level} (against {effect.base})"
+    if effect.kind == "jump":
+        return f"the jump in {effect.variable} at {effect.level}"
+    return effect.variable

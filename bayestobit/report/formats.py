@@ -5,45 +5,49 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bayestobit.report import latex, markup
-from bayestobit.report.markup import Prose
+from bayestobit.report import markup
+from bayestobit.report.latex import escape_latex
+from bayestobit.report.latex_pages import fit_to_page
+from bayestobit.report.markup import DIGIT_BLANK, POINT_BLANK, Prose, as_prose
 from bayestobit.report.tables import Grid
 
-WIDTH = 100
+_LINE_WIDTH = 100
 _UNBROKEN = re.compile(r" [=<>] |% Cr?I \[[^]]*]| of [\d,]+ \(\d")  # statistics stay on one line
+_UNBREAKABLE_SPACE = "\0"  # replaces their spaces while lines are wrapped
 
 
 @dataclass(frozen=True)
 class Format:
+    """One output format. `italic` and `heading` are templates for `str.format`."""
+
     escape: Callable[[str], str]
-    lines: Callable[[list[str]], str]  # makes a paragraph of escaped lines
-    table: Callable[[Grid], str]  # of escaped cells
+    join_lines: Callable[[list[str]], str]  # makes a paragraph of escaped lines
+    write_table: Callable[[Grid], str]  # takes escaped cells
     italic: str = "{}"
     heading: str = "{}"
-    padding: tuple[str, str] = ("", "")  # blanks as wide as a digit and as a decimal point
-    paged: Callable[[Grid, Callable[[Grid], str]], str] = lambda grid, written: written(grid)
+    blanks: tuple[str, str] = ("", "")  # as wide as a digit, and as a decimal point
+    paginate: Callable[[Grid, Callable[[Grid], str]], str] | None = None
 
     def inline(self, text: str | Prose) -> str:
-        return "".join(
-            self.italic.format(self.escape(run)) if italic else self.escape(run)
-            for run, italic in Prose.of(text).runs
-        )
+        """The text escaped, with its italics marked."""
+        parts = []
+        for span in as_prose(text).spans:
+            escaped = self.escape(span.text)
+            parts.append(self.italic.format(escaped) if span.is_italic else escaped)
+        return "".join(parts)
 
     def paragraph(self, text: str | Prose) -> str:
-        return self.lines(self.inline(text).splitlines())
+        return self.join_lines(self.inline(text).splitlines())
 
-    def grid(self, grid: Grid) -> str:
-        def written(part: Grid) -> str:
-            return self.table(part.map(lambda cell: self.inline(cell).replace("\n", " ")))
+    def table(self, grid: Grid) -> str:
+        grid = grid.aligned(*self.blanks)
+        if self.paginate:
+            return self.paginate(grid, self._escaped_table)
+        return self._escaped_table(grid)
 
-        return self.paged(grid.aligned(*self.padding), written)
-
-
-def _wrapped(lines: list[str]) -> str:
-    indent = "  " if len(lines) > 1 else ""
-    glued = (_UNBROKEN.sub(lambda match: match[0].replace(" ", "\0"), line) for line in lines)
-    wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent=indent, break_on_hyphens=False)
-    return "\n".join(map(wrapper.fill, glued)).replace("\0", " ")
+    def _escaped_table(self, grid: Grid) -> str:
+        escaped = grid.map(lambda cell: self.inline(cell).replace("\n", " "))
+        return self.write_table(escaped)
 
 
 def _tabulated(grid: Grid, style: str) -> str:
@@ -53,68 +57,102 @@ def _tabulated(grid: Grid, style: str) -> str:
         grid.rows,
         [str(name) for name in grid.header],
         style,
-        colalign=grid.sides if grid.rows else None,
+        colalign=grid.alignments if grid.rows else None,
         disable_numparse=True,
         preserve_whitespace=True,
     )
 
 
+def _text_paragraph(lines: list[str]) -> str:
+    """Each line is wrapped. If there are several, a hanging indent tells them apart."""
+    indent = "  " if len(lines) > 1 else ""
+    wrapper = textwrap.TextWrapper(_LINE_WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    wrapped = []
+    for line in lines:
+        protected = _UNBROKEN.sub(lambda match: match[0].replace(" ", _UNBREAKABLE_SPACE), line)
+        wrapped.append(wrapper.fill(protected))
+    return "\n".join(wrapped).replace(_UNBREAKABLE_SPACE, " ")
+
+
 def _text_table(grid: Grid) -> str:
     lines = [line.rstrip() for line in _tabulated(grid, "simple").splitlines()]
-    if grid.foot_from is not None:
-        lines.insert(2 + grid.foot_from, lines[1])
+    if grid.footer_start is not None:
+        rule = lines[1]  # the header and this rule precede the rows
+        lines.insert(2 + grid.footer_start, rule)
     return "\n".join(lines)
 
 
+def _markdown_paragraph(lines: list[str]) -> str:
+    return "  \n".join(markup.guard_markdown_line(line) for line in lines)
+
+
+def _markdown_table(grid: Grid) -> str:
+    return _tabulated(grid, "pipe")
+
+
+def _html_paragraph(lines: list[str]) -> str:
+    return "<p>" + "<br>".join(lines) + "</p>"
+
+
 def _html_table(grid: Grid) -> str:
+    """The cells are escaped already, so `tabulate` must leave them alone."""
     rule = "1px solid currentColor"
-    table = _tabulated(grid, "unsafehtml").replace(
-        "<thead>", f'<thead style="border-bottom: {rule}">'
-    )
+    table = _tabulated(grid, "unsafehtml")
+    table = table.replace("<thead>", f'<thead style="border-bottom: {rule}">')
     table = table.replace("<td>", '<td style="text-align: left;">')
     table = table.replace("<th>", '<th style="text-align: left;">')
-    if grid.foot_from is not None:
-        *head, rest = table.split("<tr>", grid.foot_from + 2)
-        table = f'{"<tr>".join(head)}<tr style="border-top: {rule}">{rest}'
+    if grid.footer_start is not None:
+        # The header has a <tr> too.
+        *above, footer = table.split("<tr>", grid.footer_start + 2)
+        table = "<tr>".join(above) + f'<tr style="border-top: {rule}">' + footer
     style = f"border-collapse: collapse; border-top: {rule}; border-bottom: {rule}"
     return table.replace("<table>", f'<table cellpadding="4" style="{style}">')
 
 
+def _latex_paragraph(lines: list[str]) -> str:
+    return "\\smallskip\\noindent " + " \\\\\n".join(line for line in lines if line)
+
+
 def _latex_table(grid: Grid) -> str:
-    """The library's own booktabs style would escape the cells again."""
+    """With the rules of `booktabs`. The style of that name would escape the cells again."""
     table = _tabulated(grid, "latex_raw")
     for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
         table = table.replace(r"\hline", rule, 1)
-    if grid.foot_from is not None:
+    if grid.footer_start is not None:
         lines = table.splitlines()
-        lines.insert(lines.index(r"\midrule") + 1 + grid.foot_from, r"\midrule")
+        first_row = lines.index(r"\midrule") + 1
+        lines.insert(first_row + grid.footer_start, r"\midrule")
         table = "\n".join(lines)
     return table
 
 
-_FIGURE_SPACES = ("\u2007", "\u2008")
-TEXT = Format(str, _wrapped, _text_table, padding=(" ", " "))
+TEXT = Format(
+    escape=str,
+    join_lines=_text_paragraph,
+    write_table=_text_table,
+    blanks=(" ", " "),
+)
 MARKDOWN = Format(
-    markup.escape_markdown,
-    lambda lines: "  \n".join(map(markup.guard_markdown_line, lines)),
-    lambda grid: _tabulated(grid, "pipe"),
+    escape=markup.escape_markdown,
+    join_lines=_markdown_paragraph,
+    write_table=_markdown_table,
     italic="*{}*",
     heading="**{}**",
 )
 HTML = Format(
-    markup.escape_html,
-    lambda lines: f"<p>{'<br>'.join(lines)}</p>",
-    _html_table,
+    escape=markup.escape_html,
+    join_lines=_html_paragraph,
+    write_table=_html_table,
     italic="<i>{}</i>",
     heading="<h4>{}</h4>",
-    padding=_FIGURE_SPACES,
+    blanks=(DIGIT_BLANK, POINT_BLANK),
 )
 LATEX = Format(
-    latex.escape_latex,
-    lambda lines: "\\smallskip\\noindent " + " \\\\\n".join(filter(None, lines)),
-    _latex_table,
+    escape=escape_latex,
+    join_lines=_latex_paragraph,
+    write_table=_latex_table,
     italic="\\textit{{{}}}",
     heading="\\subsubsection*{{{}}}",
-    padding=_FIGURE_SPACES,
-    paged=latex.fitted,
+    blanks=(DIGIT_BLANK, POINT_BLANK),
+    paginate=fit_to_page,
 )

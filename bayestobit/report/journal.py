@@ -1,184 +1,252 @@
 """Models side by side, as journals print them."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
-import pandas as pd
 
 from bayestobit.arguments import choose, first_few, listed, unknown
 from bayestobit.diagnostics.ranking import criteria
 from bayestobit.estimands.which import Names
-from bayestobit.estimation.uncertainty import Draws
 from bayestobit.priors.choices import wider_keys
-from bayestobit.report.apa import Notation
+from bayestobit.report.apa import Notation, SummaryRow, table_note
 from bayestobit.report.document import Document, Passage
-from bayestobit.report.markup import capital, joined, prose
+from bayestobit.report.markup import capital
+from bayestobit.report.protocols import Estimates, FrequentistResult, Result, is_bayesian
 from bayestobit.report.tables import Grid
 
-_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"))
 ON_ONE_SCALE = "Log-likelihoods, AIC and BIC are on the scale of the outcome before its transform."
+_STARS = {0.001: "***", 0.01: "**", 0.05: "*"}
+_LEVEL_IN_BRACKETS = re.compile(r"\[(?:T\.)?(.*?)]")
 
 
 class _Row(NamedTuple):
-    panel: str  # the `which` of an effect
+    """A coefficient or an effect."""
+
+    panel: str  # the `which` of an effect; empty for a coefficient
     name: str
 
 
-def _keys(result: Any, show: str, table: pd.DataFrame) -> list[list[str]]:
-    """For each row, what users may call it: its own name, and then its factor's or term's."""
-    layout = result.family.layout
-    if show == "effects":
-        return [[label, label.partition("[")[0]] for label in table.index.get_level_values(1)]
-    wider = [wider_keys(p, i)[:-2] for p, _ in layout for i in range(len(p.names))]
-    return [[name, *(wider[i] if i < len(wider) else ())] for i, name in enumerate(table.index)]
+class _Entry(NamedTuple):
+    """The two lines that one model has in a row."""
+
+    estimate: str = ""
+    below: str = ""  # its error or its interval
 
 
-def _bare(name: object) -> str:
-    return str(name).replace(" ", "")
+class _Match(NamedTuple):
+    """What `labels=` or `drop=` holds for a row."""
+
+    term: str  # the key, if it names the row's term or variable; empty if it names the row itself
+    value: str
 
 
 class JournalTable(Document):
+    """A column for each result. The options are those of `Comparison.table`.
+
+    `effects_of` gives a result's effects by its name, in place of its default marginal effects.
+    """
+
     def __init__(
         self,
-        results: Mapping[str, Any],
+        results: Mapping[str, Result],
         show: str = "coefficients",
         labels: Mapping[str, str] | None = None,
         drop: Names = None,
         stars: bool = False,
         below: str | None = None,
         prob: float = 0.95,
-        effects_of: Callable[[str], Any] | None = None,
+        effects_of: Callable[[str], Estimates] | None = None,
     ):
         choose("show", show, ("coefficients", "effects"))
         choose("below", below, (None, "error", "interval"))
-        self._results, self._below, self._prob = results, below, prob
-        self._posterior = {name: isinstance(r.uncertainty, Draws) for name, r in results.items()}
-        if stars and all(self._posterior.values()):
+        if stars and all(is_bayesian(result) for result in results.values()):
             raise ValueError("stars= marks p-values, which a posterior does not have. Use mle().")
-        self._stars, self._cells = stars, dict[_Row, dict[str, tuple[str, str]]]()
-        self._legend, keys = dict[str, str](), dict[_Row, list[str]]()
-        for name, result in results.items():
+        self._results = results
+        self._stars = stars
+        self._below = below
+        self._prob = prob
+
+        self._entries: dict[_Row, dict[str, _Entry]] = defaultdict(dict)  # by row, then by model
+        self._keys: dict[_Row, list[str]] = {}  # what users may call a row; its full name first
+        self._legend: dict[str, str] = {}
+        for model, result in results.items():
             if show == "coefficients":
-                table = result.summary(prob)
+                self._add_coefficients(model)
             elif result.family.sample.variables:
-                estimates = effects_of(name) if effects_of else result.marginal_effects()
-                table = (
-                    estimates.summary(prob) if estimates.is_posterior else estimates.test(prob=prob)
-                )
-                table = table.rename(columns={"p_value": "p"})
-                self._legend = {**estimates.legend, **self._legend}
-            else:
-                continue
-            for key, own, row in zip(
-                table.index, _keys(result, show, table), table.to_dict("records"), strict=True
-            ):
-                place = (
-                    _Row("", key)
-                    if show == "coefficients"
-                    else _Row(key[0], ", ".join(map(str, key[1:])))
-                )
-                self._cells.setdefault(place, {})[name], keys[place] = self._cell(name, row), own
-        self._keys, self._criteria = keys, criteria(results)
-        self._labels = self._by_row("labels=", dict(labels or {}))
-        self._dropped = self._by_row("drop=", {name: name for name in listed("drop", drop or [])})
+                effects = effects_of(model) if effects_of else result.marginal_effects()
+                self._add_effects(model, effects)
 
-    def _by_row(self, option: str, given: Mapping[str, str]) -> dict[_Row, tuple[str, str]]:
-        """The rows that some of the `given` keys name, with the key as it is spelt, and
-        its value.
-        """
-        found, own = dict[_Row, tuple[str, str]](), {_bare(keys[0]) for keys in self._keys.values()}
-        for key, value in sorted(given.items(), key=lambda item: _bare(item[0]) in own):
-            depth = 1 if _bare(key) in own else None
-            rows = [
-                row for row, keys in self._keys.items() if _bare(key) in map(_bare, keys[:depth])
-            ]
-            if not rows:
-                raise unknown(
-                    f"row in {option}", key, [k for keys in self._keys.values() for k in keys]
-                )
-            found |= dict.fromkeys(rows, ("" if depth else key, str(value)))
-        return found
+        self._criteria = criteria(results)
+        self._labels = self._match_rows("labels=", dict(labels or {}))
+        dropped = listed("drop", drop or [])
+        self._dropped = self._match_rows("drop=", {name: name for name in dropped})
 
-    def _shows_interval(self, name: str) -> bool:
-        return self._posterior[name] if self._below is None else self._below == "interval"
+    # Collecting the estimates
 
-    def _cell(self, name: str, row: Mapping[str, float]) -> tuple[str, str]:
-        value, error, ends = Notation(self._posterior[name], self._prob).parts(row)
-        if self._stars:
-            value += next((mark for level, mark in _STARS if row.get("p", np.nan) < level), "")
-        return value, ends if self._shows_interval(name) else f"({error})" if error else ""
-
-    def _label(self, row: _Row) -> str:
-        if row not in self._labels:
-            return row.name
-        factor, label = self._labels[row]
-        levels = re.findall(r"\[(?:T\.)?(.*?)]", row.name) if factor else []
-        return (
-            f"{label}: {', '.join(levels)}"
-            if levels
-            else label
-            if not factor or _bare(factor) == _bare(row.name)
-            else row.name.replace(factor, label)
-        )
-
-    def _foot(self) -> list[list[str]]:
-        lines: dict[str, dict[str, str]] = defaultdict(dict)
-        for name, result in self._results.items():
-            lines["Model"][name] = result.family.wording.name
-            lines["Observations"][name] = f"{result.nobs:,}"
-            if result.family.observed.has_limits or result.n_lower + result.n_upper:
-                lines["Censored"][name] = f"{result.n_lower + result.n_upper:,}"
-            for factor in result.family.groupings:
-                lines[f"Groups ({factor.name})"][name] = f"{len(factor.levels):,}"
-        for name, values in self._criteria.iterrows():
-            for line, value in zip(("Log-likelihood", "AIC", "BIC"), values, strict=True):
-                lines[line][name] = f"{value:,.2f}"
-        for name, result in self._results.items():
-            lines["Standard errors"][name] = (
-                "posterior" if self._posterior[name] else result.fit.errors
-            )
-        return [
-            [line, *(cells.get(name, "") for name in self._results)]
-            for line, cells in lines.items()
+    def _add_coefficients(self, model: str) -> None:
+        result = self._results[model]
+        table = result.summary(self._prob)
+        # The last two keys of a prior stand for whole equations, and name no row.
+        term_keys = [
+            wider_keys(predictor, position)[:-2]
+            for predictor, _ in result.family.layout
+            for position in range(len(predictor.names))
         ]
+        records = table.to_dict("records")
+        for position, name in enumerate(table.index):
+            row = _Row("", name)
+            self._entries[row][model] = self._entry(result, records[position])
+            self._keys[row] = [name]
+            if position < len(term_keys):  # derived quantities follow the parameters
+                self._keys[row] += term_keys[position]
+
+    def _add_effects(self, model: str, effects: Estimates) -> None:
+        if effects.is_posterior:
+            table = effects.summary(self._prob)
+        else:
+            table = effects.test(prob=self._prob).rename(columns={"p_value": "p"})
+        self._legend = {**effects.legend, **self._legend}
+        for key, values in zip(table.index, table.to_dict("records"), strict=True):
+            which, label = key[:2]
+            row = _Row(which, ", ".join(map(str, key[1:])))
+            self._entries[row][model] = self._entry(self._results[model], values)
+            variable = label.partition("[")[0]
+            self._keys[row] = [label, variable]
+
+    def _shows_interval(self, result: Result) -> bool:
+        if self._below is None:
+            return is_bayesian(result)
+        return self._below == "interval"
+
+    def _entry(self, result: Result, values: SummaryRow) -> _Entry:
+        estimate, error, interval = Notation(is_bayesian(result), self._prob).parts(values)
+        if self._stars:
+            estimate += _stars_for(values.get("p", np.nan))
+        if self._shows_interval(result):
+            return _Entry(estimate, interval)
+        return _Entry(estimate, f"({error})" if error else "")
+
+    def _match_rows(self, option: str, given: Mapping[str, str]) -> dict[_Row, _Match]:
+        """The rows that the keys of `given` name. A row's full name overrides its term's."""
+        by_term: dict[_Row, _Match] = {}
+        by_full_name: dict[_Row, _Match] = {}
+        for key, value in given.items():
+            wanted = _unspaced(key)
+            rows = [row for row, keys in self._keys.items() if wanted == _unspaced(keys[0])]
+            if rows:
+                by_full_name |= dict.fromkeys(rows, _Match("", str(value)))
+                continue
+            rows = [row for row, keys in self._keys.items() if wanted in map(_unspaced, keys)]
+            if not rows:
+                known = [name for keys in self._keys.values() for name in keys]
+                raise unknown(f"row in {option}", key, known)
+            by_term |= dict.fromkeys(rows, _Match(key, str(value)))
+        return by_term | by_full_name
+
+    # Writing the table
 
     def _passages(self) -> list[Passage]:
-        rows, blank = list[list[str]](), [""] * len(self._results)
-        kept = [row for row in self._cells if row not in self._dropped]
-        for panel in dict.fromkeys(row.panel for row in kept):
-            rows += [[capital(panel), *blank]] if panel else []
-            for row in (row for row in kept if row.panel == panel):
-                pairs = [self._cells[row].get(name, ("", "")) for name in self._results]
-                rows += [[self._label(row), *(p[0] for p in pairs)], ["", *(p[1] for p in pairs)]]
-        sides = ["left", *["center"] * len(self._results)]
-        grid = Grid(["", *self._results], [*rows, *self._foot()], sides, foot_from=len(rows))
-        notes = dict.fromkeys(map(self._explained, self._results))
-        if self._stars:
-            notes["* p < 0.05, ** p < 0.01, *** p < 0.001."] = None
-        if self._criteria.attrs["is_rescaled"]:
-            notes[ON_ONE_SCALE] = None
-        if self._dropped:
-            notes[
-                "Not shown: "
-                f"{first_few(list(dict.fromkeys(v for _, v in self._dropped.values())))}."
-            ] = None
-        panels = {row.panel for row in kept}
-        notes |= {
-            f"{capital(key)} = {words}.": None
-            for key, words in self._legend.items()
-            if key in panels
-        }
-        return [grid, joined([prose("*Note.*"), *notes])]
-
-    def _explained(self, name: str) -> str:
-        if self._shows_interval(name):
-            kind = "credible" if self._posterior[name] else "confidence"
-            return f"{100 * self._prob:g}% {kind} intervals are in brackets."
-        return (
-            f"{'Posterior SDs' if self._posterior[name] else 'Standard errors'} are in parentheses."
+        panels: dict[str, list[_Row]] = defaultdict(list)
+        for row in self._entries:
+            if row not in self._dropped:
+                panels[row.panel].append(row)
+        body = self._body(panels)
+        grid = Grid(
+            header=["", *self._results],
+            rows=body + self._footer(),
+            alignments=["left"] + ["center"] * len(self._results),
+            footer_start=len(body),
         )
+        return [grid, table_note(self._notes(panels))]
+
+    def _body(self, panels: Mapping[str, list[_Row]]) -> list[list[str]]:
+        lines = []
+        for panel, rows in panels.items():
+            if panel:
+                lines.append([capital(panel)] + [""] * len(self._results))
+            for row in rows:
+                entries = [self._entries[row].get(model, _Entry()) for model in self._results]
+                lines.append([self._label(row), *(entry.estimate for entry in entries)])
+                lines.append(["", *(entry.below for entry in entries)])
+        return lines
+
+    def _label(self, row: _Row) -> str:
+        """The row's name, or the user's label in place of the part that it is for."""
+        if row not in self._labels:
+            return row.name
+        term, label = self._labels[row]
+        if not term:
+            return label
+        levels = _LEVEL_IN_BRACKETS.findall(row.name)
+        if levels:
+            return f"{label}: {', '.join(levels)}"
+        if _unspaced(term) == _unspaced(row.name):
+            return label
+        return row.name.replace(term, label)
+
+    def _footer(self) -> list[list[str]]:
+        lines: dict[str, dict[str, str]] = defaultdict(dict)  # by label, then by model
+        for model, result in self._results.items():
+            for label, text in _model_facts(result).items():
+                lines[label][model] = text
+        for model, values in self._criteria.iterrows():
+            for label, value in zip(("Log-likelihood", "AIC", "BIC"), values, strict=True):
+                lines[label][model] = f"{value:,.2f}"
+        for model, result in self._results.items():
+            lines["Standard errors"][model] = _kind_of_errors(result)
+        return [
+            [label, *(cells.get(model, "") for model in self._results)]
+            for label, cells in lines.items()
+        ]
+
+    def _notes(self, panels: Mapping[str, list[_Row]]) -> list[str]:
+        notes = [self._explain_second_line(result) for result in self._results.values()]
+        if self._stars:
+            notes.append("* p < 0.05, ** p < 0.01, *** p < 0.001.")
+        if self._criteria.attrs["is_rescaled"]:
+            notes.append(ON_ONE_SCALE)
+        if self._dropped:
+            names = dict.fromkeys(match.value for match in self._dropped.values())
+            notes.append(f"Not shown: {first_few(list(names))}.")
+        for which, meaning in self._legend.items():
+            if which in panels:
+                notes.append(f"{capital(which)} = {meaning}.")
+        return list(dict.fromkeys(notes))
+
+    def _explain_second_line(self, result: Result) -> str:
+        if self._shows_interval(result):
+            kind = "credible" if is_bayesian(result) else "confidence"
+            return f"{100 * self._prob:g}% {kind} intervals are in brackets."
+        errors = "Posterior SDs" if is_bayesian(result) else "Standard errors"
+        return f"{errors} are in parentheses."
+
+
+def _unspaced(name: object) -> str:
+    return str(name).replace(" ", "")
+
+
+def _stars_for(p: float) -> str:
+    for level, stars in _STARS.items():
+        if p < level:
+            return stars
+    return ""
+
+
+def _model_facts(result: Result) -> dict[str, str]:
+    """The model's name and its counts, by their labels in the footer."""
+    facts = {"Model": result.family.wording.name, "Observations": f"{result.nobs:,}"}
+    censored = result.n_lower + result.n_upper
+    if result.family.observed.has_limits or censored:
+        facts["Censored"] = f"{censored:,}"
+    for grouping in result.family.groupings:
+        facts[f"Groups ({grouping.name})"] = f"{len(grouping.levels):,}"
+    return facts
+
+
+def _kind_of_errors(result: Result) -> str:
+    if is_bayesian(result):
+        return "posterior"
+    return cast(FrequentistResult, result).fit.errors

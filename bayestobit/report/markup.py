@@ -5,42 +5,69 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from string import Formatter
+from typing import NamedTuple
+
+DIGIT_BLANK = "\u2007"  # the figure space, as wide as a digit
+POINT_BLANK = "\u2008"  # the punctuation space, as wide as a decimal point
+
+# These would start a tag, mathematics, a link or struck-out text. `p < .05` stays readable.
+_MARKDOWN_NEEDS_ENTITY = re.compile(r"<(?! )|\$|(?<=\])[(\[]|~(?! )|(?<=\S)~")
+_MARKDOWN_NEEDS_BACKSLASH = re.compile(r"[\\`*_|]")
+_MARKDOWN_BLOCK_MARK = re.compile(r"^(\d+(?=[.)] ))?((?(1)[.)]|[-+#>=\[]))")
 
 
 class Heading(str):
     """The title of a section or a table."""
 
 
+class Span(NamedTuple):
+    """A stretch of text in one style."""
+
+    text: str
+    is_italic: bool = False
+
+
 @dataclass(frozen=True)
 class Prose:
-    """Runs of text, each with whether it is in italics."""
+    """Text of which some is in italics."""
 
-    runs: tuple[tuple[str, bool], ...]
-
-    @classmethod
-    def of(cls, text: object) -> "Prose":
-        return text if isinstance(text, Prose) else cls(((str(text), False),))
+    spans: tuple[Span, ...]
 
     def __str__(self) -> str:
-        return "".join(text for text, _ in self.runs)
+        return "".join(span.text for span in self.spans)
+
+
+def as_prose(text: object) -> Prose:
+    """Anything that is not yet prose becomes upright text."""
+    return text if isinstance(text, Prose) else Prose((Span(str(text)),))
+
+
+def italic(text: str) -> Prose:
+    return Prose((Span(text, is_italic=True),))
 
 
 def prose(template: str, *values: object) -> Prose:
     """Fill the `{}` of a template whose `*stars*` mean italics. The values are never markup."""
-    runs, remaining = list[tuple[str, bool]](), iter(values)
-    for literal, field, *_ in Formatter().parse(template):
-        runs += [(part, bool(i % 2)) for i, part in enumerate(literal.split("*")) if part]
+    spans: list[Span] = []
+    remaining = iter(values)
+    for literal, field, _, _ in Formatter().parse(template):
+        for stars_before, text in enumerate(literal.split("*")):
+            if text:
+                spans.append(Span(text, is_italic=stars_before % 2 == 1))
         if field is not None:
-            runs += Prose.of(next(remaining)).runs
-    return Prose(tuple(runs))
+            spans.extend(as_prose(next(remaining)).spans)
+    return Prose(tuple(spans))
 
 
 def joined(parts: Iterable[str | Prose], separator: str = " ") -> Prose:
+    """Like `str.join`, but it keeps italics and skips empty parts."""
     kept = [part for part in parts if str(part)]
-    return prose(separator.join(["{}"] * len(kept)), *kept)
+    template = separator.join(["{}"] * len(kept))
+    return prose(template, *kept)
 
 
 def capital(text: str) -> str:
+    """With a capital first letter. Unlike `str.capitalize`, it leaves the rest alone."""
     return text[:1].upper() + text[1:]
 
 
@@ -49,19 +76,20 @@ def escape_html(text: str) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    """Entities serve where dialects disagree about a backslash. `p < .05` stays readable."""
+    """It writes HTML entities for the characters that only some dialects let a backslash escape."""
     text = text.replace("&", "&amp;")
-    text = re.sub(r"<(?! )|\$|(?<=\])[(\[]|~(?! )|(?<=\S)~", lambda m: _entity(m[0]), text)
-    return re.sub(r"[\\`*_|]", r"\\\g<0>", text)
+    text = _MARKDOWN_NEEDS_ENTITY.sub(lambda match: _entity(match[0]), text)
+    return _MARKDOWN_NEEDS_BACKSLASH.sub(r"\\\g<0>", text)
 
 
 def guard_markdown_line(line: str) -> str:
     """Keep a line from starting a list, a heading, a quotation, a definition or code."""
-    return re.sub(
-        r"^(\d+(?=[.)] ))?((?(1)[.)]|[-+#>=\[]))",
-        lambda m: (m[1] or "") + _entity(m[2]),
-        line.strip(),
-    )
+
+    def escaped(match: re.Match[str]) -> str:
+        list_number, mark = match.groups(default="")
+        return list_number + _entity(mark)
+
+    return _MARKDOWN_BLOCK_MARK.sub(escaped, line.strip())
 
 
 def _entity(character: str) -> str:

@@ -1,28 +1,25 @@
 """The sentences of a report that depend on the model alone: why it, and what it assumes."""
 
+from bayestobit.data.sample import Sample
 from bayestobit.families.family import Family
 from bayestobit.priors.joint import JointPrior
 from bayestobit.report.apa import in_series
 from bayestobit.report.markup import capital
 
+_FORMULA_NAMES = {
+    "formula": "formula",
+    "formula0": "regime 0 formula",
+    "formula1": "regime 1 formula",
+}
+_MOST_PRIORS_IN_TEXT = 3  # more are only counted, and left to the table
+
 
 def describe_model(family: Family) -> str:
-    sample, wording, features = family.sample, family.wording, family.features
-    roles = {"formula": "", "formula0": "regime 0 ", "formula1": "regime 1 "}
-    formulas = [
-        f"the {roles.get(key, key + ' ')}formula was {f.text}" for key, f in sample.formulas.items()
-    ]
-    outcome = f"the {family.outcome_name}" if family.observed.brackets else family.outcome_name
-    sentences = [
-        f"We analyzed {outcome} with {wording.noun}"
-        + (f" ({', '.join(features)})" if features else "")
-        + (f", because {wording.reason}." if wording.reason else "."),
-        capital("; ".join(formulas)) + ".",
-        wording.meaning,
-    ]
+    sentences = [_choice_of_model(family), _formulas(family.sample), family.wording.meaning]
     if "scale" in family.layout.designs:
         sentences.append("Coefficients of the scale formula concern the logarithm of sigma.")
     sentences += family.blocks.sentences
+    sample = family.sample
     if sample.survey:
         sentences.append(
             "The estimates and their uncertainty follow the survey's design; the counts of "
@@ -36,21 +33,39 @@ def describe_model(family: Family) -> str:
     return " ".join(sentences)
 
 
+def _choice_of_model(family: Family) -> str:
+    outcome = f"the {family.outcome_name}" if family.observed.brackets else family.outcome_name
+    sentence = f"We analyzed {outcome} with {family.wording.noun}"
+    if family.features:
+        sentence += f" ({', '.join(family.features)})"
+    if family.wording.reason:
+        sentence += f", because {family.wording.reason}"
+    return sentence + "."
+
+
+def _formulas(sample: Sample) -> str:
+    clauses = []
+    for key, formula in sample.formulas.items():
+        name = _FORMULA_NAMES.get(key, f"{key} formula")
+        clauses.append(f"the {name} was {formula.text}")
+    return capital("; ".join(clauses)) + "."
+
+
 def describe_priors(prior: JointPrior, table: str) -> str:
+    """`table` is the name of the table that lists them, such as "Table 3"."""
     chosen = [choice for choice in prior.choices if choice.by_user]
-    rest = [choice for choice in prior.choices if not choice.by_user]
-    if not chosen and any(choice.prior is None for choice in rest):
-        return f"The coefficients had flat priors; {table} lists all priors."
-    default = "weakly informative defaults, scaled to the data"
+    defaults = [choice for choice in prior.choices if not choice.by_user]
+    default_words = "weakly informative defaults, scaled to the data"
     if not chosen:
-        return f"The priors were {default} ({table})."
-    own = (
-        in_series([f"{c.describe()} for {c.label}" for c in chosen])
-        if len(chosen) <= 3
-        else f"of {len(chosen)} parameters"
-    )
-    return (
-        f"We chose the prior{('s' if len(chosen) > 1 else '')} {own}"
-        + (f"; the others were {default}" if rest else "")
-        + f" ({table})."
-    )
+        if any(choice.prior is None for choice in defaults):
+            return f"The coefficients had flat priors; {table} lists all priors."
+        return f"The priors were {default_words} ({table})."
+    if len(chosen) > _MOST_PRIORS_IN_TEXT:
+        sentence = f"We chose the priors of {len(chosen)} parameters"
+    else:
+        noun = "priors" if len(chosen) > 1 else "prior"
+        listing = in_series([f"{choice.describe()} for {choice.label}" for choice in chosen])
+        sentence = f"We chose the {noun} {listing}"
+    if defaults:
+        sentence += f"; the others were {default_words}"
+    return f"{sentence} ({table})."

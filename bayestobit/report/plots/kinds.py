@@ -1,304 +1,136 @@
-"""Each kind of `Result.plot`: which numbers it needs, and which drawing shows them."""
+"""Each kind of `Result.plot` and `Comparison.plot`: the numbers it needs, and what draws them."""
 
-from __future__ import annotations
-
-import copy
 import inspect
-import math
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import choose
-from bayestobit.estimands import curves
-from bayestobit.estimands.populations import discrete_levels
 from bayestobit.estimands.predictions import Predictions
-from bayestobit.estimands.which import Above, Names, Which, resolve
-from bayestobit.estimation.uncertainty import Draws
+from bayestobit.estimands.which import Names, resolve
 from bayestobit.families.family import Family
 from bayestobit.numerics.seeds import Seed
 from bayestobit.report.markup import capital
-from bayestobit.report.plots import data as data_plots
-from bayestobit.report.plots import estimates as estimate_plots
-from bayestobit.report.plots import figures
+from bayestobit.report.plots import predictions
+from bayestobit.report.plots.densities import plot_densities
 from bayestobit.report.plots.diagnostics import plot_qq, plot_residuals
-from bayestobit.report.plots.figures import GREY, plain
+from bayestobit.report.plots.figures import Drawn, UserAxes
+from bayestobit.report.plots.forests import plot_forest
+from bayestobit.report.plots.frames import arranged
+from bayestobit.report.plots.histogram import plot_outcome
+from bayestobit.report.protocols import Estimates, PlottableResult, Result
 
-if TYPE_CHECKING:
-    from bayestobit.results.result import Result
-
-_GRID_POINTS = 41
-_CURVE_DRAWS = 1_000  # a band needs no more, and each costs a pass over the rows
-_MAX_LEVELS = 60
-
-type Settings = Mapping[str, Any] | None
+_COEFFICIENT_AXIS = {"": "Coefficient"}
 
 
-def plot(result: Result, kind: str, ax: Any, options: dict[str, Any]) -> Any:
-    draw = _KINDS[choose("kind of plot", kind, _KINDS)]
-    known = list(inspect.signature(draw).parameters)[2:]
-    if known[-1:] == ["options"]:  # those of the question that it draws
-        question = result.decompose if kind == "decomposition" else result.marginal_effects
-        known = [*dict.fromkeys([*known[:-1], *inspect.signature(question).parameters])]
-    if extra := [name for name in options if name not in known]:
-        takes = ", ".join(f"{name}=" for name in ("ax", *known))
-        raise ValueError(f"plot({kind!r}) has no option {extra[0]}=. It takes {takes}.")
-    return draw(result, ax, **options)
+# One result
 
 
-def _variable(family: Family, name: str | None, keyword: str = "variable") -> str:
-    names = family.sample.variables
-    if name is None and len(names) != 1:
-        if not names:
-            raise ValueError('The model has no variable to plot against. Try plot("outcome").')
-        raise ValueError(f"Say which variable to plot, as in {keyword}={names[0]!r}.")
-    return names[0] if name is None else choose(keyword, name, names)
+def plot(result: PlottableResult, kind: str, ax: UserAxes, options: dict[str, Any]) -> Drawn:
+    """Draw one of `_KINDS`, and refuse the options that it does not take."""
+    choose("kind of plot", kind, _KINDS)
+    known = _option_names(result, kind)
+    for option in options:
+        if option not in known:
+            listing = ", ".join(f"{name}=" for name in ("ax", *known))
+            raise ValueError(f"plot({kind!r}) has no option {option}=. It takes {listing}.")
+    return _KINDS[kind](result, ax, **options)
 
 
-def _sweep(family: Family, variable: str, at: Settings) -> tuple[dict[str, Any], list[Any] | None]:
-    """`at` with the variable's values first, and its levels if it is discrete."""
-    if not isinstance(at, Mapping | None):
-        raise ValueError(f'Here at= must give values by name, as in {{"age": 30}}, not {at!r}.')
-    at, values = dict(at or {}), family.sample.frame[variable]
-    if (levels := discrete_levels(family).get(variable)) is not None:
-        levels = list(np.atleast_1d(np.array(at.get(variable, levels), dtype=object)))
-        if len(levels) > _MAX_LEVELS:
-            raise ValueError(f"{variable!r} has {len(levels):,} levels. Choose some with at=.")
-        return {variable: levels} | at, levels
-    grid = np.linspace(*data_plots.bulk(values.dropna().to_numpy(float)), _GRID_POINTS)
-    return {variable: grid} | at, None
+def _option_names(result: PlottableResult, kind: str) -> list[str]:
+    """A kind's parameters after `result` and `ax`. `**options` stands for those of a method."""
+    names = list(inspect.signature(_KINDS[kind]).parameters)[2:]
+    if "options" not in names:
+        return names
+    names.remove("options")
+    method = result.decompose if kind == "decomposition" else result.marginal_effects
+    return names + [name for name in inspect.signature(method).parameters if name not in names]
 
 
-def _count_series(family: Family, at: dict[str, Any], by: Names) -> int:
-    """How many curves the fixed values and groups make. Too many are refused before the work."""
-    count = math.prod(np.size(values) for values in list(at.values())[1:])
-    if names := [by] if isinstance(by, str) else list(by or []):
-        groups = pd.DataFrame({name: family.sample.labels(name) for name in names})
-        count *= len(groups.drop_duplicates())
-    return len(figures.styles(count))
+def _outcome(result: PlottableResult, ax: UserAxes) -> Drawn:
+    return plot_outcome(result.family, ax)
 
 
-def _thinned(result: Result, by: Names = None) -> Result:
-    """Groups' effects, which `by` may call for, belong to all the draws."""
-    draws, thinned = result.uncertainty, copy.copy(result)
-    if isinstance(draws, Draws) and not (draws.is_exact or (by and result.family.groupings)):
-        thinned.uncertainty = Draws(draws.theta[:: max(len(draws.theta) // _CURVE_DRAWS, 1)], 1)
-    return thinned
+def _forest(result: PlottableResult, ax: UserAxes, prob: float = 0.95, **options: Any) -> Drawn:
+    return result.marginal_effects(**options).plot("forest", ax=ax, prob=prob)
 
 
-def _mean_kinds(family: Family) -> list[str]:
-    kinds = [which for which in family.default_effects if which != "probability"]
-    if kinds and family.limits and len(family.responses) == 1:
-        kinds = list(dict.fromkeys([*kinds, "latent"]))
-    return kinds or ["probability"]
+def _density(result: PlottableResult, ax: UserAxes, prob: float = 0.95, **options: Any) -> Drawn:
+    return result.marginal_effects(**options).plot("density", ax=ax, prob=prob)
 
 
-def _means(
-    result: Result,
-    ax: Any,
-    variable: str | None = None,
-    which: Which = None,
-    at: Settings = None,
-    by: Names = None,
-    data: bool = True,
-    least_squares: bool = False,
-    prob: float = 0.95,
-    over: str | None = None,
-    units: str = "model",
-) -> Any:
-    family = result.family
-    variable = _variable(family, variable)
-    at, levels = _sweep(family, variable, at)
-    split = _count_series(family, at, by) > 1
-    if which is None:
-        which = _mean_kinds(family)[: 1 if split else None]
-    if least_squares and (split or units != "model"):
-        raise ValueError(
-            "least_squares=True goes with one value for each at=, and without by= or units=."
-        )
-    lines = curves.least_squares_lines(family, at) if least_squares else {}
-    estimates = _thinned(result, by).average_predictions(which, at, by, units, over=over)
-    quantities, logarithm = (
-        resolve(family, which, units),
-        family.logarithm if units != "model" else None,
-    )
-    table, meanings = estimates.summary(prob), {q.name: q.words for q in quantities}
-    chances = {quantity.is_probability for quantity in quantities}
-    if len(chances) > 1:
-        raise ValueError("Probabilities and means do not share an axis. Plot them separately.")
-    named = table.rename(index={k: f"{k}: {v}" for k, v in meanings.items()}, level=0)
-    series = [*([0] if len(meanings) > 1 else []), *range(2, table.index.nlevels)]
-    frame = estimate_plots.arranged(named, series=series)
-    frame["series"] = frame["series"].replace("", "fitted" if data or lines else "")
-    frame["x"] = table.index.get_level_values(1)
-    figures.styles(frame["series"].nunique())  # refuses too many before a figure is made
-
-    (one,) = figures.panels(ax)
-    estimate_plots.draw_curves(one, frame, levels is not None)
-    x = at[variable] if levels is None else range(len(levels))
-    for (name, line), marker in zip(lines.items(), "x+", strict=False):
-        look: dict[str, Any] = {
-            "color": GREY,
-            "lw": 0.9,
-            "marker": marker,
-            "markevery": 1 + len(line) // 9,
-        }
-        one.plot(x, line, ls="" if levels else "-", label=f"least squares, {name}", **look)
-    if data and not any(chances):
-        data_plots.draw_rows(
-            one, family, variable, levels, None if levels else np.ravel(at[variable]), logarithm
-        )
-    elif data and list(meanings) == ["probability"] and not split:
-        data_plots.draw_shares(one, family, variable, levels)
-    if any(chances):
-        one.update_datalim([(0, 0), (0, 1)], updatex=False)
-        one.autoscale_view()
-    only = capital(next(iter(meanings.values())))
-    outcome = logarithm.original if logarithm else family.outcome_name
-    one.set(
-        xlabel=plain(variable),
-        ylabel=plain(only if len(meanings) == 1 else outcome, 45),
-    )
-    note = estimates.describe_intervals(prob)
-    note += "; averaged over the other variables" if set(family.sample.variables) - set(at) else ""
-    estimate_plots.finish([one], ax is None, note)
-    return one
-
-
-def _probability(
-    result: Result,
-    ax: Any,
-    variable: str | None = None,
-    at: Settings = None,
-    by: Names = None,
-    data: bool = True,
-    prob: float = 0.95,
-) -> Any:
-    if "probability" not in result.family.quantities:
-        raise ValueError(
-            f'This model ({result.family.title}) gives no probability. Try plot("means").'
-        )
-    return _means(result, ax, variable, "probability", at, by, data, prob=prob)
-
-
-def _effect(
-    result: Result,
-    ax: Any,
-    variable: str | None = None,
-    against: str | None = None,
-    which: Which = None,
-    at: Settings = None,
-    by: Names = None,
-    prob: float = 0.95,
-    **options: Any,
-) -> Any:
-    family = result.family
-    variable = _variable(family, variable)
-    if against is None and variable in discrete_levels(family):
-        raise ValueError(
-            f"The effect of {variable!r} is a change between its levels. Name another variable "
-            'with against=, or use plot("forest").'
-        )
-    at, _ = _sweep(family, _variable(family, against or variable, "against"), at)
-    _count_series(family, at, by)
-    which = family.default_effects[0] if which is None else which
-    return (
-        _thinned(result, by)
-        .marginal_effects(which, at, variable, by, **options)
-        .plot("curve", ax=ax, prob=prob)
-    )
-
-
-def _latent(result: Result, ax: Any, at: Settings = None) -> Any:
-    if not isinstance(at, Mapping | None) and at != "mean":
-        raise ValueError(f'at= must give values by name, as in {{"age": [30, 50]}}, not {at!r}.')
-    settings = dict(at) if isinstance(at, Mapping) else {}
-    each = curves.latent_distributions(result.family, result.uncertainty, settings)
-    return data_plots.latent(
-        result.family,
-        each,
-        ax,
-        bool(settings) and bool(set(result.family.sample.variables) - set(settings)),
-    )
-
-
-def _of_effects(kind: str, result: Result, ax: Any, prob: float = 0.95, **options: Any) -> Any:
-    return result.marginal_effects(**options).plot(kind, ax=ax, prob=prob)
-
-
-def _decomposition(result: Result, ax: Any, prob: float = 0.95, **options: Any) -> Any:
+def _decomposition(
+    result: PlottableResult, ax: UserAxes, prob: float = 0.95, **options: Any
+) -> Drawn:
     return result.decompose(**options).plot("margins", ax=ax, prob=prob)
 
 
-def _residuals(result: Result, ax: Any, variable: str | None = None, seed: Seed = 0) -> Any:
-    family, residuals = result.family, result.residuals(seed).to_numpy()
-    if variable is not None:
-        against = family.sample.frame[choose("variable", variable, family.sample.variables)]
-        return plot_residuals(residuals, against, family.observed.exact, variable, ax)
-    estimate = Draws(result.uncertainty.theta.mean(axis=0)[None], 1)
-    (quantity,) = resolve(
-        family,
-        "unconditional"
-        if "unconditional" in family.quantities
-        else family.default_effects[0]
-        if "conditional" not in family.quantities
-        else "conditional",
-    )
-    fitted = Predictions(family, estimate.theta, None, quantity, {})(np.arange(result.nobs))[:, 0]
-    return plot_residuals(
-        residuals, pd.Series(fitted), family.observed.exact, capital(quantity.words), ax
-    )
-
-
-def _distribution(result: Result, ax: Any, prob: float = 0.95) -> Any:
-    family, (low, high) = result.family, result.family.observed.ends
-    if (
-        not family.latent
-        or family.latent.is_truncated
-        or (family.observed.bounded != family.observed.exact).any()
-        or not family.observed.exact.any()
-    ):
-        raise ValueError(
-            'plot("distribution") is for measured and censored values. Try plot("qq").'
-        )
-    seen = np.where(np.isinf(low), high, low)
-    grid = np.linspace(
-        seen.min() - 0.1 * np.ptp(seen), seen.max() + 0.05 * np.ptp(seen), _GRID_POINTS
-    )
-    above = _thinned(result).average_predictions([Above(c, latent=True) for c in grid])
-    return data_plots.distribution(
-        family, above.summary(prob).set_axis(grid), above.describe_intervals(prob), ax
-    )
-
-
-def slopes(result: Result, prob: float) -> pd.DataFrame:
-    """The rows of the summary that belong to variables."""
-    layout = result.family.layout
-    names = [n for p, at in layout if p.design for n in layout.names[at][p.design.has_intercept :]]
-    return result.summary(prob).loc[names]
-
-
-def _coefficients(result: Result, ax: Any, prob: float = 0.95) -> Any:
-    if (table := slopes(result, prob)).empty:
+def _coefficients(result: PlottableResult, ax: UserAxes, prob: float = 0.95) -> Drawn:
+    table = _slopes(result, prob)
+    if table.empty:
         raise ValueError("The model has no slopes. Try parameters().plot().")
     note = result.parameters().describe_intervals(prob)
-    return estimate_plots.forest(
-        estimate_plots.arranged(table, row=[0]), {"": "Coefficient"}, note, ax
-    )
+    return plot_forest(arranged(table, row=[0]), _COEFFICIENT_AXIS, note, ax)
 
 
-def _shared(keyword: str, names: Names, offers: list[list[str]]) -> list[Names]:
-    """For each model, those of the `names` that it offers. Some model must offer each."""
-    if names is None:
-        return [None] * len(offers)
-    known = dict.fromkeys(name for offer in offers for name in offer)
-    wanted = [
-        choose(keyword, name, known) for name in ([names] if isinstance(names, str) else names)
-    ]
-    return [[name for name in wanted if name in offer] for offer in offers]
+def _slopes(result: Result, prob: float) -> pd.DataFrame:
+    """The rows of the summary that belong to variables."""
+    layout = result.family.layout
+    slopes = []
+    for predictor, positions in layout:
+        if predictor.design:
+            names = layout.names[positions]
+            slopes += names[1:] if predictor.design.has_intercept else names
+    return result.summary(prob).loc[slopes]
+
+
+def _qq(result: PlottableResult, ax: UserAxes, seed: Seed = 0) -> Drawn:
+    return plot_qq(result.residuals(seed), ax)
+
+
+def _residuals(
+    result: PlottableResult, ax: UserAxes, variable: str | None = None, seed: Seed = 0
+) -> Drawn:
+    """Against a variable, or else against the fitted mean at the parameters' mean."""
+    family = result.family
+    residuals = result.residuals(seed).to_numpy()
+    if variable is not None:
+        choose("variable", variable, family.sample.variables)
+        against = family.sample.frame[variable]
+        return plot_residuals(residuals, against, family.observed.exact, variable, ax)
+    (quantity,) = resolve(family, _fitted_value_kind(family))
+    theta = result.uncertainty.theta.mean(axis=0, keepdims=True)
+    predict = Predictions(family, theta, None, quantity, {})
+    fitted = pd.Series(predict(np.arange(result.nobs))[:, 0])
+    return plot_residuals(residuals, fitted, family.observed.exact, capital(quantity.words), ax)
+
+
+def _fitted_value_kind(family: Family) -> str:
+    for which in ("unconditional", "conditional"):
+        if which in family.quantities:
+            return which
+    return family.default_effects[0]
+
+
+_KINDS: dict[str, Callable[..., Drawn]] = {
+    "outcome": _outcome,
+    "means": predictions.means,
+    "probability": predictions.probability,
+    "effect": predictions.effect,
+    "latent": predictions.latent,
+    "distribution": predictions.distribution,
+    "forest": _forest,
+    "density": _density,
+    "decomposition": _decomposition,
+    "coefficients": _coefficients,
+    "qq": _qq,
+    "residuals": _residuals,
+}
+
+
+# Several results
 
 
 def comparison(
@@ -307,51 +139,72 @@ def comparison(
     which: Names,
     variables: Names,
     note: str,
-    ax: Any,
+    ax: UserAxes,
     prob: float,
-    default: Callable[[str], Any],
-) -> Any:
-    if choose("kind of plot", kind, ("forest", "density", "coefficients")) == "coefficients":
+    default: Callable[[str], Estimates],
+) -> Drawn:
+    """Each result as a series. `default` gives its effects by its name, unless some are chosen."""
+    choose("kind of plot", kind, ("forest", "density", "coefficients"))
+    if kind == "coefficients":
         if which is not None or variables is not None:
             raise ValueError(
                 "which= and variables= choose effects, not coefficients. Leave them out."
             )
-        table = pd.concat({name: slopes(r, prob) for name, r in results.items()}, names=["model"])
-        frame = estimate_plots.arranged(table, series=[0], row=[1])
-        return estimate_plots.forest(frame, {"": "Coefficient"}, note, ax)
-    families = [result.family for result in results.values()]
-    kinds = _shared("which", which, [list(family.quantities) for family in families])
-    names = _shared("variable", variables, [family.sample.variables for family in families])
-    estimates = {
-        name: result.marginal_effects(some, variables=those) if some or those else default(name)
-        for (name, result), some, those in zip(results.items(), kinds, names, strict=True)
-        if some != [] and those != [] and result.family.sample.variables
-    }
-    if not estimates:
-        raise ValueError("No model has such effects. Leave out which= or variables=.")
-    tables = {name: e.plotted(prob, kind == "density") for name, e in estimates.items()}
+        tables = {model: _slopes(result, prob) for model, result in results.items()}
+        frame = arranged(pd.concat(tables, names=["model"]), series=[0], row=[1])
+        return plot_forest(frame, _COEFFICIENT_AXIS, note, ax)
+
+    effects = _chosen_effects(results, which, variables, default)
+    with_draws = kind == "density"
+    tables = {model: estimates.plotted(prob, with_draws) for model, estimates in effects.items()}
     table = pd.concat(tables, names=["model"])
-    frame = estimate_plots.arranged(table, series=[0], panel=[1], row=range(2, table.index.nlevels))
-    labels = {}
-    for key in frame["panel"].unique():
-        # Where the models word it differently, no one's words may stand for all.
-        words = {e.captions.axis(key) for e in estimates.values() if key in e.legend}
-        labels[key] = words.pop() if len(words) == 1 else f"Average effect, {key}"
-    draw = estimate_plots.forest if kind == "forest" else estimate_plots.densities
-    return draw(frame, labels, note, ax)
+    frame = arranged(table, series=[0], panel=[1], row=range(2, table.index.nlevels))
+    labels = {key: _shared_axis_label(effects, key) for key in frame["panel"].unique()}
+    if kind == "density":
+        return plot_densities(frame, labels, note, ax)
+    return plot_forest(frame, labels, note, ax)
 
 
-_KINDS: dict[str, Callable[..., Any]] = {
-    "outcome": lambda result, ax: data_plots.outcome(result.family, ax),
-    "means": _means,
-    "probability": _probability,
-    "effect": _effect,
-    "latent": _latent,
-    "distribution": _distribution,
-    "forest": partial(_of_effects, "forest"),
-    "density": partial(_of_effects, "density"),
-    "decomposition": _decomposition,
-    "coefficients": _coefficients,
-    "qq": lambda result, ax, seed=0: plot_qq(result.residuals(seed), ax),
-    "residuals": _residuals,
-}
+def _chosen_effects(
+    results: Mapping[str, Result],
+    which: Names,
+    variables: Names,
+    default: Callable[[str], Estimates],
+) -> dict[str, Estimates]:
+    """Those of the chosen effects that each model has. A model without any is left out."""
+    families = [result.family for result in results.values()]
+    kinds = _available("which", which, [list(family.quantities) for family in families])
+    names = _available("variable", variables, [family.sample.variables for family in families])
+    effects = {}
+    for model, model_kinds, model_variables in zip(results, kinds, names, strict=True):
+        result = results[model]
+        if model_kinds == [] or model_variables == [] or not result.family.sample.variables:
+            continue
+        if which is None and variables is None:
+            effects[model] = default(model)
+        else:
+            effects[model] = result.marginal_effects(model_kinds, variables=model_variables)
+    if not effects:
+        raise ValueError("No model has such effects. Leave out which= or variables=.")
+    return effects
+
+
+def _available(keyword: str, names: Names, known_by_model: list[list[str]]) -> list[Names]:
+    """For each model, those of the `names` that it knows. Some model must know each."""
+    if names is None:
+        return [None] * len(known_by_model)
+    if isinstance(names, str):
+        names = [names]
+    known_to_any = dict.fromkeys(name for known in known_by_model for name in known)
+    wanted = [choose(keyword, name, known_to_any) for name in names]
+    return [[name for name in wanted if name in known] for known in known_by_model]
+
+
+def _shared_axis_label(effects: Mapping[str, Estimates], which: str) -> str:
+    """The models' label for this kind of effect, or a neutral one if their labels differ."""
+    labels = {
+        estimates.captions.axis(which)
+        for estimates in effects.values()
+        if which in estimates.legend
+    }
+    return labels.pop() if len(labels) == 1 else f"Average effect, {which}"

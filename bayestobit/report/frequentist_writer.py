@@ -1,0 +1,66 @@
+"""What a report says of a maximum of the likelihood, or of another point estimate."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from bayestobit.diagnostics.outcome_of_test import ChiSquare
+from bayestobit.report import apa
+from bayestobit.report.markup import Prose, italic, prose
+from bayestobit.report.protocols import FrequentistResult
+from bayestobit.report.writer import Writer
+
+
+class FrequentistWriter(Writer[FrequentistResult]):
+    """Adds the kind of standard errors, a test of the slopes, and the information criteria."""
+
+    def estimation(self) -> str:
+        intervals = "Wald intervals"
+        df = self.result.uncertainty.df
+        if df < np.inf:
+            intervals += f" on t with {df:,.10g} degrees of freedom"
+        return (
+            f"We estimated the model by {self.result.fit.method}. {self._standard_errors()} "
+            f"The {self.notation.level} confidence intervals (CI) are {intervals}, with the "
+            "delta method for derived quantities."
+        )
+
+    def _standard_errors(self) -> str:
+        fit = self.result.fit
+        if fit.cov == "robust" and fit.estimator == "ml":
+            return "Standard errors were robust (sandwich) ones."
+        if fit.cov == "observed" and self.family.is_least_squares:
+            return "Standard errors were the classical ones of least squares."
+        if fit.cov == "bootstrap" or (fit.cov == "observed" and fit.estimator == "ml"):
+            return f"Standard errors came from the {fit.errors}."
+        return f"Standard errors were {fit.errors}."
+
+    def opening(self) -> str | Prose:
+        """The likelihood-ratio test; or Wald's, where that does not apply or Wald's is exact."""
+        # A test raises ValueError where it does not apply.
+        if not self.family.is_least_squares:
+            with suppress(ValueError):
+                return self._test_of_slopes("likelihood-ratio", self.result.lr_test())
+        with suppress(ValueError):
+            return self._test_of_slopes("Wald", self.result.wald_test())
+        return ""
+
+    def _test_of_slopes(self, name: str, test: ChiSquare) -> Prose:
+        null_model = "the model without slopes"
+        if self.family.kept_under_null:
+            kept = "first stages" if self.family.stages else "selection equation"
+            null_model += f" outside the {kept}"
+        distribution, degrees, value = test.shown
+        symbol = "χ²" if distribution == "chi2" else italic(distribution)
+        statistic = prose("{}({}) = {}", symbol, degrees, apa.number(value, 2))
+        p = apa.p_clause(test.p_value)
+        note = f" ({test.note})" if test.note else ""
+        return prose("The {} test against {} gave {}, {}{}.", name, null_model, statistic, p, note)
+
+    def parameter_note(self) -> str:
+        result = self.result
+        note = "CI = confidence interval."
+        if np.isnan(result.fit.loglik):
+            return note
+        criteria = f"AIC = {result.aic:,.2f}, BIC = {result.bic:,.2f}"
+        return f"{note} Log-likelihood = {result.loglik:,.2f}, {criteria}."
