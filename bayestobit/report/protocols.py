@@ -7,7 +7,7 @@ The classes of `results/` fit these protocols without inheriting from them. So `
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol, TypeGuard
+from typing import Protocol, TypeGuard
 
 import pandas as pd
 
@@ -23,11 +23,9 @@ from bayestobit.families.quantities import Quantity
 from bayestobit.lazy import xr
 from bayestobit.numerics.seeds import Seed
 from bayestobit.priors.joint import JointPrior
+from bayestobit.report.axes import Drawn, UserAxes
 from bayestobit.report.captions import Captions
 from bayestobit.sampling.run import Method
-
-if TYPE_CHECKING:  # matplotlib loads only when something is plotted
-    from bayestobit.report.plots.figures import Drawn, UserAxes
 
 
 class Estimates(Protocol):

@@ -5,16 +5,8 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bayestobit.report.plots.figures import (
-    GREY,
-    Drawn,
-    Style,
-    UserAxes,
-    add_note,
-    one_or_array,
-    panels,
-    plain,
-)
+from bayestobit.report.axes import Drawn, UserAxes
+from bayestobit.report.plots.figures import GREY, Style, add_note, one_or_array, panels, plain
 from bayestobit.report.plots.frames import MAX_PANELS, require_legible, styles_by_series
 
 _AXIS_CHARACTERS = 70  # tick labels that need more room stand upright

@@ -7,12 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bayestobit.numerics.autodiff import Array
+from bayestobit.report.axes import Drawn, UserAxes
 from bayestobit.report.plots.figures import (
     GREY,
     PANELS_IN_A_ROW,
-    Drawn,
     Style,
-    UserAxes,
     add_note,
     one_or_array,
     panels,

@@ -11,12 +11,11 @@ from scipy import special
 from bayestobit.diagnostics.checks import Statistics
 from bayestobit.formula.levels import is_category
 from bayestobit.numerics.autodiff import Array
+from bayestobit.report.axes import Drawn, UserAxes
 from bayestobit.report.plots.figures import (
     DOT_GREY,
     GREY,
     LIGHT_GREY,
-    Drawn,
-    UserAxes,
     add_legend,
     one_or_array,
     panels,

@@ -10,14 +10,8 @@ from matplotlib.axes import Axes
 from bayestobit.estimands.curves import LatentDistribution
 from bayestobit.estimands.kaplan_meier import kaplan_meier
 from bayestobit.families.family import Family
-from bayestobit.report.plots.figures import (
-    GREY,
-    UserAxes,
-    add_legend,
-    plain,
-    single_panel,
-    styles,
-)
+from bayestobit.report.axes import UserAxes
+from bayestobit.report.plots.figures import GREY, add_legend, plain, single_panel, styles
 from bayestobit.report.plots.observations import censored_labels, to_axis_units
 
 _HATCHES = ("////", "\\\\\\\\", "....", "xxxx")

@@ -2,10 +2,11 @@
 
 import pandas as pd
 
+from bayestobit.report.axes import Drawn, UserAxes
 from bayestobit.report.captions import Captions
 from bayestobit.report.plots.curves import plot_curves
 from bayestobit.report.plots.densities import plot_densities
-from bayestobit.report.plots.figures import MAX_SERIES, Drawn, UserAxes
+from bayestobit.report.plots.figures import MAX_SERIES
 from bayestobit.report.plots.forests import plot_forest, plot_margins, plot_ranked
 from bayestobit.report.plots.frames import arranged
 

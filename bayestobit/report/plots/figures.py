@@ -12,10 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import offset_copy
 from matplotlib.typing import LineStyleType
 
-from bayestobit.numerics.autodiff import Array
-
-type UserAxes = Axes | Sequence[Axes] | Array | None  # `ax=`; None asks for a new figure
-type Drawn = Axes | Array  # the axes of a plot, or an array of them if it has several panels
+from bayestobit.report.axes import Drawn, UserAxes
 
 GREY = "0.4"
 DOT_GREY = "0.62"

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
+from bayestobit.report.axes import UserAxes
 from bayestobit.report.plots.figures import (
     GREY,
     LIGHT_GREY,
-    UserAxes,
     add_legend,
     add_legend_text,
     plain,

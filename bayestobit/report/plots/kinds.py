@@ -12,11 +12,11 @@ from bayestobit.estimands.predictions import Predictions
 from bayestobit.estimands.which import Names, resolve
 from bayestobit.families.family import Family
 from bayestobit.numerics.seeds import Seed
+from bayestobit.report.axes import Drawn, UserAxes
 from bayestobit.report.markup import capital
 from bayestobit.report.plots import predictions
 from bayestobit.report.plots.densities import plot_densities
 from bayestobit.report.plots.diagnostics import plot_qq, plot_residuals
-from bayestobit.report.plots.figures import Drawn, UserAxes
 from bayestobit.report.plots.forests import plot_forest
 from bayestobit.report.plots.frames import arranged
 from bayestobit.report.plots.histogram import plot_outcome

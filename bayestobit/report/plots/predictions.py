@@ -19,18 +19,11 @@ from bayestobit.estimands.which import Above, Names, Which, resolve
 from bayestobit.estimation.uncertainty import Draws
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
+from bayestobit.report.axes import Drawn, UserAxes
 from bayestobit.report.markup import capital
 from bayestobit.report.plots.curves import draw_curves
 from bayestobit.report.plots.distributions import plot_cdf, plot_latent
-from bayestobit.report.plots.figures import (
-    GREY,
-    Drawn,
-    UserAxes,
-    add_note,
-    plain,
-    require_few_series,
-    single_panel,
-)
+from bayestobit.report.plots.figures import GREY, add_note, plain, require_few_series, single_panel
 from bayestobit.report.plots.frames import arranged, styles_by_series
 from bayestobit.report.plots.observations import draw_rows, draw_shares, range_without_outliers
 from bayestobit.report.protocols import PlottableResult
