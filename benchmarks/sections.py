@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import threadpoolctl
+from bayestobit.sampling.fast import sample_fast
 
 import bayestobit as bt
 from bayestobit.estimation.posterior_modes import posterior_modes
 from bayestobit.numerics import interpolation
-from bayestobit.sampling.fast import sample_fast
 from benchmarks import peers, workloads
 from benchmarks.calls import analysis, calls, questions
 from benchmarks.multilevel import multilevel

@@ -31,7 +31,8 @@ from bayestobit.families.responses import Censored, InPyMC
 from bayestobit.families.separation import refuse_flat
 from bayestobit.families.wording import of_censoring
 from bayestobit.formula.logarithm import Logarithm
-from bayestobit.likelihood.rows import Likelihood, Piece
+from bayestobit.likelihood.pieces import Piece
+from bayestobit.likelihood.rows import Likelihood
 from bayestobit.likelihood.terms import Columns, Term
 from bayestobit.notices import DataWarning, IdentificationWarning, notify
 from bayestobit.numerics import autodiff as ad

@@ -7,8 +7,7 @@ import numpy as np
 
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.diagnostics.outcome_of_test import ChiSquare, chi_square
-from bayestobit.estimation.correction import concluded
-from bayestobit.estimation.mle import maximum
+from bayestobit.estimation.mle import maximise, uncorrected_modes
 from bayestobit.families.family import Family
 from bayestobit.families.marginal import likelihood_integrating
 from bayestobit.families.nesting import boundary_count
@@ -39,13 +38,12 @@ class Maximised(NamedTuple):
         likelihood = likelihood_integrating(
             family, family.equations, family.blocks, by_laplace=True
         )
-        landscape = maximum(family.changed(likelihood=likelihood), self.fixed, self.start)
+        landscape = uncorrected_modes(family.changed(likelihood=likelihood), self.fixed, self.start)
         return landscape.modes[0].value
 
 
 def restricted(family: Family, fixed: Array, start: Array) -> Maximised:
-    landscape = maximum(family, fixed, start)
-    best = concluded(landscape.likelihood, landscape.modes[0], fixed)
+    best = maximise(family, fixed=fixed, start=start)
     return Maximised(family, best.optimum.value, best.is_approximate, fixed, start)
 
 

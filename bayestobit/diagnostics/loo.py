@@ -12,8 +12,7 @@ import numpy as np
 from bayestobit.arguments import refuse_oversize
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
-from bayestobit.likelihood.marginal.quadrature import QuadratureLikelihood
-from bayestobit.likelihood.rows import Likelihood
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import spans
 from bayestobit.numerics.sigma_points import SigmaPoints
@@ -29,7 +28,7 @@ _TOLERANCE = 0.005  # in those, of the SD of the log-likelihood
 _LEFT_OUT, _WITHIN, _PARETO_K = range(3)
 
 
-def units(likelihood: Likelihood) -> tuple[str, Array]:
+def units(likelihood: MarginalLikelihood) -> tuple[str, Array]:
     """What is left out, and the position of each one: a row of weight 3 stands three times."""
     weights = likelihood.weights
     if (weights % 1).any():
@@ -72,18 +71,20 @@ def _unit_table(log_lik: Array, efficiency: float, smooth_all: bool = False) -> 
     return np.column_stack([left_out, within, np.where(varies, pareto_k, -np.inf)])
 
 
-def _by_sigma_points(likelihood: Likelihood, points: Array, efficiency: float) -> Array | None:
+def _by_sigma_points(
+    likelihood: MarginalLikelihood, points: Array, efficiency: float
+) -> Array | None:
     """The table of many rows or groups. None if the shortcut gains nothing, or fails its check.
 
     A unit that hardly moves the posterior needs only draws with the right mean and covariance.
     """
     count = max(_SIGMA_POINTS, 4 * points.shape[1])
-    is_separable = likelihood.units is None or isinstance(likelihood, QuadratureLikelihood)
+    is_separable = likelihood.is_separable
     if not is_separable or len(likelihood.weights) <= _SMOOTH_ALL_UP_TO or 4 * count > len(points):
         return None
 
     def from_all_draws(units: Array) -> Array:
-        return _unit_table(likelihood.of_units(units, points), efficiency)
+        return _unit_table(likelihood.pointwise_for(units, points), efficiency)
 
     table = np.empty((len(likelihood.weights), 3))
     for batch, log_lik in likelihood.pointwise(SigmaPoints(points, count // 2).points):
@@ -102,7 +103,7 @@ def _by_sigma_points(likelihood: Likelihood, points: Array, efficiency: float) -
 
 
 def _pointwise_table(
-    likelihood: Likelihood, points: Array, efficiency: float, exact: bool
+    likelihood: MarginalLikelihood, points: Array, efficiency: float, exact: bool
 ) -> Array:
     """The table of the likelihood's units."""
     table = None if exact else _by_sigma_points(likelihood, points, efficiency)
@@ -114,7 +115,9 @@ def _pointwise_table(
     return table
 
 
-def _grouped_table(likelihood: Likelihood, points: Array, efficiency: float, codes: Array) -> Array:
+def _grouped_table(
+    likelihood: MarginalLikelihood, points: Array, efficiency: float, codes: Array
+) -> Array:
     """The table of the groups of rows that share a code."""
     groups = codes.max() + 1
     refuse_oversize(groups, len(points), "Fit with fewer draws.")
@@ -125,7 +128,7 @@ def _grouped_table(likelihood: Likelihood, points: Array, efficiency: float, cod
 
 
 def loo(
-    likelihood: Likelihood,
+    likelihood: MarginalLikelihood,
     points: Array,
     efficiency: float,
     codes: Array | None = None,

@@ -155,7 +155,8 @@ class AverageRow(Rows):
             shares = pd.Series(rows.weights).groupby(rows.frame[name], observed=True).sum()
             self._shares[name] = shares / shares.sum()
             self.frame = _with_column(self.frame, name, shares.index[0] if len(shares) else np.nan)
-        for name in {*self.family.sample.variables, *self.family.limits.columns} - set(levels):
+        used = {*self.family.sample.variables, *self.family.limits.columns}
+        for name in sorted(used - set(levels)):
             finite = np.isfinite(rows.frame[name])
             if name in self.family.limits.columns and finite.any() and not finite.all():
                 raise ValueError(

@@ -27,7 +27,7 @@ class Maximum(NamedTuple):
     is_approximate: bool = False  # whether the correction failed
 
 
-def concluded(
+def corrected_maximum(
     likelihood: MarginalLikelihood, start: Optimum, fixed: Array | None = None
 ) -> Maximum:
     """Correct the maximum `start` of an approximation, in all but the `fixed` parameters."""

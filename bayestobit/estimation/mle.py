@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.data.sampling_design import SamplingDesign
-from bayestobit.estimation.correction import Maximum, concluded
+from bayestobit.estimation.correction import Maximum, corrected_maximum
 from bayestobit.estimation.covariance import covariance_root, errors_by_design, unbounded_steps
 from bayestobit.estimation.diagnoses import (
     degenerate_corner,
@@ -20,6 +20,7 @@ from bayestobit.estimation.point_fit import PointFit
 from bayestobit.estimation.search import Landscape, Search
 from bayestobit.estimation.uncertainty import Delta
 from bayestobit.families.family import Family
+from bayestobit.families.identification import require_identified
 from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum
@@ -49,11 +50,11 @@ def maximise(
         is_local: Whether to take the maximum above `start`, and look for no other.
         notes: If given, rival maxima and a failed correction are noted there, with warnings.
     """
-    find_modes = _mode_above if is_local else maximum
+    find_modes = _mode_above if is_local else uncorrected_modes
     landscape = find_modes(family, fixed, start)
     if notes is not None:
         note_rivals(family, landscape, notes)
-    best = concluded(landscape.likelihood, landscape.modes[0], fixed)
+    best = corrected_maximum(landscape.likelihood, landscape.modes[0], fixed)
     if notes is not None and best.is_approximate:
         message = (
             "Laplace's method may be biased here, and the importance weights that would "
@@ -63,9 +64,11 @@ def maximise(
     return best
 
 
-def maximum(family: Family, fixed: Array | None = None, start: Array | None = None) -> Landscape:
+def uncorrected_modes(
+    family: Family, fixed: Array | None = None, start: Array | None = None
+) -> Landscape:
     """The modes before any correction, the highest interior one first."""
-    family.require_identified("maximum likelihood")
+    require_identified(family, "maximum likelihood")
     tolerance = newton_tolerance(family)
     start = family.layout.start if start is None else start
     search = Search(family, start, None, fixed, tolerance)
@@ -87,7 +90,7 @@ def maximum(family: Family, fixed: Array | None = None, start: Array | None = No
 
 def _mode_above(family: Family, fixed: Array | None, start: Array | None) -> Landscape:
     """The one mode to which Newton's method leads from `start`, before any correction."""
-    family.require_identified("maximum likelihood")
+    require_identified(family, "maximum likelihood")
     start = family.layout.start if start is None else start
     landscape = Search(family, start, None, fixed, newton_tolerance(family)).landscape()
     cause = why_no_maximum(family, landscape.modes[0], family.layout.start)
@@ -115,7 +118,7 @@ def _starting_point(family: Family, start: Any) -> Array:
     if not given or not is_constant[given].all():
         return point
     # Constants alone are given, as in {"rho": 0}, so the rest first suits itself to them.
-    family.require_identified("maximum likelihood")
+    require_identified(family, "maximum likelihood")
     held = np.isin(np.arange(layout.size), given)
     return Search(family, point, None, held, _ROUGH_TOLERANCE).best.point
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestobit.estimation.working_fits import WorkingFits
 from bayestobit.families.family import Family
-from bayestobit.likelihood.rows import Likelihood
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, Optimum, inverse_root, maximise
 
@@ -44,7 +44,7 @@ class RidgePoint(NamedTuple):
 
 
 class Landscape(NamedTuple):
-    likelihood: Likelihood  # accurate at the modes
+    likelihood: MarginalLikelihood  # accurate at the modes
     modes: list[Optimum]  # highest first
     ridge: list[RidgePoint]
     nearest: Optimum  # the one above the least-squares start
@@ -316,7 +316,7 @@ class Search:
         modes = sorted(modes, key=lambda mode: -np.nan_to_num(mode.value, nan=-np.inf))
         return Landscape(self.likelihood, modes, self.ridge, nearest)
 
-    def _refined(self, mode: Optimum) -> tuple[Optimum, Likelihood]:
+    def _refined(self, mode: Optimum) -> tuple[Optimum, MarginalLikelihood]:
         self.likelihood = copy.copy(self.family.likelihood)
         for _ in range(5):
             accuracy = max(self.tolerance, 1e-8) if self.penalty is None else 1e-5

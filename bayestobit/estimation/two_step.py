@@ -233,7 +233,7 @@ class TwoSteps:
 
 def fit_in_two_steps(family: SelectionFamily, cov: str, cluster: str | None) -> PointFit:
     """The two-step estimate, with its standard errors and its warnings."""
-    family.require_identified("the two-step method")
+    require_identified(family, "the two-step method")
     layout = family.layout
     notes: list[str] = []
     design = SamplingDesign(family.sample, cov, cluster, notes)

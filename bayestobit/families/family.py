@@ -34,8 +34,8 @@ from bayestobit.families.separation import refuse_flat, separated_directions
 from bayestobit.families.wording import Wording
 from bayestobit.formula.design import Design
 from bayestobit.formula.logarithm import Logarithm
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.likelihood.equations import Equations
-from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics.autodiff import Array, Value
 from bayestobit.numerics.olsen import Olsen
 
@@ -171,7 +171,7 @@ class Family(ABC):
     # Its likelihood
 
     @cached_property
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> MarginalLikelihood:
         """The marginal likelihood, which every test, profile and criterion shares."""
         return likelihood_of(self)
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayestobit.blocks.collection import Blocks
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.marginal.choose import marginal_likelihood
 from bayestobit.likelihood.reweighted import WeightedUnits
-from bayestobit.likelihood.rows import Likelihood
 
 if TYPE_CHECKING:
     from bayestobit.families.family import Family
 
 
-def likelihood_of(family: Family) -> Likelihood:
+def likelihood_of(family: Family) -> MarginalLikelihood:
     """With all blocks integrated out, and a survey's weights on the units that this leaves."""
     if family.groupings and family.equations.known:
         raise ValueError(
@@ -31,7 +31,7 @@ def likelihood_of(family: Family) -> Likelihood:
 
 def likelihood_integrating(
     family: Family, equations: Equations, blocks: Blocks, by_laplace: bool = False
-) -> Likelihood:
+) -> MarginalLikelihood:
     """With only these `blocks` integrated out. It gives no group a sampling weight."""
     outcome = family.responses.get("location")
     log_jacobian = outcome.log_jacobian if outcome else None

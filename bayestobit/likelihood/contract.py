@@ -58,7 +58,7 @@ class MarginalLikelihood(ABC):
     def pointwise(self, points: Array) -> Iterator[tuple[slice | Array, Array]]:
         """Batches of units, each with their unweighted log-likelihoods (units x draws)."""
 
-    def of_units(self, units: Array, points: Array) -> Array:
+    def pointwise_for(self, units: Array, points: Array) -> Array:
         """The unweighted log-likelihoods (units x draws) of some `units`, in ascending order."""
         values = np.empty((len(self.weights), len(points)))
         for batch, batch_values in self.pointwise(points):

@@ -102,7 +102,7 @@ class Likelihood(MarginalLikelihood):
                 values[piece.rows] += piece.evaluate(self.equations, points)
             yield span, values
 
-    def of_units(self, units: Array, points: Array) -> Array:
+    def pointwise_for(self, units: Array, points: Array) -> Array:
         values = np.repeat(self._offset[units, None], len(points), axis=1)
         for term in self.terms:
             if not len(term.rows):

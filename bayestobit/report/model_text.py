@@ -1,6 +1,7 @@
 """The sentences of a report that depend on the model alone: why it, and what it assumes."""
 
 from bayestobit.data.sample import Sample
+from bayestobit.families.description import model_features
 from bayestobit.families.family import Family
 from bayestobit.priors.joint import JointPrior
 from bayestobit.report.apa import in_series
@@ -36,8 +37,8 @@ def describe_model(family: Family) -> str:
 def _choice_of_model(family: Family) -> str:
     outcome = f"the {family.outcome_name}" if family.observed.brackets else family.outcome_name
     sentence = f"We analyzed {outcome} with {family.wording.noun}"
-    if family.features:
-        sentence += f" ({', '.join(family.features)})"
+    if model_features(family):
+        sentence += f" ({', '.join(model_features(family))})"
     if family.wording.reason:
         sentence += f", because {family.wording.reason}"
     return sentence + "."

@@ -8,6 +8,8 @@ import pandas as pd
 
 from bayestobit.estimands.plan import Effect
 from bayestobit.estimands.which import Names
+from bayestobit.families.description import describe_rows
+from bayestobit.families.row_masks import has_rows_for
 from bayestobit.report.apa import Notation, captioned, in_series
 from bayestobit.report.captions import MEDIANS
 from bayestobit.report.document import Passage
@@ -113,7 +115,7 @@ class Writer[R: Result](ABC):
         return text
 
     def _treatment_effects(self) -> str:
-        if not self.family.treatment_effects or not self.family.has_rows_for("att"):
+        if not self.family.treatment_effects or not has_rows_for(self.family, "att"):
             return ""
         table = self.result.treatment_effects().summary(self.prob)
         overall = self.notation.effect(table.loc["ate"])
@@ -127,7 +129,7 @@ class Writer[R: Result](ABC):
         )
 
     def _captioned_parameters(self) -> list[Passage]:
-        counts = prose("*N* = {}: {}.", f"{self.result.nobs:,}", self.family.describe_rows())
+        counts = prose("*N* = {}: {}.", f"{self.result.nobs:,}", describe_rows(self.family))
         notes = [counts, self.parameter_note()]
         if self.parameter_table["std_error"].isna().any():
             notes.append("Where an interval is missing, the estimator gives no standard error.")

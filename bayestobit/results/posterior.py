@@ -22,7 +22,7 @@ from bayestobit.estimation.uncertainty import Draws
 from bayestobit.families.identification import require_generative
 from bayestobit.families.marginal import likelihood_integrating
 from bayestobit.lazy import xr
-from bayestobit.likelihood.rows import Likelihood
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.likelihood.subsampled import total_at_draws
 from bayestobit.notices import ConvergenceWarning, IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
@@ -213,7 +213,7 @@ class Posterior(Result):
         statistics = predictive_statistics(self.family, theta, rng, imputed=imputed, time=time)
         return Check(self.family, statistics)
 
-    def _leaving_out(self, unit: str) -> tuple[Likelihood, Array]:
+    def _leaving_out(self, unit: str) -> tuple[MarginalLikelihood, Array]:
         """The likelihood of rows or of a factor's levels, given all else, and the points
         it takes.
         """

@@ -14,7 +14,7 @@ from bayestobit.estimands.simulation import replicate
 from bayestobit.families.family import Family
 from bayestobit.families.row_masks import informing_rows
 from bayestobit.lazy import xr
-from bayestobit.likelihood.rows import Likelihood
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.numerics.autodiff import Array
 from bayestobit.priors.joint import JointPrior
 from bayestobit.pymc.idata import (
@@ -107,7 +107,9 @@ def add_centred(tree: xr.DataTree, prior: JointPrior, theta: Array) -> None:
             )
 
 
-def add_pointwise(tree: xr.DataTree, family: Family, likelihood: Likelihood, points: Array) -> None:
+def add_pointwise(
+    tree: xr.DataTree, family: Family, likelihood: MarginalLikelihood, points: Array
+) -> None:
     """On the scale of the outcome before its transform."""
     dimension, units = loo.units(likelihood)
     refuse_oversize(2 * len(units), len(points), "Use loo(), check() and simulate(draws=).")

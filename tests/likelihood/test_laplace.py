@@ -76,7 +76,7 @@ def test_each_group_has_the_value_and_score_of_its_own_rows():
         return np.array([dense.laplace(model.of_rows(g), DATA.y.to_numpy()[g]) for g in groups])
 
     some = np.array([1, 4, 11])
-    values = likelihood.of_units(some, point[None])[:, 0]
+    values = likelihood.pointwise_for(some, point[None])[:, 0]
     np.testing.assert_allclose(values, by_group(point)[some], rtol=0, atol=1e-6)
     expected = dense.gradient(by_group, point)
     np.testing.assert_allclose(likelihood.scores(point), expected, rtol=1e-4, atol=1e-4)

@@ -49,7 +49,7 @@ def test_each_group_agrees_with_quad_at_and_off_the_anchor(log_sd_change):
     points[:, family.layout.position("id:sd(Intercept)")] += log_sd_change
     likelihood = family.likelihood.tuned(points, 1e-8)
     expected = np.column_stack([by_quad(point) for point in points])
-    values = likelihood.of_units(np.arange(len(GROUPS)), points)
+    values = likelihood.pointwise_for(np.arange(len(GROUPS)), points)
     np.testing.assert_allclose(values, expected, rtol=0, atol=2e-8)
     np.testing.assert_allclose(likelihood.total(points), expected.sum(axis=0), rtol=0, atol=2e-7)
 

@@ -101,6 +101,6 @@ def test_no_two_returned_chains_share_one_that_ran(chains):
 
 def test_draws_from_elsewhere_are_judged_by_their_effects_too():
     model, tree = zoo.model("crossed"), zoo.fit("crossed").idata.copy(deep=True)
-    tree["posterior"]["item:Intercept"].values[0, :, 3] += 1
+    tree["posterior"]["item_Intercept"].values[0, :, 3] += 1
     with pytest.warns(bt.ConvergenceWarning, match="R-hat .* for the effect of item 3"):
         model.from_idata(tree)

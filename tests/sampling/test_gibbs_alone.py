@@ -65,7 +65,7 @@ def test_without_data_a_covariance_keeps_its_default_prior(levels):
 
 def few_rows():
     rng = np.random.default_rng(3)
-    data = pd.DataFrame(rng.standard_normal((24, 3)) + [0, 1, 0], columns=["a", "b", "c"])
+    data = pd.DataFrame(rng.normal([0, 1, 0], 1, (24, 3)), columns=["a", "b", "c"])
     data["b"] += 0.7 * data.a
     data["g"] = np.arange(24) % 6
     data["y"] = (0.4 + 0.8 * data.a + 0.5 * (data.g % 2) + rng.standard_normal(24)).clip(0)

@@ -44,7 +44,7 @@ class QuadratureLikelihood(MarginalLikelihood):
 
     Attributes:
         keys: The equation of each of a group's effects.
-        rungs: The level of each group's rule.
+        rule_levels: The level of each group's rule.
     """
 
     units: Array
@@ -64,7 +64,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         super().__init__(equations, np.ones(block.level_count))
         self.keys = block.keys
         self.units = block.codes
-        self.rungs = np.full(block.level_count, self._rules.initial)
+        self.rule_levels = np.full(block.level_count, self._rules.initial)
         self._terms = terms
         self._group_offsets = np.zeros(block.level_count)
         self._total_offset = 0.0
@@ -98,12 +98,12 @@ class QuadratureLikelihood(MarginalLikelihood):
 
     @cached_property
     def _batches_for_totals(self) -> list[Batch]:
-        return batches_of(self._short_pieces, self._rules, self.rungs)
+        return batches_of(self._short_pieces, self._rules, self.rule_levels)
 
     @cached_property
     def _batches_for_derivatives(self) -> list[Batch]:
         cells = max(16 * CELLS // self.layout.size, 2048) // 2  # each holds a whole score
-        finer = self._rules.for_derivatives(self.rungs)
+        finer = self._rules.for_derivatives(self.rule_levels)
         return batches_of(self._pieces, self._rules, finer, cells)
 
     def _anchor_at(self, point: Array, start: Array) -> Anchor:
@@ -139,11 +139,11 @@ class QuadratureLikelihood(MarginalLikelihood):
             yield batch.groups, integrals + self._group_offsets[batch.groups, None]
 
     def pointwise(self, points: Array) -> Iterator[tuple[slice | Array, Array]]:
-        return self._pointwise(self.rungs, points)
+        return self._pointwise(self.rule_levels, points)
 
-    def of_units(self, units: Array, points: Array) -> Array:
+    def pointwise_for(self, units: Array, points: Array) -> Array:
         rule_levels = np.full(len(self.weights), SKIPPED)
-        rule_levels[units] = self.rungs[units]
+        rule_levels[units] = self.rule_levels[units]
         values = np.empty((len(units), len(points)))
         for groups, batch_values in self._pointwise(rule_levels, points):
             values[units.searchsorted(groups)] = batch_values
@@ -175,7 +175,7 @@ class QuadratureLikelihood(MarginalLikelihood):
     def with_rules(self, rule_levels: Array) -> Self:
         """A copy in which each group has the rule of this level."""
         other = copy.copy(self)
-        other.rungs = rule_levels
+        other.rule_levels = rule_levels
         other.nodes = self._rules.mean_node_count(rule_levels)
         for cached in ("_batches_for_totals", "_batches_for_derivatives"):
             vars(other).pop(cached, None)
@@ -199,7 +199,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         integrate = partial(self._integrate, anchor, points)
         converged = self._rules.refine(integrate, len(self.weights), tolerance)
         if keeps_anchor:
-            present_errors = np.abs(integrate(self.rungs) - converged.values)
+            present_errors = np.abs(integrate(self.rule_levels) - converged.values)
             if present_errors.mean() < tolerance:
                 return self
         other = self.with_rules(coarsest_levels(integrate, converged, tolerance))
@@ -216,7 +216,7 @@ class QuadratureLikelihood(MarginalLikelihood):
     def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
         block = self._integrand.block
         centred = np.empty((block.width, len(self.weights), len(points)))
-        rule_levels = np.maximum(self.rungs, FIRST_FOR_MOMENTS)
+        rule_levels = np.maximum(self.rule_levels, FIRST_FOR_MOMENTS)
         for batch in batches_of(self._short_pieces, self._rules, rule_levels):
             for span in spans(len(points), CHUNK_DRAWS):
                 drawn = draw_centred_effects(self._anchor, batch, points[span], rng)
@@ -242,7 +242,7 @@ class QuadratureLikelihood(MarginalLikelihood):
 
     def on_subsample(self, picked: Sequence[Picked]) -> tuple[Self, int]:
         ((groups, weights),) = picked
-        other = self.with_rules(self.rungs[groups])
+        other = self.with_rules(self.rule_levels[groups])
         other.weights = weights
         other._arrange([rows_in_groups(piece, groups)[0] for piece in self._pieces])
         other._anchor = other._anchor_at(self._anchor.point, self._anchor.mode[:, groups])

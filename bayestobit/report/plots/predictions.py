@@ -17,6 +17,7 @@ from bayestobit.estimands.curves import latent_distributions, least_squares_line
 from bayestobit.estimands.populations import discrete_levels
 from bayestobit.estimands.which import Above, Names, Which, resolve
 from bayestobit.estimation.uncertainty import Draws
+from bayestobit.families.description import model_title
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.report.axes import Drawn, UserAxes
@@ -105,7 +106,7 @@ def probability(
     """The average probability against a variable, over the observed shares."""
     if "probability" not in result.family.quantities:
         raise ValueError(
-            f'This model ({result.family.title}) gives no probability. Try plot("means").'
+            f'This model ({model_title(result.family)}) gives no probability. Try plot("means").'
         )
     return means(result, ax, variable, which="probability", at=at, by=by, data=data, prob=prob)
 

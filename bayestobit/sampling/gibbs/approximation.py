@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestobit.likelihood.rows import add_up
+from bayestobit.likelihood.pieces import add_up
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.metropolis import accepts
 from bayestobit.numerics.newton import Derivatives, inverse_root, maximise

@@ -9,8 +9,8 @@ from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.estimation.jackknife import jackknife_spread
 from bayestobit.estimation.posterior_modes import posterior_modes
 from bayestobit.families.family import Family
+from bayestobit.likelihood.pieces import add_up
 from bayestobit.likelihood.reweighted import Adjusted
-from bayestobit.likelihood.rows import add_up
 from bayestobit.likelihood.subsampled import can_subsample, normal_draws, subsamples
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, Peak, inverse_root, maximise

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayestobit.families.family import Family
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.likelihood.marginal.quadrature import QuadratureLikelihood
-from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics import quadrature
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Peak
@@ -23,7 +23,7 @@ class TooFine(Exception):
 
 
 @np.errstate(all="ignore")
-def accurate_for_sampling[L: Likelihood](likelihood: L, anchor: Array, points: Array) -> L:
+def accurate_for_sampling[L: MarginalLikelihood](likelihood: L, anchor: Array, points: Array) -> L:
     """With rules that suit the extremes of `points`, if it has any."""
     tolerance = min(3e-4, MOST_ERROR / len(likelihood.weights))
     return likelihood.tuned(np.vstack([anchor, likelihood.layout.extremes(points)]), tolerance)
@@ -70,7 +70,7 @@ class GroupRules:
             rules[i] = accurate_for_sampling(likelihood, mode.point, near)
             if rules[i].nodes > self._cheap:
                 rules[i] = rules[i].with_rules(
-                    np.minimum(rules[i].rungs, quadrature.FIRST_STRETCHED)
+                    np.minimum(rules[i].rule_levels, quadrature.FIRST_STRETCHED)
                 )
         self._rough = _Patchwork(
             family, Mixture.around(modes, np.ones(len(modes)), 5.0), np.zeros(0), rules
