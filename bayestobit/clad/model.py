@@ -1,4 +1,4 @@
-"""Censored quantile regression."""
+"""Censored quantile regression (Powell, 1984 and 1986)."""
 
 from typing import Any
 
@@ -26,7 +26,8 @@ class PowellEstimate(MaximumLikelihood):
     @property
     def objective(self) -> float:
         """Twice the weighted check loss: at the median, the sum of absolute residuals."""
-        return 2 * self.family.loss(self.family.layout.points(self.uncertainty.estimate))
+        point = self.family.layout.points(self.uncertainty.estimate)
+        return 2 * self.family.loss(point)
 
     def describe_fit(self) -> str:
         return f"{super().describe_fit()}\nObjective {self.objective:.10g}"
@@ -100,14 +101,8 @@ class CLAD(Model):
             raise ValueError("CLAD searches from many starts of its own. Leave start= out.")
         choose("method for CLAD", method, ("ml",))
         require_count("replications", replications, 20)
-        refuse_oversize(
-            max(self.family.layout.size, 250), int(replications), "Take fewer replications."
-        )
-        fit = fit_powell(
-            self.family,
-            chosen_covariance(self.family, cov, cluster),
-            cluster,
-            int(replications),
-            generator(seed),
-        )
+        replications = int(replications)
+        refuse_oversize(max(self.family.layout.size, 250), replications, "Take fewer replications.")
+        cov = chosen_covariance(self.family, cov, cluster)
+        fit = fit_powell(self.family, cov, cluster, replications, generator(seed))
         return self.point_result(self, fit)

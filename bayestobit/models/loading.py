@@ -5,26 +5,16 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from bayestobit.arguments import choose
 from bayestobit.data.table import Table
-from bayestobit.estimation.mle import PointFit
-from bayestobit.estimation.settings import FitSettings
-from bayestobit.estimation.uncertainty import Delta
 from bayestobit.models.model import Model
 from bayestobit.notices import BayesTobitWarning
 from bayestobit.priors.choices import Defaults, default_priors
-from bayestobit.results import saving
+from bayestobit.results import saving, states
 from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
-from bayestobit.sampling.run import Method, Run
-
-
-def _classes(base: type[Model]) -> Iterator[type[Model]]:
-    for kind in base.__subclasses__():
-        yield kind
-        yield from _classes(kind)
 
 
 def load(path: str | os.PathLike[str]) -> Posterior | MaximumLikelihood:
@@ -35,8 +25,17 @@ def load(path: str | os.PathLike[str]) -> Posterior | MaximumLikelihood:
         >>> bt.load("sport.nc").nobs
         500
     """
-    data, (description, arrays, idata, _) = saving.read(path)
-    classes: dict[str, Any] = {kind.__name__: kind for kind in _classes(Model)}
+    data, state = saving.read(path)
+    model = _rebuilt_model(data, state.description)
+    if "posterior" in state.idata.children:
+        run, settings = states.to_posterior(model.family, state)
+        return Posterior(model, run, settings, state.description["notes"])
+    return model.point_result(model, states.to_point_fit(state))
+
+
+def _rebuilt_model(data: pd.DataFrame, description: dict[str, Any]) -> Model:
+    """The model, with the default priors and the notes that it had when it was saved."""
+    classes: dict[str, Any] = {kind.__name__: kind for kind in _descendants(Model)}
     kind = classes[choose("model", description["model"], classes)]
     # The warnings were given when the model was fitted, and stay in `notes`.
     with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
@@ -45,14 +44,10 @@ def load(path: str | os.PathLike[str]) -> Posterior | MaximumLikelihood:
     defaults = Defaults(*stored) if stored else default_priors(model.family.layout, robust=False)
     model._set_priors(model.arguments["priors"], defaults)
     model.family.sample.notes[:] = description["data_notes"]
-    facts, notes = description["facts"], description["notes"]
-    if "posterior" in idata.children:
-        settings = FitSettings(
-            facts.pop("cov", "observed"), facts.pop("cluster", None), facts.pop("is_exact", False)
-        )
-        return Posterior(model, Run.of_tree(model.family, idata, Method(**facts)), settings, notes)
-    uncertainty = Delta(
-        arrays["estimate"], arrays["root"], arrays["unbounded"], float(arrays.get("df", np.inf))
-    )
-    fit = PointFit(uncertainty, **facts, no_error=arrays["no_error"], notes=notes)
-    return model.point_result(model, fit)
+    return model
+
+
+def _descendants(base: type[Model]) -> Iterator[type[Model]]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _descendants(kind)

@@ -5,40 +5,31 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from bayestobit.arguments import choose, refuse_oversize, require_count
+from bayestobit.data.sample import Sample
 from bayestobit.data.sampling_design import SamplingDesign
-from bayestobit.data.table import Table
 from bayestobit.diagnostics.two_stage import check_instruments
-from bayestobit.estimands.predictions import new_rows
 from bayestobit.estimation.default_covariance import chosen_covariance
 from bayestobit.estimation.mle import PointFit, fit_by_likelihood
-from bayestobit.estimation.posterior_modes import require_proper
-from bayestobit.estimation.settings import FitSettings
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
-from bayestobit.notices import BayesTobitWarning, ConvergenceWarning, IdentificationWarning, notify
-from bayestobit.numerics.autodiff import Array
+from bayestobit.models import posteriors, pymc_model, quasi_likelihood
+from bayestobit.notices import BayesTobitWarning
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.priors.choices import Defaults, Priors
 from bayestobit.priors.joint import JointPrior
 from bayestobit.progress import shows_progress
 from bayestobit.report.document import Document, Passage
-from bayestobit.results.fit import UNADJUSTED
 from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
 from bayestobit.results.predictive import PriorPredictive
-from bayestobit.sampling import external
-from bayestobit.sampling.centre import rough_mode
-from bayestobit.sampling.choose import sample
-from bayestobit.sampling.nuts import with_faults
-from bayestobit.sampling.run import Method, Request, Run
+from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
 
 
@@ -53,11 +44,10 @@ class Model(Document):
     point_result = MaximumLikelihood
 
     def __init__(self, family: Family):
-        # As parsed, formulas have their dots filled in.
         self.family = family
-        self.arguments |= {
-            key: f.text for key, f in family.sample.formulas.items() if key in self.arguments
-        }
+        for key, formula in family.sample.formulas.items():
+            if key in self.arguments:
+                self.arguments[key] = formula.text  # as parsed, with any dot filled in
         self.arguments["weights"] = family.sample.weighting
         self._set_priors(self.arguments["priors"])
 
@@ -72,7 +62,7 @@ class Model(Document):
             >>> sceptical = model.with_priors({"free_time": bt.Prior("Normal", sigma=0.5)})
         """
         other = copy.copy(self)
-        vars(other).pop("_target", None)
+        vars(other).pop("_target", None)  # its modes belong to the old priors
         other._set_priors(priors, self.prior.defaults)
         return other
 
@@ -117,57 +107,7 @@ class Model(Document):
         request = Request(chains, draws, generator(seed), exact)
         way_out = "That is the sampler's work space. Take fewer draws."
         refuse_oversize(10 * self.family.layout.size, chains * draws, way_out)
-        require_proper(self.family, self.prior)
-        # With nested factors, the sandwich's posterior takes minutes.
-        takes_sandwich = engine == "auto" and not self.prior.blocks and len(self.family.blocks) < 2
-        chosen = chosen_covariance(self.family, cov, cluster, takes_sandwich)
-        settings = FitSettings(chosen, cluster, exact)
-        notes: list[str] = []
-        design = SamplingDesign(self.family.sample, chosen, cluster, notes)
-        check_instruments(self.family, design, self._default_mode, notes)
-        if design.cov in ("robust", "cluster"):
-            if run := self._adjusted_run(design, engine, request):
-                return self._posterior(run, settings, notes)
-            if cov is not None or design.cov == "cluster":
-                raise ValueError(
-                    "The sampler could not make a good run of the adjusted posterior, which PyMC "
-                    "does not have. Remove terms, give more informative priors, or use mle()."
-                )
-        run = sample(self._target, request, engine)
-        assert run
-        if design.cov == "observed":
-            return self._posterior(run, settings, notes)
-        plain = Posterior(self, run, FitSettings(exact=exact), [])
-        run = self._run_at_dispersion(plain.pearson_dispersion(), engine, request)
-        return self._posterior(run, replace(settings, cov="pearson"), notes)
-
-    def _posterior(self, run: Run, settings: FitSettings, notes: list[str]) -> Posterior:
-        for fault in run.faults:
-            notify(notes, ConvergenceWarning, fault)
-        return Posterior(self, run, settings, notes)
-
-    def _adjusted_run(self, design: SamplingDesign, engine: str, request: Request) -> Run | None:
-        self.family.require_generative("cov= for its posterior, which is calibrated already")
-        if engine == "nuts" or self.prior.blocks:
-            raise ValueError(
-                "NUTS and the Horseshoe do not follow a design, and this fit's errors are "
-                f"{design}."
-            )
-        run = sample(Target(self.family, self.prior, design), request)
-        return run and run.described(f", with the spread of the sandwich: {design}")
-
-    def _run_at_dispersion(self, dispersion: float, engine: str, request: Request) -> Run:
-        """Of the quasi-likelihood (Wedderburn, 1974) that has this dispersion."""
-        power = 1 / dispersion
-        run = sample(Target(self.family.tempered(power), self.prior), request, engine)
-        assert run
-        run = run.described(", with the amount's likelihood scaled by the Pearson dispersion")
-        return replace(run, facts=run.facts._replace(power=power))
-
-    def _default_mode(self) -> Array:
-        """Of the posterior under the default priors, as theta."""
-        model = self.with_priors(None) if self.arguments["priors"] else self
-        return self.family.layout.theta(rough_mode(model._target).point)
+        return posteriors.sample_posterior(self, self._target, request, engine, cov, cluster)
 
     def prior_predictive(self, draws: int = 1000, seed: Seed = None) -> PriorPredictive:
         """What the priors imply for the outcome, its share at the limits, and the effects.
@@ -178,7 +118,8 @@ class Model(Document):
         require_count("draws", draws, 4)
         refuse_oversize(max(self.family.layout.size * 10, 250), draws, "Take fewer draws.")
         rng = generator(seed)
-        return PriorPredictive(self.family, self.prior.draw(rng, draws, self.family.blocks), rng)
+        theta = self.prior.draw(rng, draws, self.family.blocks)
+        return PriorPredictive(self.family, theta, rng)
 
     def to_pymc(self, adjust: Callable[[Any], Any] | None = None, data: Any = None) -> Any:
         """A new `pymc.Model` of the same posterior, to inspect, extend or sample.
@@ -191,25 +132,7 @@ class Model(Document):
         Examples:
             >>> shifted = model.to_pymc(adjust=lambda mu: mu + 1)
         """
-        from bayestobit.pymc.model import OtherRows, build
-
-        family, other = self.family, None
-        self._refuse_survey("to_pymc()")
-        if family.is_quasi_likelihood:
-            notify([], IdentificationWarning, UNADJUSTED.format("to_pymc()"))
-        if adjust is not None or data is not None:
-            family.require_generative("adjust= or data=")
-        if data is not None:
-            table = Table(data)
-            matrices, limits, complete = new_rows(family, table)
-            if len(matrices) < len(family.equations.designs):
-                raise ValueError("In to_pymc(), data= needs the instruments too.")
-            if not complete.all():
-                raise ValueError(
-                    f"{(~complete).sum():,} row(s) of data= lack a variable. Drop them."
-                )
-            other = OtherRows(matrices, limits, {g: g.shared_in(table) for g in family.groupings})
-        return build(family, self.prior, rough_mode(self._target), adjust, other)[0]
+        return pymc_model.to_pymc(self._target, adjust, data)
 
     @shows_progress("Checking the draws")
     @one_blas_thread
@@ -223,23 +146,8 @@ class Model(Document):
             >>> model.from_idata(fit.idata).engine  # or the result of pm.sample()
             'external'
         """
-        self._refuse_survey("from_idata()")
-        family = self.family
-        run = Run.of_tree(family, idata, Method("external", "", ""))
-        extended = external.is_extended(self._target, run)
-        words = "an extended PyMC model" if extended else "the PyMC model"
-        run = replace(run, facts=Method("external", words, words, extended), tree=idata.copy())
-        fit = self._posterior(with_faults(family, run), FitSettings(), [])
-        if family.stages and not extended:
-            check_instruments(family, fit.design, self._default_mode, fit.own_notes)
-        return fit
-
-    def _refuse_survey(self, feature: str) -> None:
-        if self.family.sample.survey:
-            raise ValueError(
-                f"{feature} would take a survey's rows for independent, and give too narrow "
-                "intervals. Use fit()."
-            )
+        pymc_model.refuse_survey(self.family, "from_idata()")
+        return posteriors.external_posterior(self, self._target, idata)
 
     @shows_progress("Maximising")
     @one_blas_thread
@@ -269,47 +177,46 @@ class Model(Document):
             choose("method with start=", method, ("ml",))
         cov = chosen_covariance(self.family, cov, cluster)
         if cov == "pearson":
-            fit = self._with_pearson_dispersion(cluster, method, start)
+            design = SamplingDesign(self.family.sample, cov, cluster, notes=[])
+            # The second pass gives the same warnings.
+            with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
+                first_pass = self.mle("observed", None, method, start=start)
+            fit = quasi_likelihood.maximise_again(first_pass, design, start)
         elif start is None:
             fit = self._estimate(cov, cluster, method)
         else:
             fit = fit_by_likelihood(self.family, cov, cluster, start)
-        result, estimate = self.point_result(self, fit), fit.uncertainty.estimate
+
+        result = self.point_result(self, fit)
         if self.family.stages:
+            estimate = fit.uncertainty.estimate
             check_instruments(self.family, result.design, lambda: estimate, result.own_notes)
         return result
 
-    def _with_pearson_dispersion(self, cluster: str | None, method: str, start: Any) -> PointFit:
-        """Quasi-likelihood (Wedderburn, 1974): a second fit, at the dispersion of the first."""
-        design = SamplingDesign(self.family.sample, "pearson", cluster, [])
-        with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
-            plain = self.mle("observed", None, method, start=start)
-        power = 1 / plain.pearson_dispersion()
-        fit = fit_by_likelihood(self.family.tempered(power), "observed", None, start)
-        return replace(fit, loglik=plain.loglik, cov="pearson", errors=str(design), power=power)
-
     def _estimate(self, cov: str, cluster: str | None, method: str) -> PointFit:
+        """The estimate by `method`. A model that has further methods overrides this."""
         choose(f"method for {type(self).__name__}", method, ("ml",))
         return fit_by_likelihood(self.family, cov, cluster)
 
     def heading(self) -> str:
         """The model, its formulas and its rows."""
         sample = self.family.sample
-        formulas = [
-            ("" if key == "formula" else f"{key}: ") + f.text for key, f in sample.formulas.items()
-        ]
-        weighted = (
-            f" (frequency weights sum to {sample.weights.sum():,.10g})" if sample.weighting else ""
-        )
-        if sample.survey:
-            weighted = (
-                " (sampling weights)"
-                if np.ptp(sample.weights) or sample.survey.weights
-                else " (a survey)"
-            )
-        rows = f"{len(sample):,} rows{weighted}: {self.family.describe_rows()}"
-        return "\n".join([self.family.title, *formulas, rows])
+        lines = [self.family.title]
+        for key, formula in sample.formulas.items():
+            lines.append(formula.text if key == "formula" else f"{key}: {formula.text}")
+        rows = f"{len(sample):,} rows{_describe_weights(sample)}"
+        lines.append(f"{rows}: {self.family.describe_rows()}")
+        return "\n".join(lines)
 
     def _passages(self) -> list[Passage]:
         notes = [f"Warning: {note}" for note in self.family.sample.notes]
         return [self.heading(), self.prior.table().to_frame(), *notes]
+
+
+def _describe_weights(sample: Sample) -> str:
+    if sample.survey:
+        has_weights = np.ptp(sample.weights) or sample.survey.weights
+        return " (sampling weights)" if has_weights else " (a survey)"
+    if sample.weighting:
+        return f" (frequency weights sum to {sample.weights.sum():,.10g})"
+    return ""

@@ -9,12 +9,14 @@ from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.progress import shows_progress
 
 # What other software calls our options.
-_ELSEWHERE = {
-    **dict.fromkeys(("left", "ll"), "lower"),
-    **dict.fromkeys(("right", "ul"), "upper"),
-    **dict.fromkeys(("dist", "family"), "errors"),
+_SYNONYMS = {
+    "left": "lower",
+    "ll": "lower",
+    "right": "upper",
+    "ul": "upper",
+    "dist": "errors",
+    "family": "errors",
 }
-
 
 _OPTIONS: dict[str, list[str]] = {}  # of each model, by its name
 
@@ -24,8 +26,10 @@ def constructor[**P](init: Callable[P, None]) -> Callable[P, None]:
 
     It also runs on one BLAS thread, since the draws depend on the last bits of what it builds.
     """
-    model, signature = init.__qualname__.partition(".")[0], inspect.signature(init)
+    model = init.__qualname__.partition(".")[0]
+    signature = inspect.signature(init)
     _OPTIONS[model] = list(signature.parameters)[1:]
+    run_init = shows_progress("Reading the data")(one_blas_thread(init))
 
     @functools.wraps(init)
     def checked(*args: P.args, **keywords: P.kwargs) -> None:
@@ -38,18 +42,19 @@ def constructor[**P](init: Callable[P, None]) -> Callable[P, None]:
             key: value for key, value in bound.arguments.items() if key not in ("self", "data")
         }
         bound.arguments["self"].arguments = given
-        shows_progress("Reading the data")(one_blas_thread(init))(*args, **keywords)
+        run_init(*args, **keywords)
 
     return checked
 
 
 def _refusal(model: str, name: str, options: list[str]) -> ValueError:
-    if _ELSEWHERE.get(name) in options:
-        return ValueError(f"{model} has no option {name}=. Write {_ELSEWHERE[name]}=.")
-    able = [other for other, known in _OPTIONS.items() if name in known]
-    if not able:
+    """The error for an option that `model` lacks: its name here, or the models that have it."""
+    if _SYNONYMS.get(name) in options:
+        return ValueError(f"{model} has no option {name}=. Write {_SYNONYMS[name]}=.")
+    models_with_it = [other for other, known in _OPTIONS.items() if name in known]
+    if not models_with_it:
         return unknown(f"option of {model}", name, options)
     return ValueError(
-        f"{model} cannot honour {name}=, which is an option of {', '.join(able)}. "
+        f"{model} cannot honour {name}=, which is an option of {', '.join(models_with_it)}. "
         f"Its own are: {', '.join(options)}."
     )

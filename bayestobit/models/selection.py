@@ -25,10 +25,11 @@ def _family(
     regimes: Sequence[Regime],
     lower: Limit,
     weights: Weights,
-    group: str | None,
+    group: str | None = None,
 ) -> SelectionFamily:
     limits = Limits(lower)
-    table, outcomes = Table.of(data), [regime.names.formula for regime in regimes]
+    table = Table.of(data)
+    outcomes = [regime.names.formula for regime in regimes]  # their keys among the formulas
     formulas = formulas | {"selection": _with_left_side(formulas, outcomes, table)}
     sample = Sample(table, formulas, weights, group, limits.columns, (), outcomes, outcomes)
     return SelectionFamily(sample, regimes, limits)
@@ -39,25 +40,33 @@ def _with_left_side(formulas: dict[str, str], outcomes: list[str], table: Table)
     selection = formulas["selection"]
     if not isinstance(selection, str) or sides(selection)[0]:
         return selection
-    lefts = [parse(formulas[key], table.names).outcome for key in outcomes]
-    *others, names = [left.variables if left else [] for left in lefts]
-    if len(names) != 1 or names in others:
+    left_sides = [parse(formulas[key], table.names).outcome for key in outcomes]
+    *unselected, selected = [side.variables if side else [] for side in left_sides]
+    if len(selected) != 1 or selected in unselected:  # then no column's presence tells
         return selection
-    return f"notna({quote(names[0])}) ~ {sides(selection)[1]}"
+    return f"notna({quote(selected[0])}) ~ {sides(selection)[1]}"
+
+
+def _refuse_blocks_in_two_steps(family: SelectionFamily) -> None:
+    if not family.blocks:
+        return
+    features = " or ".join(family.blocks.features)
+    message = f'The two-step method has no {features}. Use method="ml", or fit the plain model'
+    if family.groupings:
+        cluster = family.sample.factors[0]
+        message += f' by mle(method="two-step", cov="cluster", cluster={cluster!r})'
+    raise ValueError(f"{message}.")
 
 
 class _SelectionModel(Model):
+    """A model that can also be estimated in two steps (Heckman, 1979)."""
+
     family: SelectionFamily
 
     def _estimate(self, cov: str, cluster: str | None, method: str) -> PointFit:
         if choose("method", method, ("ml", "two-step")) == "ml":
             return super()._estimate(cov, cluster, method)
-        if self.family.blocks:
-            raise ValueError(
-                "The two-step method has no random intercepts. Leave group= out, and use "
-                'mle(method="two-step", cov="cluster", '
-                f"cluster={next(iter(self.family.sample.factors), 'id')!r})."
-            )
+        _refuse_blocks_in_two_steps(self.family)
         return fit_in_two_steps(self.family, cov, cluster)
 
 
@@ -117,4 +126,4 @@ class Switching(_SelectionModel):
         priors: Priors = None,
     ):
         formulas = {"formula0": formula0, "formula1": formula1, "selection": selection}
-        super().__init__(_family(data, formulas, SWITCHING, selection_lower, weights, None))
+        super().__init__(_family(data, formulas, SWITCHING, selection_lower, weights))

@@ -71,10 +71,10 @@ class Tobit(Model):
         weights: Weights = None,
         priors: Priors = None,
     ):
-        limits, texts = Limits(lower, upper), {"formula": formula, "scale": scale}
+        limits = Limits(lower, upper)
         sample = Sample(
             data,
-            texts,
+            {"formula": formula, "scale": scale},
             weights,
             group,
             limits.columns,
@@ -82,12 +82,12 @@ class Tobit(Model):
             endogenous=endogenous,
             first_stage=first_stage,
         )
-        self.arguments["censored"], reported = sample.censored, nondetects(sample, limits)
-        super().__init__(
-            NonDetectFamily(sample, reported, errors)
-            if reported
-            else TobitFamily(sample, limits, errors)
-        )
+        self.arguments["censored"] = sample.censored  # as read, which a saved file must repeat
+        reported = nondetects(sample, limits)
+        if reported:
+            super().__init__(NonDetectFamily(sample, reported, errors))
+        else:
+            super().__init__(TobitFamily(sample, limits, errors))
 
 
 class Truncated(Model):
@@ -210,8 +210,10 @@ class Probit(Model):
         weights: Weights = None,
         priors: Priors = None,
     ):
-        texts = {"formula": formula}
-        sample = Sample(data, texts, weights, group, endogenous=endogenous, first_stage=first_stage)
+        formulas = {"formula": formula}
+        sample = Sample(
+            data, formulas, weights, group, endogenous=endogenous, first_stage=first_stage
+        )
         super().__init__(BinaryFamily(sample, "normal"))
 
 
@@ -232,9 +234,8 @@ class Logit(Model):
         weights: Weights = None,
         priors: Priors = None,
     ):
-        super().__init__(
-            BinaryFamily(Sample(data, {"formula": formula}, weights, group), "logistic")
-        )
+        sample = Sample(data, {"formula": formula}, weights, group)
+        super().__init__(BinaryFamily(sample, "logistic"))
 
 
 class Linear(Model):
@@ -256,6 +257,8 @@ class Linear(Model):
         weights: Weights = None,
         priors: Priors = None,
     ):
-        texts = {"formula": formula}
-        sample = Sample(data, texts, weights, group, endogenous=endogenous, first_stage=first_stage)
+        formulas = {"formula": formula}
+        sample = Sample(
+            data, formulas, weights, group, endogenous=endogenous, first_stage=first_stage
+        )
         super().__init__(LinearFamily(sample))

@@ -21,26 +21,59 @@ from bayestobit.results.result import Result
 from bayestobit.results.study import MLE, PriorStudy
 
 
-def _of_width(model: Model, key: str, width: float) -> dict[str, Prior]:
+def _priors_with_width(model: Model, key: str, width: float) -> dict[str, Prior]:
     """The model's own priors, with that of `key` made `width` wide."""
-    own = model.arguments["priors"]
-    if isinstance(own, str):
+    chosen = model.arguments["priors"]
+    if isinstance(chosen, str):
         raise ValueError(
             "vary= changes one prior among proper ones. Use a model without flat priors."
         )
-    priors = dict(own or {})
-    positive = any(c.name == key and c.predictor.link.domain[0] >= 0 for c in model.prior.choices)
-    (key,) = {spelt for spelt in priors if spelt.replace(" ", "") == key.replace(" ", "")} or {key}
-    prior = priors.get(key) or (Prior("HalfNormal") if positive else Prior("Normal", mu=0))
+    priors = dict(chosen or {})
+    is_positive = any(
+        choice.name == key and choice.predictor.link.domain[0] >= 0
+        for choice in model.prior.choices
+    )
+    spellings = {name.replace(" ", ""): name for name in priors}
+    key = spellings.get(key.replace(" ", ""), key)
+    prior = priors.get(key)
+    if not prior:
+        prior = Prior("HalfNormal") if is_positive else Prior("Normal", mu=0)
     return priors | {key: prior.with_width(width)}
 
 
-def _effects(result: Result, options: EffectKeywords) -> Estimates | None:
-    return result.marginal_effects(**options) if result.family.sample.variables else None
+def _sorted_widths(widths: Sequence[float]) -> list[float]:
+    distinct = np.unique(widths).tolist()
+    if not all(isinstance(width, int | float) and 0 < width < np.inf for width in distinct):
+        raise ValueError(f"widths= must be positive numbers, not {distinct}.")
+    return distinct
+
+
+def _checked_sets(priors: Mapping[str, Priors] | None) -> Mapping[str, Priors]:
+    """`priors`, if it gives sets of priors by name."""
+    if (
+        not isinstance(priors, Mapping)
+        or not priors
+        or any(isinstance(value, Prior) for value in priors.values())
+    ):
+        raise ValueError(
+            'Give sets of priors by name, as in {"tight": {"x": bt.Prior(...)}, "default": None}.'
+        )
+    if MLE in priors:
+        raise ValueError(
+            f"The name {MLE!r} is taken by the maximum-likelihood fit. Choose another."
+        )
+    return priors
+
+
+def _effects(result: Result, asked: EffectKeywords) -> Estimates | None:
+    """None for a model without variables."""
+    return result.marginal_effects(**asked) if result.family.sample.variables else None
 
 
 @one_blas_thread
-def _refit(model: Model, options: dict[str, Any], asked: EffectKeywords) -> tuple[Result, Any]:
+def _refit(
+    model: Model, options: dict[str, Any], asked: EffectKeywords
+) -> tuple[Result, Estimates | None]:
     # A worker's warnings would not reach the user; the caller repeats them.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fit = model.fit(**options)
@@ -85,46 +118,31 @@ def prior_study(
         raise ValueError(
             f"prior_study() refits a model, not a {type(model).__name__}. Pass fit.model."
         )
+    effect_options = list(inspect.signature(Result.marginal_effects).parameters)[1:]
     for name in effects:
-        choose(
-            "option of prior_study()",
-            name,
-            list(inspect.signature(Result.marginal_effects).parameters)[1:],
-        )
+        choose("option of prior_study()", name, effect_options)
     if priors is None and vary is not None and widths is not None:
-        widths = np.unique(widths).tolist()
-        if not all(isinstance(width, int | float) and 0 < width < np.inf for width in widths):
-            raise ValueError(f"widths= must be positive numbers, not {widths}.")
-        priors = {f"width {width:.10g}": _of_width(model, vary, width) for width in widths}
+        widths = _sorted_widths(widths)
+        priors = {f"width {width:.10g}": _priors_with_width(model, vary, width) for width in widths}
     elif vary is not None or widths is not None:
         raise ValueError("Give either priors by name, or both vary= and widths=.")
-    if (
-        not isinstance(priors, Mapping)
-        or not priors
-        or any(isinstance(p, Prior) for p in priors.values())
-    ):
-        raise ValueError(
-            'Give sets of priors by name, as in {"tight": {"x": bt.Prior(...)}, "default": None}.'
-        )
-    if MLE in priors:
-        raise ValueError(
-            f"The name {MLE!r} is taken by the maximum-likelihood fit. Choose another."
-        )
-    options = {
-        "draws": draws,
-        "chains": chains,
-        "seed": seed if isinstance(seed, int) else int(generator(seed).integers(2**63)),
-    }
-    models = [model.with_priors(each) for each in priors.values()]
-    fits = joblib.Parallel(n_jobs)(
+    priors = _checked_sets(priors)
+
+    if not isinstance(seed, int):
+        seed = int(generator(seed).integers(2**63))
+    options = {"draws": draws, "chains": chains, "seed": seed}
+    models = [model.with_priors(prior_set) for prior_set in priors.values()]
+    refits = joblib.Parallel(n_jobs)(
         joblib.delayed(_refit)(each, options, effects) for each in tracked(models, len(models))
     )
-    results, estimates = (
-        dict(zip(map(str, priors), part, strict=True)) for part in zip(*fits, strict=True)
-    )
-    for name, fit in results.items():
+    results = {}
+    estimates = {}
+    for name, (fit, fit_effects) in zip(map(str, priors), refits, strict=True):
+        results[name] = fit
+        estimates[name] = fit_effects
         for note in fit.own_notes:
             notify([], ConvergenceWarning, f"Under the priors {name!r}: {note}")
+
     notes = []
     try:
         results[MLE] = model.mle()

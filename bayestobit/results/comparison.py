@@ -11,6 +11,7 @@ from bayestobit.diagnostics.ranking import criteria, on_one_scale, rank
 from bayestobit.estimands.effects import ordered_index
 from bayestobit.estimands.which import Names
 from bayestobit.estimation.uncertainty import COLUMNS
+from bayestobit.families.family import Family
 from bayestobit.report.document import Document, Passage
 from bayestobit.report.journal import ON_ONE_SCALE, JournalTable
 from bayestobit.report.markup import Heading
@@ -20,7 +21,7 @@ from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
 from bayestobit.results.result import Result
 
-PRINTED_LOO_ROWS = 5_000
+PRINTED_LOO_ROWS = 5_000  # with more rows, LOO is too slow to run for a printout
 _ON_ONE_LINE = 3  # with more results than this, intervals go below their estimates
 _STATISTICS = {"loglik": "log-likelihood", "aic": "AIC", "bic": "BIC"}
 
@@ -79,7 +80,8 @@ class Comparison(Document):
         Args:
             prob: The intervals' probability.
         """
-        return _stacked({n: r.summary(prob)[COLUMNS] for n, r in self.results.items()})
+        tables = {name: result.summary(prob)[COLUMNS] for name, result in self.results.items()}
+        return _stacked(tables)
 
     def statistics(self) -> pd.DataFrame:
         """Each result's `rows`, `loglik`, `aic` and `bic`; NaN unless it maximises a likelihood.
@@ -100,8 +102,7 @@ class Comparison(Document):
         below: str | None = None,
         prob: float = 0.95,
     ) -> Document:
-        """A journal's table, with a column for each result. It prints, and exports as a report
-        does.
+        """A journal's table, with a column for each result. It prints and exports like a report.
 
         Args:
             show: `"coefficients"`, or the average marginal `"effects"`.
@@ -127,7 +128,8 @@ class Comparison(Document):
             >>> hurdle = bt.Hurdle("hours ~ free_time", sport).fit(seed=1)
             >>> ranking = bt.compare({"Tobit": fit, "Hurdle": hurdle}).loo()
         """
-        if others := [name for name in self.results if name not in self._posteriors]:
+        others = [name for name in self.results if name not in self._posteriors]
+        if others:
             raise ValueError(
                 f"loo() ranks posteriors, but {', '.join(map(repr, others))} came from mle(). "
                 "Use fit() for every model, or see statistics() for AIC and BIC."
@@ -167,15 +169,17 @@ class Comparison(Document):
         )
 
     @property
-    def _with_effects(self) -> dict[str, Result]:
-        return {name: r for name, r in self.results.items() if r.family.sample.variables}
+    def _with_effects(self) -> list[str]:
+        """The names of the results whose model has a variable."""
+        return [name for name, result in self.results.items() if result.family.sample.variables]
 
     @property
-    def _posteriors(self) -> dict[str, Any]:
-        return {name: r for name, r in self.results.items() if isinstance(r, Posterior)}
+    def _posteriors(self) -> dict[str, Posterior]:
+        return {name: fit for name, fit in self.results.items() if isinstance(fit, Posterior)}
 
     def _ranking(self, leave_out: str | None = None) -> pd.DataFrame:
-        return rank({name: (r.family, r.loo_by) for name, r in self._posteriors.items()}, leave_out)
+        fits = {name: (fit.family, fit.loo_by) for name, fit in self._posteriors.items()}
+        return rank(fits, leave_out)
 
     def _passages(self) -> list[Passage]:
         return [
@@ -189,15 +193,17 @@ class Comparison(Document):
 
     def _model_passages(self) -> list[Passage]:
         lines = []
-        for name, r in self.results.items():
+        for name, result in self.results.items():
+            model = "; ".join(result.model.heading().splitlines())
             method = "posterior"
-            if isinstance(r, MaximumLikelihood):
-                method = f"{r.fit.method}; standard errors: {r.fit.errors}"
-            lines.append(f"{name}: {'; '.join(r.model.heading().splitlines())}; {method}")
+            if isinstance(result, MaximumLikelihood):
+                method = f"{result.fit.method}; standard errors: {result.fit.errors}"
+            lines.append(f"{name}: {model}; {method}")
         return ["\n".join(lines)]
 
     def _intervals(self, prob: float = 0.95) -> str:
-        kinds = ("credible" if n in self._posteriors else "confidence" for n in self.results)
+        """Such as "95% credible or confidence intervals"."""
+        kinds = ("credible" if name in self._posteriors else "confidence" for name in self.results)
         return f"{100 * prob:g}% {' or '.join(dict.fromkeys(kinds))} intervals"
 
     def _coefficient_passages(self) -> list[Passage]:
@@ -209,17 +215,22 @@ class Comparison(Document):
     def _effect_passages(self) -> list[Passage]:
         if not self._with_effects:
             return []
-        owners = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
+        legend = self._effects_legend()
+        title = Heading(f"Average marginal effects, with {self._intervals()}")
+        return [title, side_by_side(self.summary()), legend]
+
+    def _effects_legend(self) -> str:
+        """What each `which` means, with the results' names where they differ in that."""
+        names_by_meaning: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for name in self._with_effects:
             for which, meaning in self._effects_of(name).legend.items():
-                owners[which][meaning].append(name)
-        legend = [
-            f"{which}: {meaning}" + (f" ({', '.join(names)})" if len(meanings) > 1 else "")
-            for which, meanings in owners.items()
-            for meaning, names in meanings.items()
-        ]
-        title = Heading(f"Average marginal effects, with {self._intervals()}")
-        return [title, side_by_side(self.summary()), "\n".join(legend)]
+                names_by_meaning[which][meaning].append(name)
+        lines = []
+        for which, meanings in names_by_meaning.items():
+            for meaning, names in meanings.items():
+                whose = f" ({', '.join(names)})" if len(meanings) > 1 else ""
+                lines.append(f"{which}: {meaning}{whose}")
+        return "\n".join(lines)
 
     def _statistic_passages(self) -> list[Passage]:
         table = self.statistics()
@@ -231,10 +242,7 @@ class Comparison(Document):
         if table.attrs["is_rescaled"]:
             passages.append(ON_ONE_SCALE)
         families = {name: self.results[name].family for name in table.dropna().index}
-        try:
-            if families:
-                on_one_scale(families)
-        except ValueError:
+        if not _are_comparable(families):
             passages.append(
                 "Log-likelihood, AIC and BIC cannot rank models that differ, as some of these do, "
                 "in their rows, their outcome, or the rows that they treat as censored."
@@ -244,7 +252,7 @@ class Comparison(Document):
     def _ranking_passages(self) -> list[Passage]:
         if len(self._posteriors) < 2:
             return []
-        if max(r.nobs for r in self._posteriors.values()) > PRINTED_LOO_ROWS:
+        if max(fit.nobs for fit in self._posteriors.values()) > PRINTED_LOO_ROWS:
             return [f"Not ranked: above {PRINTED_LOO_ROWS:,} rows that takes a while. Call loo()."]
         try:
             table = self._ranking()
@@ -252,39 +260,56 @@ class Comparison(Document):
             return [f"Not ranked by PSIS-LOO. {reason}"]
         numbers = table.select_dtypes(float).map("{:z.2f}".format, na_action="ignore")
         shown = table.assign(**numbers).map(lambda cell: "" if pd.isna(cell) else cell)
-        return [Heading("Posteriors ranked by PSIS-LOO"), shown.loc[:, (shown != "").any()]]
+        is_filled = (shown != "").any()
+        return [Heading("Posteriors ranked by PSIS-LOO"), shown.loc[:, is_filled]]
 
     def _warning_passages(self) -> list[Passage]:
-        owners = defaultdict(list)
+        names_by_note = defaultdict(list)
         for name, result in self.results.items():
             for note in result.notes:
-                owners[note].append(name)
-        lines = [f"Warning ({', '.join(names)}): {note}" for note, names in owners.items()]
+                names_by_note[note].append(name)
+        lines = [f"Warning ({', '.join(names)}): {note}" for note, names in names_by_note.items()]
         return ["\n".join(lines)] if lines else []
 
 
+def _are_comparable(families: dict[str, Family]) -> bool:
+    """Whether their likelihoods concern the same observations, up to a transform."""
+    if len(families) < 2:
+        return True
+    try:
+        on_one_scale(families)
+    except ValueError:
+        return False
+    return True
+
+
 def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table, whose first index level names the model."""
     table = pd.concat(tables, names=["model"])
     return table.set_axis(ordered_index(list(table.index), list(table.index.names)))
 
 
 def side_by_side(table: pd.DataFrame) -> pd.DataFrame:
     """A table whose first index level is the model, as text with a column for each model."""
-    text, models = formatted(table), table.index.unique(0)
-    intervals = ("[" + text["conf_low"] + ", " + text["conf_high"] + "]").replace(
-        "[-, -]", "[none]"
-    )
-    order = table.index.droplevel(0).unique()
-    if order.nlevels > 1:
-        order = order[np.argsort(pd.factorize(order.get_level_values(0))[0], kind="stable")]
+    models = table.index.unique(0)
+    text = formatted(table)
+    intervals = "[" + text["conf_low"] + ", " + text["conf_high"] + "]"
+    intervals = intervals.replace("[-, -]", "[none]")
+    rows = table.index.droplevel(0).unique()
+    if rows.nlevels > 1:  # keep the rows of each `which` together
+        which_codes, _ = pd.factorize(rows.get_level_values(0))
+        rows = rows[np.argsort(which_codes, kind="stable")]
 
-    def wide(cells: pd.Series) -> pd.DataFrame:
-        return cells.unstack(0).reindex(order, columns=models).fillna("")
+    def by_model(cells: pd.Series) -> pd.DataFrame:
+        return cells.unstack(0).reindex(rows, columns=models).fillna("")
 
     if len(models) <= _ON_ONE_LINE:
         widths = intervals.str.len().groupby(level=0).transform("max")
-        return wide(text["estimate"] + " " + [*map(str.rjust, intervals, widths)])
-    cells = np.hstack([wide(text["estimate"]), wide(intervals)]).reshape(-1, len(models))
-    labels = order.repeat(2).to_frame(index=False)
+        padded = list(map(str.rjust, intervals, widths))
+        return by_model(text["estimate"] + " " + padded)
+
+    # Each row takes two lines, and the second repeats no name.
+    cells = np.hstack([by_model(text["estimate"]), by_model(intervals)]).reshape(-1, len(models))
+    labels = rows.repeat(2).to_frame(index=False)
     labels.loc[1::2, labels.columns[-1]] = ""
-    return pd.DataFrame(cells, pd.MultiIndex.from_frame(labels), models)
+    return pd.DataFrame(cells, index=pd.MultiIndex.from_frame(labels), columns=models)

@@ -33,12 +33,13 @@ from bayestobit.progress import shows_progress
 from bayestobit.report.captions import MEDIANS, Captions
 from bayestobit.report.document import Document, Passage
 
-_PRINTED_ROWS = 120
-_PROFILES = 200
-_DENSITIES = 500  # more than any figure holds
+_MOST_PRINTED_ROWS = 120  # a longer table prints only its ends
+_MOST_PROFILES = 200  # each end of an interval takes several fits
+_MOST_DENSITIES = 500  # more than any figure holds
 
 
 def labelled(values: Array, index: pd.Index) -> xr.DataArray:
+    """An array of chains x draws x the entries of `index`. Only this call imports xarray."""
     from bayestobit.results.labelled import with_labels
 
     return with_labels(values, index)
@@ -51,14 +52,29 @@ class Origin(NamedTuple):
     values: Callable[[Uncertainty], Any]
 
 
-def _then(
+def _function_of_values(
     function: Callable[[Array], Array],
-    values: Callable[..., Any],
-    count: int,
+    values_under: Callable[[Uncertainty], Any],
+    row_count: int,
     uncertainty: Uncertainty,
 ) -> Array:
-    found = values(uncertainty)
-    return function(found(np.arange(count)) if callable(found) else found)
+    """`function` of an origin's values, which may come as a function of the rows."""
+    values = values_under(uncertainty)
+    if callable(values):
+        values = values(np.arange(row_count))
+    return function(values)
+
+
+def _depends_on(
+    function: Callable[[Array], Array], inputs: Array, outputs: Array, rows: Array
+) -> Array:
+    """Which `outputs` of `function` move when the marked `rows` of its `inputs` are nudged."""
+    if not rows.any():
+        return np.zeros(len(outputs), dtype=bool)
+    # Each row gets another nudge, so that they do not cancel in a difference or a ratio.
+    nudges = np.where(rows, 1e-3 * np.sqrt(np.arange(2.0, len(rows) + 2)), 0.0)
+    moved = function(inputs * (1 + nudges[:, None]))
+    return (np.abs(moved - outputs) > 1e-9 * np.abs(outputs)).any(axis=1)
 
 
 class Estimates(Document):
@@ -80,12 +96,18 @@ class Estimates(Document):
         reach: float = np.inf,
         origin: Origin | None = None,
     ):
-        self.index, self.captions, self._origin = index, captions, origin
-        self._all = np.arange(len(index))
+        count = len(index)
+        self.index = index
+        self.captions = captions
+        self._all_rows = np.arange(count)
+        # Gives the values of some rows (rows x vectors of theta); all at once may not fit.
         self._compute = values if callable(values) else values.__getitem__
-        self._uncertainty, self._bounds = uncertainty, np.broadcast_to(bounds, (len(index), 2))
-        self._has_mean, self._reach = np.broadcast_to(has_mean, len(index)), reach
-        self._no_error = np.asarray(no_error, bool) if len(no_error) else np.zeros(len(index), bool)
+        self._uncertainty = uncertainty
+        self._no_error = np.asarray(no_error, bool) if len(no_error) else np.zeros(count, bool)
+        self._bounds = np.broadcast_to(bounds, (count, 2))
+        self._has_mean = np.broadcast_to(has_mean, count)
+        self._reach = reach
+        self._origin = origin
 
     @property
     def title(self) -> str:
@@ -97,36 +119,56 @@ class Estimates(Document):
         """What each `which` among them means."""
         return self.captions.legend
 
+    @property
+    def is_posterior(self) -> bool:
+        return isinstance(self._uncertainty, Draws)
+
+    @property
+    def shows_medians(self) -> bool:
+        """Whether `summary()` gives some medians, since their posteriors have no mean."""
+        return self.is_posterior and not self._has_mean.all()
+
     def __len__(self) -> int:
         return len(self.index)
 
-    def _in_blocks(self, rows: Array, reduce: Callable[[Array], Array]) -> Array:
+    # Values
+
+    def _in_batches(self, rows: Array, reduce: Callable[[Array], Array]) -> Array:
+        """`reduce` of the `rows`, taken a few at a time and in parallel."""
         vectors = len(self._uncertainty.theta)
-        interpolation.prepare(len(rows) * vectors)
-        blocks = [rows[span] for span in spans(len(rows), CELLS // vectors)]
-        return np.vstack(list(each(reduce, blocks or [rows], 5 * len(rows) * vectors)))
+        cells = len(rows) * vectors
+        interpolation.prepare(cells)
+        batches = [rows[span] for span in spans(len(rows), CELLS // vectors)]
+        return np.vstack(list(each(reduce, batches or [rows], 5 * cells)))
 
-    def _table(
-        self, rows: Array, prob: float = 0.95, interval: str = "eti", point: str | None = None
-    ) -> pd.DataFrame:
-        has_mean, uncertainty = self._has_mean, self._uncertainty
-        if choose("point", point, (None, "mean", "median")):
-            has_mean = np.broadcast_to(point == "mean", len(self))
+    @shows_progress("Computing")
+    def _values(self) -> Array:
+        """All rows x vectors of theta."""
+        way_out = "Use summary(), which works in blocks, or predict on fewer rows."
+        refuse_oversize(len(self), len(self._uncertainty.theta), way_out)
+        return self._in_batches(self._all_rows, self._compute)
 
-        def reduce(block: Array) -> Array:
-            facts = Facts(self._bounds[block], has_mean[block], self._reach)
-            return uncertainty.table(self._compute(block), prob, interval, facts)
+    @property
+    def draws(self) -> xr.DataArray:
+        """The posterior draws, by `chain`, `draw` and the levels of the index."""
+        if not isinstance(self._uncertainty, Draws):
+            raise AttributeError("Only a posterior has draws. Use fit() in place of mle().")
+        chains = self._uncertainty.chains
+        length = len(self._uncertainty.theta) // chains
+        return labelled(self._values().T.reshape(chains, length, len(self)), self.index)
 
-        exact, quick = partial(self._in_blocks, reduce=reduce), None
-        is_usual = len(rows) == len(self) and interval == "eti" and has_mean.all()
-        if is_usual and isinstance(self._compute, Predictions) and isinstance(uncertainty, Draws):
-            require_probability(prob)
-            quick = table_from_few_draws(self._compute, uncertainty, prob, exact)
-        values, from_few = quick or (exact(rows), 0)
-        values[self._no_error[rows], 1:] = np.nan
-        table = pd.DataFrame(values, index=self.index[rows], columns=COLUMNS)
-        table.attrs |= {"rows_from_few_draws": from_few} if from_few else {}
-        return table
+    def vcov(self) -> pd.DataFrame:
+        """The estimates' covariance; NaN for one that has no standard error.
+
+        Examples:
+            >>> covariance = fit.marginal_effects().vcov()
+        """
+        refuse_oversize(len(self), len(self), "Ask for fewer estimates.")
+        root = self._uncertainty.deviations(self._values())
+        root[self.summary()["std_error"].isna()] = np.nan
+        return pd.DataFrame(root @ root.T, self.index, self.index)
+
+    # Summaries
 
     @shows_progress("Summarising")
     def summary(
@@ -145,23 +187,93 @@ class Estimates(Document):
             >>> table = fit.marginal_effects().summary(prob=0.9)
         """
         if interval != "profile":
-            return self._table(self._all, prob, interval, point)
-        table = self._table(self._all, prob, "eti", point)
-        if self._origin is None or self.is_posterior:
-            raise ValueError('interval="profile" is for estimates of mle(). Use "eti" or "hdi".')
-        if len(self) > _PROFILES:
-            raise ValueError(f"A profile takes many fits; ask for at most {_PROFILES} estimates.")
-        profile = self._origin.result.profile(prob)
-        for row in np.flatnonzero(table["std_error"].notna()):
-            one = partial(_then, itemgetter(row), self._origin.values, len(self))
-            table.iloc[row, 2:] = [profile.end(one, sign) for sign in (-1, 1)]
+            return self._table(self._all_rows, prob, interval, point)
+        table = self._table(self._all_rows, prob, "eti", point)
+        return self._with_profile_intervals(table, prob)
+
+    def _table(
+        self, rows: Array, prob: float = 0.95, interval: str = "eti", point: str | None = None
+    ) -> pd.DataFrame:
+        """The summary of some `rows`."""
+        uncertainty = self._uncertainty
+        has_mean = self._has_mean
+        if choose("point", point, (None, "mean", "median")):
+            has_mean = np.broadcast_to(point == "mean", len(self))
+
+        def summarise(batch: Array) -> Array:
+            facts = Facts(self._bounds[batch], has_mean[batch], self._reach)
+            return uncertainty.table(self._compute(batch), prob, interval, facts)
+
+        from_all_draws = partial(self._in_batches, reduce=summarise)
+        shortcut = None
+        is_usual = len(rows) == len(self) and interval == "eti" and has_mean.all()
+        if is_usual and isinstance(self._compute, Predictions) and isinstance(uncertainty, Draws):
+            require_probability(prob)
+            shortcut = table_from_few_draws(self._compute, uncertainty, prob, from_all_draws)
+        values, rows_from_few_draws = shortcut or (from_all_draws(rows), 0)
+
+        values[self._no_error[rows], 1:] = np.nan
+        table = pd.DataFrame(values, index=self.index[rows], columns=COLUMNS)
+        if rows_from_few_draws:
+            table.attrs["rows_from_few_draws"] = rows_from_few_draws
         return table
 
-    @shows_progress("Computing")
-    def _values(self) -> Array:
-        way_out = "Use summary(), which works in blocks, or predict on fewer rows."
-        refuse_oversize(len(self), len(self._uncertainty.theta), way_out)
-        return self._in_blocks(self._all, self._compute)
+    def _with_profile_intervals(self, table: pd.DataFrame, prob: float) -> pd.DataFrame:
+        if self._origin is None or self.is_posterior:
+            raise ValueError('interval="profile" is for estimates of mle(). Use "eti" or "hdi".')
+        if len(self) > _MOST_PROFILES:
+            raise ValueError(
+                f"A profile takes many fits; ask for at most {_MOST_PROFILES} estimates."
+            )
+        if self._uncertainty.regressors:
+            raise ValueError("A profile holds the regressors fixed. Leave out population=True.")
+        profile = self._origin.result.profile(prob)
+        for row in np.flatnonzero(table["std_error"].notna()):
+            quantity = partial(_function_of_values, itemgetter(row), self._origin.values, len(self))
+            table.iloc[row, 2:] = [profile.end(quantity, side) for side in (-1, 1)]
+        return table
+
+    def test(
+        self, null: float = 0, rope: tuple[float, float] | None = None, prob: float = 0.95
+    ) -> pd.DataFrame:
+        """`summary()` with a test of each estimate against `null`.
+
+        A posterior gets `p_direction`, its larger share on one side of `null`, and with a `rope`
+        (a region of practical equivalence) `p_rope`, its share inside. `mle()` gets `z`, or
+        `t` where it has degrees of freedom, and `p_value`.
+
+        Examples:
+            >>> table = fit.marginal_effects("unconditional").test(rope=(-0.1, 0.1))
+        """
+        if not isinstance(null, Real) or not np.isfinite(float(null)):
+            raise ValueError(f"null= must be one number, not {null!r}.")
+        if rope is not None and not (np.shape(rope) == (2,) and rope[0] < rope[1]):
+            raise ValueError(f"rope= takes a low and a high end, as in (-5, 5), not {rope!r}.")
+        table = self.summary(prob)
+        uncertainty = self._uncertainty
+        if isinstance(uncertainty, Delta):
+            if rope is not None:
+                raise ValueError(
+                    "rope= is a share of a posterior. Use fit(), or read the interval."
+                )
+            statistics = (table["estimate"] - null) / table["std_error"]
+            table[uncertainty.statistic] = statistics
+            table["p_value"] = uncertainty.p_values(self._compute(self._all_rows), statistics)
+            return table
+
+        def shares(rows: Array) -> Array:
+            values = self._compute(rows)
+            columns = [np.maximum((values > null).mean(axis=1), (values < null).mean(axis=1))]
+            if rope is not None:
+                low, high = rope
+                columns.append(((values >= low) & (values <= high)).mean(axis=1))
+            return np.where(np.isnan(values[:, :1]), np.nan, np.column_stack(columns))
+
+        names = ["p_direction"] if rope is None else ["p_direction", "p_rope"]
+        table[names] = self._in_batches(self._all_rows, shares)
+        return table
+
+    # Functions of the estimates
 
     @np.errstate(all="ignore")
     def _derived(
@@ -169,21 +281,26 @@ class Estimates(Document):
         index: pd.Index,
         function: Callable[[Array], Array],
         captions: Captions,
-        bounds: Any = (-np.inf, np.inf),
+        bounds: tuple[float, float] = (-np.inf, np.inf),
     ) -> Estimates:
-        """Estimates of a `function` of these values. They lack what any that they read lacks."""
-        values = self._values()
-        found, lacking = function(values), []
-        for rows in (self._no_error, ~self._has_mean):
-            nudges = 1 + 1e-3 * np.sqrt(np.arange(2.0, len(self) + 2))[:, None] * rows[:, None]
-            moved = function(values * nudges) if rows.any() else found
-            lacking.append((np.abs(moved - found) > 1e-9 * np.abs(found)).any(axis=1))
-        has_mean = ~lacking[1] & ~has_heavy_tails(found)
-        origin = self._origin and self._origin._replace(
-            values=partial(_then, function, self._origin.values, len(self))
-        )
+        """Estimates of a `function` of these. Each lacks an error or a mean if an input does."""
+        inputs = self._values()
+        outputs = function(inputs)
+        no_error = _depends_on(function, inputs, outputs, self._no_error)
+        no_mean = _depends_on(function, inputs, outputs, ~self._has_mean) | has_heavy_tails(outputs)
+        origin = None
+        if self._origin is not None:
+            values = partial(_function_of_values, function, self._origin.values, len(self))
+            origin = Origin(self._origin.result, values)
         return Estimates(
-            index, found, self._uncertainty, captions, lacking[0], bounds, has_mean, origin=origin
+            index,
+            outputs,
+            self._uncertainty,
+            captions,
+            no_error=no_error,
+            bounds=bounds,
+            has_mean=~no_mean,
+            origin=origin,
         )
 
     def contrast(self, level: str, how: str = "pairwise", measure: str = "difference") -> Estimates:
@@ -205,14 +322,15 @@ class Estimates(Document):
         captions = self.captions._replace(
             title=title, axes={"": title}, targets={}, has_margins=False, has_logarithms=False
         )
-        positive = is_ratio and (self._bounds[:, 0] >= 0).all()
-        combine = np.divide if is_ratio else np.subtract
-        return self._derived(
-            index,
-            lambda v: combine(v[later], v[earlier]),
-            captions,
-            (0 if positive else -np.inf, np.inf),
-        )
+        is_positive = is_ratio and (self._bounds[:, 0] >= 0).all()
+        bounds = (0 if is_positive else -np.inf, np.inf)
+
+        def contrasts(values: Array) -> Array:
+            if is_ratio:
+                return values[later] / values[earlier]
+            return values[later] - values[earlier]
+
+        return self._derived(index, contrasts, captions, bounds)
 
     def transform(self, function: Callable[[pd.DataFrame], Any]) -> Estimates:
         """Estimates of any function of these.
@@ -226,24 +344,23 @@ class Estimates(Document):
             >>> minutes = fit.marginal_effects("unconditional").transform(lambda frame: 60 * frame)
         """
 
-        def applied(values: Array) -> pd.DataFrame:
-            found = function(pd.DataFrame(values.T, columns=self.index, copy=True))
-            if np.ndim(found) not in (1, 2) or len(found) != values.shape[1]:
+        def as_frame(values: Array) -> pd.DataFrame:
+            returned = function(pd.DataFrame(values.T, columns=self.index, copy=True))
+            if np.ndim(returned) not in (1, 2) or len(returned) != values.shape[1]:
                 raise ValueError(
                     "The function must return a series or a frame with one row for each that it "
                     "gets."
                 )
-            return (
-                found.to_frame("transformed" if found.name is None else found.name)
-                if isinstance(found, pd.Series)
-                else pd.DataFrame(found)
-            )
+            if isinstance(returned, pd.Series):
+                return returned.to_frame("transformed" if returned.name is None else returned.name)
+            return pd.DataFrame(returned)
+
+        def transformed(values: Array) -> Array:
+            return as_frame(values).to_numpy(float).T
 
         with np.errstate(all="ignore"):
-            index = applied(self._values()).columns
-        return self._derived(
-            index, lambda v: applied(v).to_numpy(float).T, Captions("Transformed estimates")
-        )
+            index = as_frame(self._values()).columns
+        return self._derived(index, transformed, Captions("Transformed estimates"))
 
     def hypothesis(self, *texts: str) -> Estimates:
         """Functions of these estimates, as in `"educ - exper"` or `"educ = 2 * exper"`.
@@ -254,91 +371,23 @@ class Estimates(Document):
         Examples:
             >>> gap = fit.marginal_effects().hypothesis("unconditional - conditional")
         """
-        given = [
-            text for item in texts for text in (item if isinstance(item, list | tuple) else [item])
-        ]
+        given: list[str] = []
+        for item in texts:
+            given += item if isinstance(item, list | tuple) else [item]
         if not given:
             raise ValueError('hypothesis() needs some text, such as "educ - exper".')
-        parsed = [Hypothesis(text, names_of(self.index)) for text in given]
-        index = pd.Index(given, name="hypothesis")
-        return self._derived(
-            index, lambda v: np.array([one(v) for one in parsed]), Captions("Hypotheses")
-        )
+        hypotheses = [Hypothesis(text, names_of(self.index)) for text in given]
 
-    def test(
-        self, null: float = 0, rope: tuple[float, float] | None = None, prob: float = 0.95
-    ) -> pd.DataFrame:
-        """`summary()` with a test of each estimate against `null`.
+        def evaluated(values: Array) -> Array:
+            return np.array([hypothesis(values) for hypothesis in hypotheses])
 
-        A posterior gets `p_direction`, its larger share on one side of `null`, and with a `rope`
-        (a region of practical equivalence) `p_rope`, its share inside. `mle()` gets `z`, or
-        `t` where it has degrees of freedom, and `p_value`.
+        return self._derived(pd.Index(given, name="hypothesis"), evaluated, Captions("Hypotheses"))
 
-        Examples:
-            >>> table = fit.marginal_effects("unconditional").test(rope=(-0.1, 0.1))
-        """
-        if not isinstance(null, Real) or not np.isfinite(float(null)):
-            raise ValueError(f"null= must be one number, not {null!r}.")
-        if rope is not None and not (np.shape(rope) == (2,) and rope[0] < rope[1]):
-            raise ValueError(f"rope= takes a low and a high end, as in (-5, 5), not {rope!r}.")
-        table = self.summary(prob)
-        if not self.is_posterior:
-            if rope is not None:
-                raise ValueError(
-                    "rope= is a share of a posterior. Use fit(), or read the interval."
-                )
-            z = (table["estimate"] - null) / table["std_error"]
-            assert isinstance(self._uncertainty, Delta)
-            table[self._uncertainty.statistic] = z
-            return table.assign(p_value=self._uncertainty.p_values(self._compute(self._all), z))
-
-        def shares(rows: Array) -> Array:
-            values, (low, high) = self._compute(rows), (0, 0) if rope is None else rope
-            sides = np.maximum((values > null).mean(axis=1), (values < null).mean(axis=1))
-            inside = ((values >= low) & (values <= high)).mean(axis=1)
-            return np.where(np.isnan(values[:, :1]), np.nan, np.column_stack([sides, inside]))
-
-        table[["p_direction", "p_rope"]] = self._in_blocks(self._all, shares)
-        return table if rope is not None else table.drop(columns="p_rope")
-
-    def vcov(self) -> pd.DataFrame:
-        """The estimates' covariance; NaN for one that has no standard error.
-
-        Examples:
-            >>> covariance = fit.marginal_effects().vcov()
-        """
-        refuse_oversize(len(self), len(self), "Ask for fewer estimates.")
-        root = self._uncertainty.deviations(self._values())
-        root[self.summary()["std_error"].isna()] = np.nan
-        return pd.DataFrame(root @ root.T, self.index, self.index)
-
-    # A user's function in transform() is beyond the standard pickle.
-    def __getstate__(self) -> bytes:
-        return cloudpickle.dumps(vars(self))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
-
-    @property
-    def shows_medians(self) -> bool:
-        """Whether `summary()` gives some medians, since their posteriors have no mean."""
-        return self.is_posterior and not self._has_mean.all()
-
-    @property
-    def is_posterior(self) -> bool:
-        return isinstance(self._uncertainty, Draws)
-
-    @property
-    def draws(self) -> xr.DataArray:
-        """The posterior draws, by `chain`, `draw` and the levels of the index."""
-        if not isinstance(self._uncertainty, Draws):
-            raise AttributeError("Only a posterior has draws. Use fit() in place of mle().")
-        vectors, chains = len(self._uncertainty.theta), self._uncertainty.chains
-        values = self._values()
-        return labelled(values.T.reshape(chains, vectors // chains, len(self)), self.index)
+    # Plots, printing and pickling
 
     def describe_intervals(self, prob: float = 0.95) -> str:
-        return f"{100 * prob:g}% {'credible' if self.is_posterior else 'confidence'} intervals"
+        kind = "credible" if self.is_posterior else "confidence"
+        return f"{100 * prob:g}% {kind} intervals"
 
     def plot(self, kind: str | None = None, *, ax: Any = None, prob: float = 0.95) -> Any:
         """Draw the estimates with their intervals, in a panel for each `which`.
@@ -367,21 +416,28 @@ class Estimates(Document):
         """The summary, and if asked a column with each row's draws, or None where it has none."""
         table = self.summary(prob)
         if with_draws:
-            table["draws"] = (
-                list(self._compute(self._all))
-                if self.is_posterior and len(self) <= _DENSITIES
-                else None
-            )
+            has_densities = self.is_posterior and len(self) <= _MOST_DENSITIES
+            table["draws"] = list(self._compute(self._all_rows)) if has_densities else None
         return table
 
     def _passages(self) -> list[Passage]:
-        heading, count = f"{self.title}, with {self.describe_intervals()}", len(self)
-        if count <= _PRINTED_ROWS:
+        heading = f"{self.title}, with {self.describe_intervals()}"
+        if len(self) <= _MOST_PRINTED_ROWS:
             table = self.summary()
         else:
-            heading += f"\nThe first and last 10 of {count:,} rows; summary() has them all."
-            table = pd.concat([self._table(self._all[:10]), self._table(self._all[-10:])])
-        lines = [f"{key}: {meaning}" for key, meaning in self.legend.items()]
+            heading += f"\nThe first and last 10 of {len(self):,} rows; summary() has them all."
+            table = pd.concat([self._table(self._all_rows[:10]), self._table(self._all_rows[-10:])])
+        footer = [f"{key}: {meaning}" for key, meaning in self.legend.items()]
         if self.shows_medians:
-            lines.append(MEDIANS)
-        return [heading, table, *(["\n".join(lines)] if lines else [])]
+            footer.append(MEDIANS)
+        passages: list[Passage] = [heading, table]
+        if footer:
+            passages.append("\n".join(footer))
+        return passages
+
+    # A user's function in transform() is beyond the standard pickle.
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayestobit.numerics.autodiff import Array
 
-_TAKEN = {"chain", "draw", "row", "effect"}
+_RESERVED = {"chain", "draw", "row", "effect"}  # dimensions, whose names no level can have
 
 
 class _WithLevels(xr.DataArray):
@@ -20,37 +20,40 @@ class _WithLevels(xr.DataArray):
         array: Any = xr.DataArray(self)
         for dimension in {"effect", "row"} & set(self.dims):
             levels = [
-                n for n, c in self.coords.items() if c.dims == (dimension,) and n != dimension
+                name
+                for name, coordinate in self.coords.items()
+                if coordinate.dims == (dimension,) and name != dimension
             ]
             array = array.drop_vars(dimension).set_index({dimension: levels})
         return array
 
     def sel(self, indexers: Any = None, *args: Any, **keywords: Any) -> Any:
         wanted = {**(indexers or {}), **keywords}
-        by_level = any(
-            (k in self.coords and k not in self.dims) or isinstance(v, tuple)
-            for k, v in wanted.items()
-        )
-        array: Any = self._multi_indexed() if by_level else super()
+        names_a_level = any(name in self.coords and name not in self.dims for name in wanted)
+        has_tuple = any(isinstance(label, tuple) for label in wanted.values())
+        array: Any = self._multi_indexed() if names_a_level or has_tuple else super()
         return array.sel(indexers, *args, **keywords)
 
     def unstack(self, *args: Any, **keywords: Any) -> Any:
         return self._multi_indexed().unstack(*args, **keywords)
 
 
-def with_labels(values: Array, index: pd.Index, name: str = "estimate") -> xr.DataArray:
+def with_labels(values: Array, index: pd.Index) -> xr.DataArray:
     """An array of chains x draws x the entries of `index`."""
     coords: dict[Any, Any] = {
         "chain": np.arange(values.shape[0]),
         "draw": np.arange(values.shape[1]),
     }
     if not isinstance(index, pd.MultiIndex):
-        dimension = "row" if index.name in _TAKEN or not isinstance(index.name, str) else index.name
+        is_usable = isinstance(index.name, str) and index.name not in _RESERVED
+        dimension = index.name if is_usable else "row"
         coords[dimension] = index.rename(dimension)
-        return xr.DataArray(values, coords, ("chain", "draw", dimension), name)
+        return xr.DataArray(values, coords, ("chain", "draw", dimension), name="estimate")
     dimension = "effect" if index.names[0] == "which" else "row"
     coords[dimension] = [":".join(map(str, key)) for key in index]
-    for i, level in enumerate(index.names):
-        level = f"{level}_" if level in _TAKEN else level or f"level_{i}"
-        coords[level] = (dimension, index.get_level_values(i).to_numpy())
-    return _WithLevels(values, coords, ("chain", "draw", dimension), name)
+    for position, level in enumerate(index.names):
+        name = level or f"level_{position}"
+        if name in _RESERVED:
+            name += "_"
+        coords[name] = (dimension, index.get_level_values(position).to_numpy())
+    return _WithLevels(values, coords, ("chain", "draw", dimension), name="estimate")

@@ -2,34 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from operator import itemgetter
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from bayestobit.arguments import choose, listed
-from bayestobit.blocks.predictors import Predictors
-from bayestobit.diagnostics import likelihood_ratio, specification
-from bayestobit.diagnostics.likelihood_ratio import Maximised
+from bayestobit.diagnostics import likelihood_ratio
 from bayestobit.diagnostics.outcome_of_test import ChiSquare
 from bayestobit.diagnostics.sandwich_gap import jackknife_gap, sandwich_gap
-from bayestobit.diagnostics.wald import wald_test
-from bayestobit.estimands.hypotheses import Hypothesis, names_of
 from bayestobit.estimation.mle import PointFit
 from bayestobit.estimation.profile import Profile
-from bayestobit.estimation.uncertainty import Delta, Draws
-from bayestobit.families.family import Derived
-from bayestobit.lazy import xr
-from bayestobit.numerics.autodiff import Array
+from bayestobit.estimation.uncertainty import Delta
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.progress import shows_progress
 from bayestobit.report.document import Passage
-from bayestobit.results import saving
-from bayestobit.results.fit import Fitted
+from bayestobit.results import hypothesis_tests, saving, states
+from bayestobit.results.draws import DrawSource, LeastSquaresDraws
+from bayestobit.results.parameters import SummaryRows
+from bayestobit.results.protocols import FittedModel
 from bayestobit.results.result import Result
 
 
@@ -38,12 +30,14 @@ class MaximumLikelihood(Result):
 
     uncertainty: Delta
 
-    def __init__(self, model: Fitted, fit: PointFit):
-        super().__init__(model, fit.uncertainty, fit.settings, fit.notes, fit.power)
+    def __init__(self, model: FittedModel, fit: PointFit):
+        family = model.family.tempered(fit.power)
+        super().__init__(model, family, fit.uncertainty, fit.settings, fit.notes)
         self.fit = fit
 
-    def _if_too_sure(self) -> str | None:
-        family, fit = self.family, self.fit
+    def _note_on_small_errors(self) -> str | None:
+        family = self.family
+        fit = self.fit
         if self.trusts_likelihood:
             return sandwich_gap(family, self.uncertainty.estimate[: family.layout.size])
         if fit.estimator == "ml" and fit.cov == "cluster" and not family.sample.source.predates(3):
@@ -51,26 +45,18 @@ class MaximumLikelihood(Result):
         return None
 
     @property
-    def _maximised(self) -> Maximised:
-        return Maximised(self.family, self.loglik, self.fit.is_approximate)
+    def draw_source(self) -> DrawSource:
+        has_t_errors = self.fit.uncertainty.statistic == "t"
+        if self.family.is_least_squares and self.trusts_likelihood and has_t_errors:
+            return LeastSquaresDraws(self.family, self.uncertainty)
+        return super().draw_source
 
-    def _draws(self, rng: np.random.Generator) -> Draws:
-        """Those of least squares have its exact t and chi-square laws, as in R's lm."""
-        draws, delta = super()._draws(rng), self.uncertainty
-        if not (self.family.is_least_squares and self.trusts_likelihood and delta.statistic == "t"):
-            return draws
-        half = len(draws.theta) // 2  # the halves are opposite pairs
-        squares = np.tile(special.chdtri(delta.df, (rng.permutation(half) + 0.5) / half), 2)
-        theta = (
-            delta.estimate + (draws.theta - delta.estimate) * np.sqrt(delta.df / squares)[:, None]
-        )
-        theta[:, -1] = delta.estimate[-1] + np.log(self.family.sample.weights.sum() / squares) / 2
-        return Draws(theta, 1)
+    # The likelihood
 
     @property
     def loglik(self) -> float:
         """The log-likelihood, on the scale of the formula's left side."""
-        if np.isnan(self.fit.loglik):
+        if not hypothesis_tests.has_likelihood(self.fit):
             raise ValueError(f"There is no likelihood: the estimates are by {self.fit.method}.")
         return self.fit.loglik
 
@@ -82,19 +68,21 @@ class MaximumLikelihood(Result):
     @property
     def bic(self) -> float:
         """Schwarz's criterion; the sample size is the sum of the weights."""
-        return (
-            float(np.log(self.family.sample.weights.sum())) * self.family.layout.size
-            - 2 * self.loglik
-        )
+        row_count = self.family.sample.weights.sum()
+        return float(np.log(row_count)) * self.family.layout.size - 2 * self.loglik
 
-    def _derived_from(self, constants: Predictors) -> list[Derived]:
-        if self.fit.estimator == "two-step":
-            return self.family.mills_coefficients(constants)
-        return super()._derived_from(constants)
+    @property
+    def trusts_likelihood(self) -> bool:
+        """Whether this is a maximum of the likelihood whose standard errors rest on the model."""
+        return hypothesis_tests.trusts_likelihood(self.fit)
 
-    def _without_error(self) -> Array:
-        lacking = np.array(self.family.layout.names)[self.fit.no_error]
-        return np.array([*self.fit.no_error, *(row.rests_on in lacking for row in self._derived)])
+    # Parameters
+
+    @cached_property
+    def _summary_rows(self) -> SummaryRows:
+        family = self.family
+        derive = family.mills_coefficients if self.fit.estimator == "two-step" else family.derived
+        return SummaryRows(family.layout, self.uncertainty.theta, derive, self.fit.no_error)
 
     def summary(
         self, prob: float = 0.95, interval: str = "eti", point: str | None = None
@@ -109,41 +97,25 @@ class MaximumLikelihood(Result):
         Examples:
             >>> table = mle.summary(interval="profile")
         """
-        table, positive = self.parameters().summary(prob, interval, point), self._domains[:, 0] >= 0
-        ratios = (table["estimate"] / table["std_error"]).mask(positive)
-        table[self.uncertainty.statistic] = ratios
-        table["p"] = self.uncertainty.p_values(self.parameter_values()[1], ratios)
+        table = self.parameters().summary(prob, interval, point)
+        is_positive = self._summary_rows.domains[:, 0] >= 0
+        statistics = (table["estimate"] / table["std_error"]).mask(is_positive)
+        _, values = self.parameter_values()
+        table[self.uncertainty.statistic] = statistics
+        table["p"] = self.uncertainty.p_values(values, statistics)
         return table
-
-    @property
-    def trusts_likelihood(self) -> bool:
-        """Whether this is a maximum of the likelihood whose standard errors rest on the model."""
-        return not np.isnan(self.fit.loglik) and self.fit.cov == "observed"
-
-    def _require_likelihood(self) -> None:
-        if np.isnan(self.fit.loglik):
-            raise ValueError(
-                f"The estimates are by {self.fit.method}, which maximises no likelihood and has no "
-                "likelihood-ratio test. Use wald_test()."
-            )
-        if not self.trusts_likelihood:
-            raise ValueError(
-                f"The standard errors are {self.fit.errors}, but a likelihood ratio is chi-square "
-                "only if the model is right and its rows are independent. Use wald_test(), or "
-                'refit with cov="observed".'
-            )
 
     def profile(self, prob: float) -> Profile:
         """What finds the intervals of `summary(interval="profile")`."""
-        if self.uncertainty.regressors:
-            raise ValueError("A profile holds the regressors fixed. Leave out population=True.")
         if not self.trusts_likelihood:
             raise ValueError(
-                f"A profile needs a likelihood that can be trusted, but this fit is by "
+                "A profile needs a likelihood that can be trusted, but this fit is by "
                 f'{self.fit.method}, with standard errors: {self.fit.errors}. Use interval="eti", '
                 'or refit with cov="observed".'
             )
         return Profile(self.family, self.uncertainty, prob, self.fit.is_approximate)
+
+    # Tests
 
     @shows_progress("Testing")
     @one_blas_thread
@@ -161,21 +133,22 @@ class MaximumLikelihood(Result):
         Examples:
             >>> p = mle.lr_test(bt.Tobit("hours ~ 1", sport, lower=0).mle()).p_value
         """
-        self._require_likelihood()
         if restricted is None:
             return self._against_intercepts
+        this = hypothesis_tests.for_likelihood_ratio(self.family, self.fit)
         if not isinstance(restricted, MaximumLikelihood):
             raise ValueError(
-                f"lr_test() takes the result of another model's mle(), not a "
+                "lr_test() takes the result of another model's mle(), not a "
                 f"{type(restricted).__name__}."
             )
-        restricted._require_likelihood()
-        return likelihood_ratio.between(self._maximised, restricted._maximised)
+        other = hypothesis_tests.for_likelihood_ratio(restricted.family, restricted.fit)
+        return likelihood_ratio.between(this, other)
 
     @cached_property
     def _against_intercepts(self) -> ChiSquare:
-        """The report needs it too."""
-        return likelihood_ratio.against_intercepts(self._maximised)
+        """Kept, since the report needs it too."""
+        maximised = hypothesis_tests.for_likelihood_ratio(self.family, self.fit)
+        return likelihood_ratio.against_intercepts(maximised)
 
     @shows_progress("Testing")
     @one_blas_thread
@@ -192,40 +165,9 @@ class MaximumLikelihood(Result):
         Examples:
             >>> p = mle.wald_test("free_time = 2").p_value
         """
-        layout, every = self.family.layout, self.parameters()
-        if parameters is None:
-            texts, null = (
-                list(np.array(layout.names)[likelihood_ratio.slopes(self.family)]),
-                "of all slopes = 0",
-            )
-        else:
-            texts = listed("parameters", parameters) or [""]
-            null = (
-                "of " + ", ".join(texts)
-                if any("=" in text for text in texts)
-                else f"of {' = '.join(texts)} = 0"
-            )
-        coefficients = [name for p, at in layout if p.design for name in layout.names[at]]
-        names, lacking = names_of(every.index), self._without_error()
-        functions: list[Callable[[Array], Array]] = []
-        for text in texts:
-            one = None if text in names else Hypothesis(text, names)
-            used = one.used if one else [names[text]]
-            if one is None or one.is_one_name:
-                choose("parameters", every.index[used[0]], coefficients)
-            if lacking[used].any():
-                raise ValueError(
-                    f"{every.index[used][lacking[used]][0]} has no standard error, so it has no "
-                    "Wald "
-                    "test. Leave it out of parameters=, or use lr_test()."
-                )
-            functions.append(one or itemgetter(used[0]))
-
-        def tested(delta: Delta) -> Array:
-            values = self._parameters_under(delta)
-            return np.array([function(values) for function in functions])
-
-        return wald_test(self.family, self.fit, self.design, null, tested)
+        return hypothesis_tests.wald_test(
+            self.family, self.fit, self.design, self._summary_rows, parameters
+        )
 
     @shows_progress("Testing")
     @one_blas_thread
@@ -238,27 +180,7 @@ class MaximumLikelihood(Result):
         Examples:
             >>> test = bt.Heckman("lwage ~ educ", mroz, "inlf ~ educ + kidslt6").mle().rho_test()
         """
-        family = self.family
-        if not family.observed.selector:
-            raise ValueError("Only Heckman and Switching have a rho to test. See lr_test().")
-        if self.trusts_likelihood:
-            return likelihood_ratio.against_independence(self._maximised)
-        layout = self.family.layout
-        links = {p.names[0]: at.start for p, at in layout if p.role == "rho"}
-        if self.fit.estimator == "ml" and self.fit.no_error[list(links.values())].any():
-            raise ValueError(
-                "A correlation is at its boundary, so it has no Wald test. Refit with "
-                'cov="observed", or with method="two-step".'
-            )
-
-        def tested(delta: Delta) -> Array:
-            constants = layout.constants(delta.theta)
-            rows = [row.values for row in family.mills_coefficients(constants)]
-            if "rho_group" in constants:
-                rows.append(constants["rho_group"])
-            return np.vstack(rows)
-
-        return wald_test(family, self.fit, self.design, f"of {' = '.join(links)} = 0", tested)
+        return hypothesis_tests.rho_test(self.family, self.fit, self.design)
 
     @shows_progress("Testing")
     @one_blas_thread
@@ -279,50 +201,23 @@ class MaximumLikelihood(Result):
         Examples:
             >>> tests = mle.specification_tests()
         """
-        if np.isnan(self.fit.loglik):
-            raise ValueError(
-                f"The specification tests are for a likelihood, which {self.fit.method} does not "
-                "maximise. Run them on the mle() of a Tobit or Probit."
-            )
-        if self.fit.cov == "cluster":
-            raise ValueError(
-                "The specification tests need independent rows, and would reject too often on "
-                "clusters. Run them on one row from each cluster, without cluster=."
-            )
-        point = self.family.layout.points(self.uncertainty.estimate)
-        return specification.specification_tests(self.family, point, replications, seed)
+        return hypothesis_tests.specification_tests(self.family, self.fit, replications, seed)
 
-    def _state(self) -> saving.State:
-        fit = self.fit
-        kept = (
-            "loglik",
-            "estimator",
-            "cov",
-            "method",
-            "errors",
-            "cluster",
-            "is_approximate",
-            "power",
-        )
-        facts = {key: getattr(fit, key) for key in kept}
-        arrays = {
-            key: np.asarray(getattr(fit.uncertainty, key))
-            for key in ("estimate", "root", "unbounded", "df")
-        }
-        arrays["no_error"] = fit.no_error
-        return saving.State({"facts": facts}, arrays, xr.DataTree(), self._cluster_column())
+    # Printing and files
+
+    def describe_fit(self) -> str:
+        text = f"Estimated by {self.fit.method}; standard errors: {self.fit.errors}"
+        if not hypothesis_tests.has_likelihood(self.fit):
+            return text
+        return f"{text}\nLog-likelihood {self.loglik:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}"
 
     def _passages(self) -> list[Passage]:
         passages = super()._passages()
-        if self.family.observed.selector and not (
-            self.family.blocks
-        ):  # with group= the test costs as much as the fit
+        # With blocks, the test would cost as much as the fit.
+        if self.family.observed.selector and not self.family.blocks:
             with suppress(ValueError):  # rho_test() says why, if there is none
                 passages.insert(2, repr(self.rho_test()))
         return passages
 
-    def describe_fit(self) -> str:
-        text = f"Estimated by {self.fit.method}; standard errors: {self.fit.errors}"
-        if np.isnan(self.fit.loglik):
-            return text
-        return f"{text}\nLog-likelihood {self.loglik:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}"
+    def _state(self) -> saving.State:
+        return states.of_point_fit(self.family, self.fit)

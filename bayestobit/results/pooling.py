@@ -13,7 +13,18 @@ from bayestobit.estimation.uncertainty import Delta, Draws, Uncertainty
 from bayestobit.numerics.autodiff import Array
 from bayestobit.report.document import Document, Passage
 from bayestobit.results.estimates import Estimates
+from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.result import Result
+
+_SHARED_OPTIONS = (
+    "lower",
+    "upper",
+    "selection_lower",
+    "limit",
+    "dilution",
+    "quantile",
+    "first_stage",
+)
 
 
 @dataclass(frozen=True)
@@ -28,67 +39,75 @@ class _Rubin(Delta):
 
     @np.errstate(all="ignore")
     def degrees(self, values: Array) -> Array:
-        """Barnard and Rubin's (1999)."""
-        squares, df = self.deviations(values) ** 2, min(self.df, 1e15)
-        between = np.nan_to_num(squares[:, -self.imputations :].sum(axis=1) / squares.sum(axis=1))
-        return 1 / (
-            between**2 / (self.imputations - 1) + (df + 3) / ((df + 1) * df * (1 - between))
-        )
+        """The degrees of freedom of Barnard and Rubin (1999)."""
+        squares = self.deviations(values) ** 2
+        between = squares[:, -self.imputations :].sum(axis=1)
+        share_between = np.nan_to_num(between / squares.sum(axis=1))
+        complete_df = min(self.df, 1e15)
+        observed_df = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - share_between)
+        return 1 / (share_between**2 / (self.imputations - 1) + 1 / observed_df)
+
+
+def _by_rubins_rules(values: list[Array], deltas: list[Delta]) -> tuple[Array, Uncertainty]:
+    """The mean estimate, with the variance within and between imputations (Rubin, 1987)."""
+    count = len(deltas)
+    estimates = np.column_stack([fit_values[:, 0] for fit_values in values])
+    mean = estimates.mean(axis=1, keepdims=True)
+    within = [delta.deviations(v) for delta, v in zip(deltas, values, strict=True)]
+    between = (estimates - mean) * np.sqrt((count + 1) / (count - 1))
+    deviations = np.hstack([*within, between]) / np.sqrt(count)
+    # It has no parameters: only the number of its columns matters.
+    pooled = _Rubin(
+        estimate=np.zeros(0),
+        root=np.zeros((0, deviations.shape[1])),
+        unbounded=np.zeros((0, 0)),
+        df=min(delta.df for delta in deltas),
+        imputations=count,
+    )
+    return mean + pooled.along(deviations), pooled
+
+
+def _by_mixing(values: list[Array], chains: int) -> tuple[Array, Uncertainty]:
+    """The draws of all imputations, each of which has this many `chains`, as one posterior."""
+    mixed = np.hstack(values)
+    return mixed, Draws(theta=np.zeros((mixed.shape[1], 0)), chains=chains * len(values))
 
 
 def _joined(parts: Sequence[Estimates]) -> Estimates:
-    first, count = parts[0], len(parts)
+    """The same estimates from each imputation, pooled."""
+    first = parts[0]
     if not all(first.index.equals(part.index) for part in parts):
         raise ValueError(
             "The fits' estimates have different labels. Give every data set the same rows and "
             "levels."
         )
-    refuse_oversize(
-        len(first), sum(len(part._uncertainty.theta) for part in parts), "Ask for fewer rows."
-    )
-    each, kinds = (
-        [part._compute(part._all) for part in parts],
-        list[Any](part._uncertainty for part in parts),
-    )
-    uncertainty: Uncertainty
-    if isinstance(kinds[0], Draws):
-        values = np.hstack(each)
-        uncertainty = Draws(np.zeros((values.shape[1], 0)), kinds[0].chains * count)
+    uncertainties: list[Any] = [part._uncertainty for part in parts]
+    vector_count = sum(len(uncertainty.theta) for uncertainty in uncertainties)
+    refuse_oversize(len(first), vector_count, "Ask for fewer rows.")
+
+    values = [part._compute(part._all_rows) for part in parts]
+    if first.is_posterior:
+        pooled_values, uncertainty = _by_mixing(values, uncertainties[0].chains)
     else:
-        points = np.column_stack([own[:, 0] for own in each])
-        mean, within = (
-            points.mean(axis=1, keepdims=True),
-            [kind.deviations(own) for kind, own in zip(kinds, each, strict=True)],
-        )
-        deviations = np.hstack(
-            [*within, (points - mean) * np.sqrt((count + 1) / (count - 1))]
-        ) / np.sqrt(count)
-        uncertainty = _Rubin(
-            np.zeros(0),
-            np.zeros((0, deviations.shape[1])),
-            np.zeros((0, 0)),
-            min(kind.df for kind in kinds),
-            None,
-            count,
-        )
-        values = mean + uncertainty.along(deviations)
-    no_error = np.any([part.summary()["std_error"].isna() for part in parts], axis=0)
-    captions = first.captions._replace(title=f"{first.title}, pooled over {count} imputations")
+        pooled_values, uncertainty = _by_rubins_rules(values, uncertainties)
+    title = f"{first.title}, pooled over {len(parts)} imputations"
     return Estimates(
         first.index,
-        values,
+        pooled_values,
         uncertainty,
-        captions,
-        no_error,
-        first._bounds,
-        first._has_mean,
-        first._reach,
+        first.captions._replace(title=title),
+        no_error=np.any([part.summary()["std_error"].isna() for part in parts], axis=0),
+        bounds=first._bounds,
+        has_mean=first._has_mean,
+        reach=first._reach,
     )
 
 
 def _asked_of_each[**P](
     question: Callable[Concatenate[Result, P], Estimates],
 ) -> Callable[Concatenate["Pooled", P], Estimates]:
+    """A method of `Result` as one of `Pooled`, with the same signature and docstring."""
+
     @wraps(question)
     def joined(pooled: "Pooled", /, *arguments: P.args, **options: P.kwargs) -> Estimates:
         return _joined([question(fit, *arguments, **options) for fit in pooled.fits])
@@ -97,8 +116,9 @@ def _asked_of_each[**P](
 
 
 class Pooled(Document):
-    """Draws are mixed, and maxima follow Rubin's rules. Each question is asked of every fit, on
-    its own data.
+    """Draws are mixed, and maxima follow Rubin's rules.
+
+    Each question is asked of every fit, on its own data.
     """
 
     def __init__(self, fits: Sequence[Result]):
@@ -133,35 +153,40 @@ class Pooled(Document):
 
 
 def _specification(fit: Result) -> dict[str, Any]:
-    """By its name in words, all that fits must share. Their columns' values may differ."""
-    family, arguments = fit.family, fit.model.arguments
-    layout, is_posterior = family.layout, isinstance(fit.uncertainty, Draws)
+    """All that fits must share, by its name in an error. Their columns' values may differ."""
+    family = fit.family
+    arguments = fit.model.arguments
     offsets = {
-        key: sorted(design.offset.names) for key, design in layout.designs.items() if design.offset
+        key: sorted(design.offset.names)
+        for key, design in family.layout.designs.items()
+        if design.offset
     }
-    options = ("lower", "upper", "selection_lower", "limit", "dilution", "quantile", "first_stage")
-    priors = arguments["priors"] if is_posterior else None
-    if isinstance(priors, Mapping):
-        priors = {key.replace(" ", ""): (repr(p), p.standardised) for key, p in priors.items()}
+    estimator = fit.fit.estimator if isinstance(fit, MaximumLikelihood) else None
+    priors = None
+    shape_of_draws = None
+    if isinstance(fit.uncertainty, Draws):
+        priors = _comparable(arguments["priors"])
+        shape_of_draws = (fit.uncertainty.chains, len(fit.uncertainty.theta))
     return {
         "model": (type(fit.model), family.title, family.outcome_name),
-        "method": (
-            type(fit),
-            getattr(getattr(fit, "fit", None), "estimator", None),
-            replace(fit.settings, exact=False),
-        ),
-        "terms": (layout.names, family.equations.width),
+        "method": (type(fit), estimator, replace(fit.settings, exact=False)),
+        "terms": (family.layout.names, family.equations.width),
         "offsets": offsets,
-        **{f"{name}=": arguments.get(name) for name in options},
+        **{f"{name}=": arguments.get(name) for name in _SHARED_OPTIONS},
         "kind of weights": family.sample.weighting,
         "chosen priors": priors or None,
         "number of rows": fit.nobs,
-        "number of chains and draws": is_posterior and _shape_of_draws(fit),
+        "number of chains and draws": shape_of_draws,
     }
 
 
-def _shape_of_draws(fit: Any) -> tuple[int, int]:
-    return fit.uncertainty.chains, len(fit.uncertainty.theta)
+def _comparable(priors: Any) -> Any:
+    """`priors=` in a form that is equal wherever it means the same."""
+    if not isinstance(priors, Mapping):
+        return priors
+    return {
+        key.replace(" ", ""): (repr(prior), prior.standardised) for key, prior in priors.items()
+    }
 
 
 def pool(fits: Iterable[Result]) -> Pooled:
@@ -177,7 +202,8 @@ def pool(fits: Iterable[Result]) -> Pooled:
         raise ValueError("pool() takes a list of two or more results of fit() or of mle().")
     first, *others = map(_specification, fits)
     for number, other in enumerate(others, 2):
-        if differing := [name for name in first if first[name] != other[name]]:
+        differing = [name for name in first if first[name] != other[name]]
+        if differing:
             raise ValueError(
                 "pool() needs the same model, terms and method in every fit, on as many rows. "
                 f"Fits 1 and {number} differ in their {', '.join(differing)}."

@@ -1,25 +1,58 @@
-"""What a posterior and a maximum-likelihood result both answer."""
+"""What a posterior and a maximum-likelihood result both answer.
+
+The methods here are the interface. Their work is in the files named for each verb.
+"""
+
+from __future__ import annotations
 
 import os
+import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
+import numpy as np
 import pandas as pd
 
-from bayestobit.estimands.which import Names
+from bayestobit.data.sampling_design import SamplingDesign
+from bayestobit.diagnostics.instruments import first_stage_table
+from bayestobit.estimands import effects
+from bayestobit.estimands.effects import Averages, Contrast
+from bayestobit.estimands.plan import Step
+from bayestobit.estimands.populations import At, Population
+from bayestobit.estimands.which import Above, Names, Quantile, Which
+from bayestobit.estimation.mle import fit_by_likelihood
+from bayestobit.estimation.settings import FitSettings
+from bayestobit.estimation.uncertainty import Draws, Uncertainty
+from bayestobit.families.family import Family
+from bayestobit.families.quantities import Quantity
+from bayestobit.lazy import xr
+from bayestobit.notices import BayesTobitWarning
+from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.progress import shows_progress
+from bayestobit.report.captions import Captions
 from bayestobit.report.document import Document, Passage
-from bayestobit.results import saving
+from bayestobit.results import (
+    averaging,
+    group_effects,
+    marginal_effects,
+    predictions,
+    saving,
+    simulation,
+)
+from bayestobit.results.draws import DrawSource, JointDraws
+from bayestobit.results.estimates import Estimates, Origin
 from bayestobit.results.keywords import PlotKeywords
-from bayestobit.results.outcomes import Outcomes
-from bayestobit.results.questions import Questions
+from bayestobit.results.parameters import SummaryRows
+from bayestobit.results.protocols import FittedModel
 
 if TYPE_CHECKING:
     from bayestobit.report.paper import Report
 
 
-class Result(Questions, Outcomes):
+class Result(Document):
     """The questions that every fit answers, with the same tables.
 
     Attributes:
@@ -29,6 +62,72 @@ class Result(Questions, Outcomes):
         n_upper: The number of rows at the upper limit.
         notes: Every warning that the model and the fit gave.
     """
+
+    def __init__(
+        self,
+        model: FittedModel,
+        family: Family,
+        uncertainty: Uncertainty,
+        settings: FitSettings,
+        notes: list[str],
+    ):
+        self.model = model
+        self.family = family  # the model's, as it was fitted: perhaps tempered or extended
+        self.uncertainty = uncertainty
+        self.settings = settings
+        self.own_notes = list(notes)  # the fit's warnings, without the model's
+        self.nobs = len(family.sample)
+        self.n_lower, self.n_upper = family.observed.counts
+
+    # What each kind of result supplies
+
+    @abstractmethod
+    def summary(
+        self, prob: float = 0.95, interval: str = "eti", point: str | None = None
+    ) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def describe_fit(self) -> str:
+        """How the estimates were made, in a line or two."""
+
+    @abstractmethod
+    def _note_on_small_errors(self) -> str | None:
+        """A note, if a method that assumes less gives far larger standard errors."""
+
+    @abstractmethod
+    def _state(self) -> saving.State:
+        """What a saved file holds beside the model."""
+
+    @property
+    def draw_source(self) -> DrawSource:
+        return DrawSource(self.family, self.uncertainty)
+
+    @cached_property
+    def _summary_rows(self) -> SummaryRows:
+        return SummaryRows(self.family.layout, self.uncertainty.theta, self.family.derived)
+
+    # Facts of the fit
+
+    @property
+    def notes(self) -> list[str]:
+        """Every warning that the model and the fit gave, and whether its errors look too small."""
+        notes = [*self.family.sample.notes, *self.own_notes]
+        if self._small_errors:
+            notes.append(self._small_errors)
+        return notes
+
+    @cached_property
+    def _small_errors(self) -> str | None:
+        """That note costs a pass over the rows, and so waits until someone reads the notes."""
+        return self._note_on_small_errors()
+
+    @cached_property
+    def design(self) -> SamplingDesign:
+        """How the rows were taken to be sampled."""
+        settings = self.settings
+        # Its warnings were given when the model was fitted.
+        with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
+            return SamplingDesign(self.family.sample, settings.cov, settings.cluster, notes=[])
 
     @property
     def n_selected(self) -> int:
@@ -49,9 +148,299 @@ class Result(Questions, Outcomes):
         """In a linear probability model, how many fitted probabilities leave [0, 1]."""
         if not self.family.observed.is_binary or self.family.observed.is_sign:
             raise AttributeError("Only Linear with a 0/1 outcome has probabilities that can do so.")
-        typical = self.uncertainty.theta.mean(axis=0, keepdims=True)
-        fitted = self.family.equations.at_rows(typical)["location"]
+        estimate = self.uncertainty.theta.mean(axis=0, keepdims=True)
+        fitted = self.family.equations.at_rows(estimate)["location"]
         return int(((fitted < 0) | (fitted > 1)).sum())
+
+    def pearson_dispersion(self) -> float:
+        """Of a gamma amount, relative to what its shape implies."""
+        return simulation.pearson_dispersion(self)
+
+    # Parameters
+
+    def parameter_values(self) -> tuple[pd.Index, Array]:
+        """The summary's rows, and their values (rows x vectors of theta)."""
+        rows = self._summary_rows
+        return rows.index, rows.values(self.uncertainty)
+
+    def parameters(self) -> Estimates:
+        """The rows of `summary()` as estimates, which have `draws` and `plot()`.
+
+        Examples:
+            >>> fit.parameters().draws.shape
+            (4, 1000, 3)
+        """
+        rows = self._summary_rows
+        return Estimates(
+            rows.index,
+            rows.values(self.uncertainty),
+            self.uncertainty,
+            Captions("Parameters"),
+            no_error=rows.no_error,
+            bounds=rows.domains,
+            origin=Origin(self, rows.values),
+        )
+
+    def hypothesis(self, *texts: str) -> Estimates:
+        """Functions of the parameters, as in `"educ - exper"` or `"-age / (2 * I(age ** 2))"`.
+
+        Names are those of `summary()`, with any spacing. The text is parsed, and never run.
+
+        Examples:
+            >>> start = fit.hypothesis("-Intercept / free_time")
+        """
+        return self.parameters().hypothesis(*texts)
+
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of the rows of `summary()`.
+
+        Examples:
+            >>> covariance = fit.vcov().loc["Intercept", "free_time"]
+        """
+        return self.parameters().vcov()
+
+    def first_stage(self) -> pd.DataFrame:
+        """With `endogenous=`: the instruments' F, and the tests of exogeneity and
+        overidentification.
+
+        They rest on the maximum of the likelihood, under this fit's design.
+
+        Examples:
+            >>> model = bt.Tobit("hours ~ nwifeinc", mroz, lower=0, endogenous="nwifeinc ~ huseduc")
+            >>> tests = model.mle().first_stage()
+        """
+        if not self.family.sample.stages:
+            raise ValueError("Only a model with endogenous= has a first stage.")
+        design = self.design
+        maximum = fit_by_likelihood(self.family, self.settings.cov, self.settings.cluster)
+        return first_stage_table(self.family, design, maximum)
+
+    # Effects and expected values
+
+    @cached_property
+    @shows_progress("Averaging")
+    def average_effects(self) -> Averages:
+        """The default effects, which reports, comparisons and sensitivity all need."""
+        return effects.marginal_effects(self.family, self.uncertainty)
+
+    def averaged_over(self, quantity: Quantity, asked: Population = effects.EVERYONE) -> str:
+        """The rows behind an average, in words, if a reader might take them for others."""
+        return averaging.describe_rows(self.family, quantity, asked)
+
+    @shows_progress("Averaging")
+    def marginal_effects(
+        self,
+        which: Which = None,
+        at: At = "overall",
+        variables: Names = None,
+        by: Names = None,
+        units: str = "model",
+        *,
+        change: Step | Mapping[str, Step] | None = None,
+        measure: str = "difference",
+        over: str | None = None,
+        population: bool = False,
+    ) -> Estimates:
+        """The effect of each variable of the data, through every term and equation it is in.
+
+        Numeric variables get a derivative. Categorical, boolean and 0/1 variables get the change
+        from their base level.
+
+        Args:
+            which: One or more of `"unconditional"`, `"conditional"`, `"probability"`, `"latent"`,
+                `"prob_lower"`, `"prob_upper"`, a `Quantile` and an `Above`. By default, those of
+                the first three that the model has.
+            at: `"overall"` averages over the rows. `"mean"` sets numbers to their means and
+                categories to their shares. `{"age": [30, 50]}` fixes some and averages the rest;
+                a function of the column gives each row its own value.
+            variables: The variables whose effects to give; by default all.
+            by: A column, or several, within whose levels to average. A grouping factor's levels
+                each have their own random effects.
+            units: For a formula such as `log(y) ~ x`, `"original"` gives the effects on the mean
+                of y, and `"geometric"` those on its geometric mean.
+            change: In place of the derivative, for all numeric variables or by name: a number to
+                add, `"sd"`, or a pair of values to go from and to.
+            measure: `"difference"`, `"ratio"`, `"elasticity"` or `"semi-elasticity"`.
+            over: A column or an expression, such as `"hours > 0"`, that selects the rows.
+            population: Add the sampling variance of the regressors, which are otherwise held fixed.
+
+        Examples:
+            >>> fit = bt.Tobit("hours ~ free_time", bt.datasets.sport(), lower=0).mle()
+            >>> len(fit.marginal_effects("unconditional", change=2, over="hours > 0"))
+            1
+        """
+        contrast = Contrast(variables, change, measure)
+        asked = Population(at, by, over)
+        return marginal_effects.marginal_effects(self, which, units, contrast, asked, population)
+
+    @shows_progress("Averaging")
+    def decompose(
+        self,
+        at: At = "overall",
+        variables: Names = None,
+        by: Names = None,
+        *,
+        change: Step | Mapping[str, Step] | None = None,
+        over: str | None = None,
+    ) -> Estimates:
+        """McDonald and Moffitt's split of each unconditional effect into two margins.
+
+        The rows are `intensive`, `extensive`, `total`, `intensive_share`, `extensive_share` and
+        `ratio`. The arguments are those of `marginal_effects`.
+
+        Examples:
+            >>> margins = fit.decompose().summary().loc[["intensive", "extensive"]]
+        """
+        contrast = Contrast(variables, change)
+        return marginal_effects.decompose(self, contrast, Population(at, by, over))
+
+    def treatment_effects(self) -> Estimates:
+        """For `Switching`: the gain from regime 1 on all (`ate`), the treated and the untreated.
+
+        Examples:
+            >>> wages, workers = "lwage ~ educ", mroz.dropna()
+            >>> switching = bt.Switching(wages, wages, workers, "city ~ educ + huswage")
+            >>> gains = switching.mle(method="two-step").treatment_effects()
+        """
+        return predictions.treatment_effects(self)
+
+    def predict(
+        self,
+        data: Any = None,
+        which: str | Quantile | Above | None = None,
+        units: str = "model",
+        groups: str | Sequence[str] = "average",
+    ) -> Estimates:
+        """An expected value, quantile or probability for each row, under the data's own index.
+
+        Args:
+            data: New rows; by default the fitted ones. A missing value gives a missing prediction.
+            which: As in `marginal_effects`, but only one. By default `"unconditional"`, or for a
+                model without it, its main quantity.
+            units: `"original"` or `"geometric"` predict y for a formula such as `log(y) ~ x`.
+            groups: `"average"` averages over the population of groups. `"known"` uses the effects
+                of each row's own levels, and a list of factors uses theirs alone. A level that
+                the fit has not seen is averaged over.
+
+        Examples:
+            >>> chances = fit.predict({"free_time": [1, 5]}, "prob_lower").summary()
+        """
+        return predictions.predict(self, data, which, units, groups)
+
+    @shows_progress("Averaging")
+    def average_predictions(
+        self,
+        which: Which = None,
+        at: At = "overall",
+        by: Names = None,
+        units: str = "model",
+        *,
+        over: str | None = None,
+        population: bool = False,
+    ) -> Estimates:
+        """Expected values averaged over the rows: the curves of `plot("means")`, as numbers.
+
+        The arguments are those of `marginal_effects`.
+
+        Examples:
+            >>> curve = fit.average_predictions("unconditional", at={"free_time": [1, 3, 5]})
+        """
+        asked = Population(at, by, over)
+        return predictions.average_predictions(self, which, units, asked, population)
+
+    def group_effects(self, factor: str | None = None) -> Estimates:
+        """Each level's own intercept and slopes, as deviations from the formula's coefficients.
+
+        `plot("ranked")` is the caterpillar plot. After `mle()` they are simulated, with a fixed
+        seed, from the normal approximation.
+
+        Args:
+            factor: The grouping factor; by default all.
+
+        Examples:
+            >>> clubs = sport.assign(club=sport.index % 20)
+            >>> grouped = bt.Tobit("hours ~ free_time + (1 | club)", clubs, lower=0).fit(seed=1)
+            >>> len(grouped.group_effects())
+            20
+        """
+        return group_effects.group_effects(self, factor)
+
+    # Simulation
+
+    @cached_property
+    def joint_draws(self) -> JointDraws:
+        # Drawn once, with a fixed seed, so that all calls see the same effects of the groups.
+        draws = self.draw_source.with_effects(None, np.random.default_rng(0))
+        parameters = Draws(draws.theta, draws.chains, is_exact=self.settings.exact)
+        return JointDraws(parameters, draws.effects)
+
+    @shows_progress("Simulating")
+    def simulate(
+        self,
+        draws: int | None = None,
+        latent: bool = False,
+        seed: Seed = None,
+        *,
+        data: Any = None,
+        units: str = "model",
+    ) -> xr.DataArray:
+        """Outcomes drawn from the predictive distribution, censored as the data are.
+
+        A row that a selection model does not select is NaN. Groups are drawn afresh. After
+        `mle()`, the parameters come from the normal approximation.
+
+        Args:
+            draws: How many draws of each chain to use; by default all.
+            latent: Give instead the value behind each fitted row, given what was seen. That of
+                `Hurdle` is the amount had the row passed; `Switching` has one for each `regime`.
+            seed: The same seed gives the same values.
+            data: New rows; by default the fitted ones.
+            units: `"original"` undoes the logarithm of the outcome.
+
+        Examples:
+            >>> fit.simulate(draws=10, seed=1).shape
+            (4, 10, 500)
+        """
+        return simulation.simulate(self, draws, latent, data, units, generator(seed))
+
+    @shows_progress("Simulating")
+    def impute(self, draws: int = 20, seed: Seed = None) -> list[pd.DataFrame]:
+        """Copies of the fitted rows, with each censored value drawn from its range, in the data's
+        units.
+
+        Each copy rests on another draw of the parameters, as multiple imputation requires.
+
+        Examples:
+            >>> completed = fit.impute(draws=20, seed=1)
+        """
+        return simulation.impute(self, draws, generator(seed))
+
+    @shows_progress("Simulating")
+    def predictive_interval(
+        self, data: Any = None, prob: float = 0.95, *, units: str = "model", seed: Seed = 0
+    ) -> pd.DataFrame:
+        """The `low` and `high` end between which a row's new outcome falls with probability `prob`.
+
+        They are quantiles of the distribution that `simulate` draws from; in a selection model,
+        given that the outcome is seen. `seed` concerns the parameters' draws after `mle()`.
+
+        Examples:
+            >>> ends = fit.predictive_interval({"free_time": [1, 5]}, prob=0.8)
+        """
+        return simulation.predictive_interval(self, data, prob, units, generator(seed))
+
+    def residuals(self, seed: Seed = None) -> pd.Series:
+        """Randomised quantile residuals, which are standard normal if the model is right.
+
+        A censored or bracketed row gets a random one from its range. They are taken at the
+        estimate, and over the population of groups.
+
+        Examples:
+            >>> largest = fit.residuals(seed=1).abs().nlargest(5)
+        """
+        return simulation.residuals(self, generator(seed))
+
+    # Tables, plots and files
 
     def table(
         self,
@@ -70,9 +459,8 @@ class Result(Questions, Outcomes):
         """
         from bayestobit.report.journal import JournalTable
 
-        return JournalTable(
-            {self.family.outcome_name: self}, show, labels, drop, stars, below, prob
-        )
+        columns = {self.family.outcome_name: self}
+        return JournalTable(columns, show, labels, drop, stars, below, prob)
 
     @shows_progress("Plotting")
     def plot(
@@ -113,12 +501,13 @@ class Result(Questions, Outcomes):
         """
         from bayestobit.report.plots import kinds
 
-        return kinds.plot(
-            self, kind, ax, {**options} | ({} if variable is None else {"variable": variable})
-        )
+        keywords: dict[str, Any] = dict(options)
+        if variable is not None:
+            keywords["variable"] = variable
+        return kinds.plot(self, kind, ax, keywords)
 
     @shows_progress("Reporting")
-    def report(self, variables: Names = None, prob: float = 0.95) -> "Report":
+    def report(self, variables: Names = None, prob: float = 0.95) -> Report:
         """Method and results paragraphs with tables, in APA 7 style.
 
         It prints, renders in a notebook, and has `to_markdown`, `to_html` and `to_latex`.
@@ -134,14 +523,6 @@ class Result(Questions, Outcomes):
 
         return Report(self, variables, prob)
 
-    def _cluster_column(self) -> dict[str, pd.Series]:
-        """For saving. A result from an old file may lack it."""
-        name, sample = self.settings.cluster, self.family.sample
-        return {name: sample.labels(name)} if name and name in sample.source else {}
-
-    @abstractmethod
-    def _state(self) -> saving.State: ...
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file for `bt.load`. Of the data, it holds only what the model uses.
 
@@ -151,18 +532,22 @@ class Result(Questions, Outcomes):
         saving.write(path, self.model, self._state(), self.own_notes)
 
     def _passages(self) -> list[Passage]:
-        lines = [f"Warning: {note}" for note in self.notes]
-        if hasattr(self, "n_outside_unit_interval"):
-            lines.insert(
-                0,
-                f"{self.n_outside_unit_interval:,} of {self.nobs:,} fitted probabilities "
-                "leave [0, 1].",
-            )
-        elif "latent" in self.family.quantities and not self.family.wording.is_direct:
-            lines.insert(
-                0,
-                f"Coefficients concern {self.family.wording.coefficients}; "
-                "see marginal_effects() for the observed outcome.",
-            )
+        warnings_given = [f"Warning: {note}" for note in self.notes]
+        footer = [*self._remarks_on_coefficients(), *warnings_given]
         heading = f"{self.model.heading()}\n{self.describe_fit()}"
-        return [heading, self.summary(), *(["\n".join(lines)] if lines else [])]
+        passages: list[Passage] = [heading, self.summary()]
+        if footer:
+            passages.append("\n".join(footer))
+        return passages
+
+    def _remarks_on_coefficients(self) -> list[str]:
+        if hasattr(self, "n_outside_unit_interval"):
+            count = self.n_outside_unit_interval
+            return [f"{count:,} of {self.nobs:,} fitted probabilities leave [0, 1]."]
+        wording = self.family.wording
+        if "latent" in self.family.quantities and not wording.is_direct:
+            return [
+                f"Coefficients concern {wording.coefficients}; "
+                "see marginal_effects() for the observed outcome."
+            ]
+        return []

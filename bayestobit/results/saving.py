@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayestobit.data.sample import Sample
 from bayestobit.data.weights import Frequencies, Survey
 from bayestobit.formula.levels import is_category
 from bayestobit.formula.parsing import Formula, parse
@@ -38,37 +39,53 @@ class State(NamedTuple):
     description: dict[str, Any]
     arrays: dict[str, Array]
     idata: xr.DataTree
-    columns: Mapping[str, pd.Series] = {}  # of the data, which its calls read and the model not
+    columns: Mapping[str, pd.Series] = {}  # of the data: those that only the result's calls read
 
 
-def _plain(value: Any) -> Any:
+# The description, as JSON
+
+
+def _to_json(value: Any) -> Any:
+    """What JSON holds in place of a value that it has no form for."""
     if isinstance(value, Prior):
-        return {
-            "__prior__": value.name,
-            "keywords": value.keywords | {"standardised": value.standardised},
-        }
+        keywords = value.keywords | {"standardised": value.standardised}
+        return {"__prior__": value.name, "keywords": keywords}
     if isinstance(value, Survey | Frequencies):
         return {"__weights__": astuple(value)}
-    return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return np.asarray(value).tolist()
 
 
-def _revived(item: dict[str, Any]) -> Any:
-    if columns := item.get("__weights__"):
-        return Survey(*columns) if len(columns) > 1 else Frequencies(*columns)
-    return Prior.named(item["__prior__"], item["keywords"]) if "__prior__" in item else item
+def _from_json(item: dict[str, Any]) -> Any:
+    """The inverse of `_to_json`."""
+    if item.get("__weights__"):
+        fields = item["__weights__"]
+        return Survey(*fields) if len(fields) > 1 else Frequencies(*fields)
+    if "__prior__" in item:
+        return Prior.named(item["__prior__"], item["keywords"])
+    return item
 
 
-def _digest(tree: xr.DataTree) -> str:
-    digest = hashlib.sha256()
-    for group in sorted({_GROUP, "posterior", "group_effects"} & set(tree.children)):
-        for name, variable in sorted(tree[group].data_vars.items()):
-            digest.update(
-                str(name).encode("utf-8") + np.ascontiguousarray(variable.values).tobytes()
-            )
-    return digest.hexdigest()
+# The data
+
+
+def _column_arrays(columns: dict[str, pd.Series]) -> tuple[dict[str, Array], list[Any]]:
+    """Each column's numbers or codes; and its name with its categories, if it has any."""
+    arrays = {}
+    described = []
+    for position, (name, values) in enumerate(columns.items()):
+        categories = None
+        if is_category(values):
+            categories = list(values.cat.categories)
+            values = values.cat.codes
+        arrays[f"column_{position}"] = values.to_numpy()
+        described.append((name, categories))
+    return arrays, described
 
 
 def _fits_parquet(values: pd.Series) -> bool:
+    """Whether the values come back from a Parquet file as they went in."""
     try:
         pd.read_parquet(io.BytesIO(values.to_frame().to_parquet()))
     except (ValueError, TypeError, NotImplementedError, OverflowError):
@@ -77,81 +94,120 @@ def _fits_parquet(values: pd.Series) -> bool:
 
 
 def _index_bytes(index: pd.Index) -> Array:
+    """The index as a Parquet file. A level that Parquet cannot hold becomes text."""
     levels = pd.DataFrame({str(i): index.get_level_values(i) for i in range(index.nlevels)})
     for name, values in levels.items():
         if is_category(values) and not _fits_parquet(values):  # as the intervals of pandas.cut
-            levels[name] = values = values.astype(values.cat.categories.dtype)
+            values = values.astype(values.cat.categories.dtype)
+            levels[name] = values
         if not _fits_parquet(values):
             levels[name] = values.map(str).astype(object)
     return np.frombuffer(levels.to_parquet(), np.uint8)
+
+
+def _data_frame(description: dict[str, Any], arrays: dict[str, Array]) -> pd.DataFrame:
+    """The inverse of `_column_arrays` and `_index_bytes`."""
+    columns = {}
+    for position, (name, categories) in enumerate(description["columns"]):
+        values = arrays[f"column_{position}"]
+        if categories is not None:
+            values = pd.Categorical.from_codes(values, pd.Index(categories, dtype=object))
+        columns[name] = values
+    levels = pd.read_parquet(io.BytesIO(arrays["index"].tobytes()))
+    index = levels.set_index(list(levels)).index.set_names(description["index_names"])
+    return pd.DataFrame(columns, index)
+
+
+def _digest(tree: xr.DataTree) -> str:
+    """The checksum of the groups that loading reads."""
+    digest = hashlib.sha256()
+    for group in sorted({_GROUP, "posterior", "group_effects"} & set(tree.children)):
+        for name, variable in sorted(tree[group].data_vars.items()):
+            digest.update(str(name).encode("utf-8"))
+            digest.update(np.ascontiguousarray(variable.values).tobytes())
+    return digest.hexdigest()
+
+
+# Writing
+
+
+def write(path: str | os.PathLike[str], model: Any, state: State, notes: list[str]) -> None:
+    """Save a `model` with its result's `state` and `notes`, unless it could not be loaded."""
+    sample = model.family.sample
+    path = Path(path)
+    read_as = sample.source.saved_format or FORMAT
+    _require_arithmetic(sample)
+    if not path.parent.is_dir() or path.is_dir():
+        raise ValueError(f"Cannot save to {str(path)!r}: give a file name in a folder that exists.")
+    for formula in sample.formulas.values():
+        _require_readable(formula, list(sample.frame), read_as)
+
+    column_arrays, columns = _column_arrays(dict(state.columns) | dict(sample.frame.items()))
+    index_names = [
+        name if isinstance(name, str | Real | None) else str(name) for name in sample.index.names
+    ]
+    description = state.description | {
+        "model": type(model).__name__,
+        "arguments": model.arguments,
+        "columns": columns,
+        "index_names": index_names,
+        "default_priors": model.prior.defaults,
+        "read_as": read_as,
+        "data_notes": sample.notes,
+        "notes": notes,
+    }
+    text = json.dumps(description, default=_to_json).encode("utf-8")
+    arrays = state.arrays | column_arrays
+    arrays["description"] = np.frombuffer(text, np.uint8)
+    arrays["index"] = _index_bytes(sample.index)
+    tree = _file_tree(state.idata, arrays)
+    # HDF5 can crash the process when a write fails, so it only ever writes to memory.
+    _write_atomically(path.resolve(), tree.to_netcdf(engine="h5netcdf"))
+
+
+def _require_arithmetic(sample: Sample) -> None:
+    """Loading runs no code, so formulas may hold only arithmetic and known transforms."""
+    for formula in (*sample.formulas.values(), *sample.ends):
+        if formula.not_arithmetic:
+            code = formula.not_arithmetic[0]
+            raise ValueError(
+                f"Cannot save: {code} could not be loaded again, since loading evaluates only "
+                "arithmetic on columns and known transforms. Compute it as a column, and refit."
+            )
 
 
 def _require_readable(formula: Formula, columns: list[str], read_as: int) -> None:
     """The formula must mean the same among only the columns that the file holds."""
     try:
         again = parse(formula.text, columns, (), read_as)
-        same = list(map(again.shown, again.terms)) == list(map(formula.shown, formula.terms))
+        is_same = list(map(again.shown, again.terms)) == list(map(formula.shown, formula.terms))
     except ValueError:
-        same = False
-    if not same:
+        is_same = False
+    if not is_same:
         raise ValueError(
             f"Cannot save: {formula.text!r} could not be loaded again. Write out its terms, with "
             "no term that is later removed, and refit."
         )
 
 
-def write(path: str | os.PathLike[str], model: Any, state: State, notes: list[str]) -> None:
-    """Write beside `path` and then rename, so that a failure leaves an old file whole."""
-    sample, path = model.family.sample, Path(path)
-    description, arrays, idata, further = state
-    if code := [
-        text
-        for formula in (*sample.formulas.values(), *sample.ends)
-        for text in formula.not_arithmetic
-    ]:
-        raise ValueError(
-            f"Cannot save: {code[0]} could not be loaded again, since loading evaluates only "
-            "arithmetic on columns and known transforms. Compute it as a column, and refit."
-        )
-    if not path.parent.is_dir() or path.is_dir():
-        raise ValueError(f"Cannot save to {str(path)!r}: give a file name in a folder that exists.")
-    for formula in sample.formulas.values():
-        _require_readable(formula, list(sample.frame), sample.source.saved_format or FORMAT)
-    columns = {}
-    for i, (name, values) in enumerate(({**further} | dict(sample.frame.items())).items()):
-        columns[name] = list(values.cat.categories) if is_category(values) else None
-        arrays = arrays | {
-            f"column_{i}": (values.cat.codes if is_category(values) else values).to_numpy()
-        }
-    description = description | {
-        "model": type(model).__name__,
-        "arguments": model.arguments,
-        "columns": list(columns.items()),
-        "index_names": [
-            name if isinstance(name, str | Real | None) else str(name)
-            for name in sample.index.names
-        ],
-        "default_priors": model.prior.defaults,
-        "read_as": sample.source.saved_format or FORMAT,
-        "data_notes": sample.notes,
-        "notes": notes,
-    }
-    text = np.frombuffer(json.dumps(description, default=_plain).encode("utf-8"), np.uint8)
-    arrays = arrays | {"description": text, "index": _index_bytes(sample.index)}
+def _file_tree(idata: xr.DataTree, arrays: dict[str, Array]) -> xr.DataTree:
+    """ArviZ's groups, one more for the `arrays`, and the format and checksum."""
     tree = idata.copy()
     for node in tree.subtree:  # netCDF has no attributes that are None, dicts or booleans
         node.attrs = {
             key: value for key, value in node.attrs.items() if type(value) in (str, int, float)
         }
-    tree[_GROUP] = xr.Dataset(
-        {k: ([f"{k}_{i}" for i in range(v.ndim)], v) for k, v in arrays.items()}
-    )
+    variables = {}
+    for name, values in arrays.items():
+        dimensions = [f"{name}_{axis}" for axis in range(values.ndim)]
+        variables[name] = (dimensions, values)
+    tree[_GROUP] = xr.Dataset(variables)
     tree.attrs = {"bayestobit_format": FORMAT, "sha256": _digest(tree)}
-    # HDF5 can crash the process when a write fails, so it only ever writes to memory.
-    _replace(path.resolve(), tree.to_netcdf(engine="h5netcdf"))
+    return tree
 
 
-def _replace(path: Path, content: Any) -> None:
+def _write_atomically(path: Path, content: Any) -> None:
+    """Write beside `path` and then rename, so that a failure leaves an old file whole."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
         draft = Path(folder) / "draft.nc"
         with draft.open("wb") as file:
@@ -163,8 +219,25 @@ def _replace(path: Path, content: Any) -> None:
         draft.replace(path)
 
 
+# Reading
+
+
 def read(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, State]:
-    name, content = str(path), Path(path).read_bytes()
+    """A file's data, and all else that it holds, as the current format has it."""
+    tree, version = _checked_tree(path)
+    arrays = {str(key): variable.values for key, variable in tree[_GROUP].data_vars.items()}
+    text = arrays["description"].tobytes().decode("utf-8")
+    description = json.loads(text, object_hook=_from_json)
+    description = migrated(description, int(version))
+    groups = {key: node.to_dataset() for key, node in tree.children.items() if key != _GROUP}
+    state = State(description, arrays, xr.DataTree.from_dict(groups))
+    return _data_frame(description, arrays), state
+
+
+def _checked_tree(path: str | os.PathLike[str]) -> tuple[xr.DataTree, int | np.integer]:
+    """The file's content and format. Refuses one that is foreign, damaged or too new."""
+    name = str(path)
+    content = Path(path).read_bytes()
     try:
         tree = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")
     except Exception:  # HDF5 has many ways to fail
@@ -178,18 +251,4 @@ def read(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, State]:
         raise ValueError(f"{name!r} has format {version}, newer than {FORMAT}. Upgrade bayestobit.")
     if _GROUP not in tree.children or tree.attrs.get("sha256") != _digest(tree):
         raise ValueError(f"{name!r} is damaged, or was changed after saving: its checksum differs.")
-    arrays = {str(key): variable.values for key, variable in tree[_GROUP].data_vars.items()}
-    description = json.loads(arrays["description"].tobytes().decode("utf-8"), object_hook=_revived)
-    description = migrated(description, int(version))
-    columns = {}
-    for i, (column, levels) in enumerate(description["columns"]):
-        values = arrays[f"column_{i}"]
-        columns[column] = (
-            values
-            if levels is None
-            else pd.Categorical.from_codes(values, pd.Index(levels, dtype=object))
-        )
-    levels = pd.read_parquet(io.BytesIO(arrays["index"].tobytes()))
-    index = levels.set_index(list(levels)).index.set_names(description["index_names"])
-    groups = {key: node.to_dataset() for key, node in tree.children.items() if key != _GROUP}
-    return pd.DataFrame(columns, index), State(description, arrays, xr.DataTree.from_dict(groups))
+    return tree, version

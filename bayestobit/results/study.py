@@ -14,7 +14,7 @@ from bayestobit.results.comparison import Comparison
 from bayestobit.results.estimates import Estimates
 from bayestobit.results.result import Result
 
-MLE = "MLE"
+MLE = "MLE"  # the name of that fit among the results
 
 
 class PriorStudy(Comparison):
@@ -33,7 +33,9 @@ class PriorStudy(Comparison):
         effects: Mapping[str, Estimates],
     ):
         super().__init__(results)
-        self._notes, self._vary, self._widths = notes, vary, list(widths)
+        self._notes = notes
+        self._vary = vary
+        self._widths = list(widths)
         self._effects = effects
 
     def _effects_of(self, name: str) -> Estimates:
@@ -42,7 +44,7 @@ class PriorStudy(Comparison):
     def priors(self) -> pd.DataFrame:
         """Each set's prior (a column) on every parameter, in the data's units."""
         columns = {
-            name: {c.name: c.describe_alone() for c in fit.model.prior.choices}
+            name: {choice.name: choice.describe_alone() for choice in fit.model.prior.choices}
             for name, fit in self._posteriors.items()
         }
         return pd.DataFrame(columns).rename_axis("parameter")
@@ -56,14 +58,10 @@ class PriorStudy(Comparison):
         table = self.summary(prob).drop(MLE, level="model", errors="ignore")
         sides = [table["conf_low"] > 0, table["conf_high"] < 0]
         table["conclusion"] = np.select(sides, ["positive", "negative"], "includes 0")
-        first = (
-            table.loc[next(iter(self.results))]
-            .reindex(table.index.droplevel(0))
-            .set_axis(table.index)
-        )
-        table.insert(
-            4, "shift", ((table["estimate"] - first["estimate"]) / first["std_error"]).fillna(0)
-        )
+        first_name = next(iter(self.results))
+        first = table.loc[first_name].reindex(table.index.droplevel(0)).set_axis(table.index)
+        shifts = (table["estimate"] - first["estimate"]) / first["std_error"]
+        table.insert(4, "shift", shifts.fillna(0))
         return table.assign(changed=table["conclusion"] != first["conclusion"])
 
     def report(self, prob: float = 0.95) -> Document:
@@ -110,19 +108,25 @@ class PriorStudy(Comparison):
                 "plot_widths() shows one effect of each variable. Leave out at= and by=."
             )
         known = list(table.index.unique("variable"))
-        own = [name for name in known if name == self._vary.replace("[T.", "[")]
-        names = [variables] if isinstance(variables, str) else variables or own or known
+        varied = self._vary.replace("[T.", "[")  # as effects spell a level
+        if isinstance(variables, str):
+            names = [variables]
+        elif variables:
+            names = list(variables)
+        else:
+            names = [varied] if varied in known else known
         labels = {choose("variable", name, known): f"Effect of {name} ({which})" for name in names}
         posteriors = table.drop(MLE, level="model", errors="ignore")
         tables = {label: posteriors.xs(name, level="variable") for name, label in labels.items()}
         mle = table.loc[MLE].rename(labels) if MLE in self.results else None
-        return plot_widths(
-            self._widths, tables, mle, f"Width of the prior on {self._vary}", ax, prob
-        )
+        axis_label = f"Width of the prior on {self._vary}"
+        return plot_widths(self._widths, tables, mle, axis_label, ax, prob)
 
     def _passages(self) -> list[Passage]:
-        heading = next(iter(self.results.values())).model.heading()
+        first = next(iter(self.results.values()))
+        passages: list[Passage] = [first.model.heading()]
         priors = self.priors()
         differing = priors[priors.nunique(axis=1) > 1]
-        stated = [Heading("Priors that differ"), differing] if len(differing) else []
-        return [heading, *stated, *self._effect_passages(), *self._notes, *self._warning_passages()]
+        if len(differing):
+            passages += [Heading("Priors that differ"), differing]
+        return [*passages, *self._effect_passages(), *self._notes, *self._warning_passages()]

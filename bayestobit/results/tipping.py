@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,58 @@ from bayestobit.arguments import choose, require_probability
 from bayestobit.estimands.effects import Contrast, marginal_effects
 from bayestobit.estimands.plan import Effect
 from bayestobit.estimands.which import resolve
+from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics.autodiff import Array
 from bayestobit.priors.prior import Prior
 from bayestobit.report.document import Document, Passage
 from bayestobit.report.tables import number
+from bayestobit.results.protocols import SampledFit
 
-_DRAWS = 2500  # in each chain of a refit, since the answer rests on a tail
-_NEARBY = np.geomspace(1 / 4, 4, 161)  # the widths, relative to a refit's, that it may speak for
-_WIDEST, _NARROWEST = 1e4, 1e-3  # in units of what the data say of the slope
+_SEARCH_DRAWS = 2500  # in each chain of a refit in the search, whose answer rests on a tail
+_ROUGH_DRAWS = 1000  # in each chain of any other refit
+_NEARBY = np.geomspace(1 / 4, 4, 161)  # widths, relative to a refit's, to reweight its draws to
+_LEAST_EFFICIENCY = 0.6  # the effective share of the draws that such reweighting must keep
+_WIDEST = 1e4  # this multiple of a slope's size makes a prior as good as flat
+_NARROWEST = 1e-3  # this multiple of a slope's posterior SD pins it at zero
+_RESOLUTION = 1.02  # the ratio of two widths that the search takes for the same
+
+
+class _Refit(NamedTuple):
+    """Draws under one width of the slope's prior."""
+
+    slope: Array
+    effect: Array
+
+
+def _slope_named(layout: Layout, parameter: str) -> str:
+    """The name of a slope as the summary spells it. Spaces in `parameter` do not matter."""
+    slopes: dict[str, str] = {}
+    for predictor, span in layout:
+        if predictor.design:
+            first = 1 if predictor.design.has_intercept else 0
+            slopes |= {name.replace(" ", ""): name for name in layout.names[span][first:]}
+    unspaced = str(parameter).replace(" ", "")
+    return slopes.get(unspaced) or choose("slope", parameter, slopes.values())
+
+
+def _effect_named(fit: SampledFit, slope: str, wanted: str | None) -> tuple[str, Effect]:
+    """The `which` and the effect that `effect=` names; by default the first that `slope` moves."""
+    averages = fit.average_effects
+    position = fit.family.layout.names.index(slope)
+    through_slope = [e for e in averages.effects.values() if position in e.parameters]
+    if not through_slope:
+        raise ValueError(f"No effect passes through {slope}.")
+    first = through_slope[0]
+    if wanted is None:
+        rows = zip(averages.index, averages.values, strict=True)
+        moved = (which for (which, label), values in rows if label == first.label and values.any())
+        return next(moved), first
+
+    options = {which: (which, first) for which in fit.family.quantities}
+    for which in fit.family.quantities:
+        for label, effect in averages.effects.items():
+            options[f"{which}:{label}"] = (which, effect)
+    return options[choose("effect", wanted, options)]
 
 
 class TippingPoint(Document):
@@ -30,105 +74,94 @@ class TippingPoint(Document):
             holds `null`. It is `inf` if the interval holds it anyway, and 0 if none makes it.
     """
 
-    def __init__(self, fit: Any, parameter: str, effect: str | None, prob: float, null: float):
+    def __init__(
+        self, fit: SampledFit, parameter: str, effect: str | None, prob: float, null: float
+    ):
         require_probability(prob)
-        layout, self._model, self.prob, self.null = fit.family.layout, fit.model, prob, float(null)
         self._fit = fit
-        slopes = {
-            name.replace(" ", ""): name
-            for p, at in layout
-            if p.design
-            for name in layout.names[at][p.design.has_intercept :]
-        }
-        self.parameter = slopes.get(str(parameter).replace(" ", "")) or choose(
-            "slope", parameter, slopes.values()
-        )
-        self._position = layout.names.index(self.parameter)
-        self.which, self._effect = self._chosen(fit, effect)
+        self.prob = prob
+        self.null = float(null)
+        self.parameter = _slope_named(fit.family.layout, parameter)
+        self.which, self._effect = _effect_named(fit, self.parameter, effect)
         self._words = fit.family.quantities[self.which].words
-        default = self._model.prior.defaults.priors[self.parameter].keywords["sigma"]
-        slope, values = self._refit(_WIDEST * default, 1000)
-        self._size, self._sd = float(np.hypot(slope.mean(), slope.std())), float(slope.std())
-        self._side = 1.0 if np.median(values) > null else -1.0
-        self._interval = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2])
-        self.width = (
-            np.inf if self._beyond(values).mean() >= (1 - prob) / 2 else self._search(slope)
-        )
+        self._tail = (1 - prob) / 2
 
-    def _chosen(self, fit: Any, wanted: str | None) -> tuple[str, Effect]:
-        averages, quantities = fit.average_effects, fit.family.quantities
-        carried = [e for e in averages.effects.values() if self._position in e.parameters]
-        if not carried:
-            raise ValueError(f"No effect passes through {self.parameter}.")
-        if wanted is None:
-            rows = zip(averages.index, averages.values, strict=True)
-            moved = (
-                which
-                for (which, label), values in rows
-                if label == carried[0].label and values.any()
-            )
-            return next(moved), carried[0]
-        options = {which: (which, carried[0]) for which in quantities}
-        options |= {
-            f"{w}:{label}": (w, e) for w in quantities for label, e in averages.effects.items()
-        }
-        return options[choose("effect", wanted, options)]
+        default_width = fit.model.prior.defaults.priors[self.parameter].keywords["sigma"]
+        wide = self._refit(_WIDEST * default_width, _ROUGH_DRAWS)
+        self._slope_sd = float(wide.slope.std())
+        self._slope_size = float(np.hypot(wide.slope.mean(), self._slope_sd))
+        self._side = 1.0 if np.median(wide.effect) > null else -1.0
+        self._interval = np.quantile(wide.effect, [self._tail, (1 + prob) / 2])
+        self.width = np.inf if self._holds_null(wide) else self._search(wide)
 
-    def _refit(self, width: float, draws: int = _DRAWS) -> tuple[Array, Array]:
-        """Draws of the slope and of the effect."""
-        priors = self._model.prior.replacing({self.parameter: Prior("Normal", mu=0, sigma=width)})
+    def _refit(self, width: float, draws: int) -> _Refit:
+        sceptical = Prior("Normal", mu=0, sigma=width)
+        priors = self._fit.model.prior.replacing({self.parameter: sceptical})
         fit = self._fit.refitted(priors, draws)
-        averages = marginal_effects(
-            fit.family,
-            fit.uncertainty,
-            resolve(fit.family, self.which),
-            Contrast(self._effect.variable),
-        )
+        quantities = resolve(fit.family, self.which)
+        contrast = Contrast(self._effect.variable)
+        averages = marginal_effects(fit.family, fit.uncertainty, quantities, contrast)
+        position = fit.family.layout.names.index(self.parameter)
         row = averages.index.get_loc((self.which, self._effect.label))
-        return fit.uncertainty.theta[:, self._position], averages.values[row]
+        return _Refit(slope=fit.uncertainty.theta[:, position], effect=averages.values[row])
 
-    def _beyond(self, values: Array) -> Array:
-        return self._side * (values - self.null) <= 0
+    def _is_beyond_null(self, refit: _Refit) -> Array:
+        """Which draws of the effect lie on the other side of `null` than the data put it."""
+        return self._side * (refit.effect - self.null) <= 0
 
-    def _search(self, slope: Array) -> float:
-        """Refit, and reweigh those draws to nearby widths, until they span the turn."""
-        tail, low, high = (1 - self.prob) / 2, _NARROWEST * self._sd, _WIDEST * self._size
-        if self._beyond(self._refit(low, 1000)[1]).mean() < tail:
+    def _holds_null(self, refit: _Refit) -> bool:
+        return bool(self._is_beyond_null(refit).mean() >= self._tail)
+
+    def _search(self, wide: _Refit) -> float:
+        """Bisect the width, until the widths near one refit span the tipping point."""
+        low = _NARROWEST * self._slope_sd
+        high = _WIDEST * self._slope_size
+        if not self._holds_null(self._refit(low, _ROUGH_DRAWS)):
             return 0.0
-        # It would be this if the likelihood were normal, and the effect had the slope's sign.
-        excess = (slope.mean() / self._sd / special.ndtri(tail)) ** 2 - 1
-        width = self._sd / np.sqrt(max(excess, 0.02))
-        while high > 1.02 * low:
-            width = width if low < width < high else np.sqrt(low * high)
-            (slope, values), widths = self._refit(width), width * _NEARBY
-            weights = special.softmax(np.outer(width**-2 - widths**-2.0, slope**2 / 2), axis=1)
-            sound = 1 / (weights**2).sum(axis=1) > 0.6 * len(slope)
-            widths, holds = widths[sound], weights[sound] @ self._beyond(values) >= tail
-            if holds.any() and not holds[-1]:
-                return float(widths[holds][-1])
-            low, high = (max(low, widths[-1]), high) if holds[-1] else (low, min(high, widths[0]))
+        # The start is the answer if the likelihood is normal, and the effect has the slope's sign.
+        excess = (wide.slope.mean() / self._slope_sd / special.ndtri(self._tail)) ** 2 - 1
+        width = self._slope_sd / np.sqrt(max(excess, 0.02))
+        while high > _RESOLUTION * low:
+            if not low < width < high:
+                width = np.sqrt(low * high)
+            widths, holds_null = self._reweighted_near(width)
+            if holds_null[-1]:
+                low = max(low, widths[-1])
+            elif holds_null.any():
+                return float(widths[holds_null][-1])
+            else:
+                high = min(high, widths[0])
         return float(np.sqrt(low * high))
+
+    def _reweighted_near(self, width: float) -> tuple[Array, Array]:
+        """The widths that one refit can be reweighted to, and whether each holds `null`."""
+        refit = self._refit(width, _SEARCH_DRAWS)
+        widths = width * _NEARBY
+        log_prior_ratios = np.outer(width**-2 - widths**-2.0, refit.slope**2 / 2)
+        weights = special.softmax(log_prior_ratios, axis=1)
+        effective_draws = 1 / (weights**2).sum(axis=1)
+        is_reliable = effective_draws > _LEAST_EFFICIENCY * len(refit.slope)
+        tail_shares = weights[is_reliable] @ self._is_beyond_null(refit)
+        return widths[is_reliable], tail_shares >= self._tail
 
     def plot(self, ax: Any = None) -> Any:
         """The effect's interval against the prior's width. Returns the axes."""
         from bayestobit.report.plots.diagnostics import plot_tipping
 
-        middle = self.width if 0 < self.width < np.inf else self._sd
-        widths = np.geomspace(middle / 10, max(10 * middle, 3 * self._size), 11)
-        draws = np.array([self._refit(width, 1000)[1] for width in widths])
-        low, high = np.quantile(draws, [(1 - self.prob) / 2, (1 + self.prob) / 2], axis=1)
-        table = pd.DataFrame(
-            {"estimate": draws.mean(axis=1), "conf_low": low, "conf_high": high}, widths
-        )
+        middle = self.width if 0 < self.width < np.inf else self._slope_sd
+        widths = np.geomspace(middle / 10, max(10 * middle, 3 * self._slope_size), 11)
+        draws = np.array([self._refit(width, _ROUGH_DRAWS).effect for width in widths])
+        low, high = np.quantile(draws, [self._tail, (1 + self.prob) / 2], axis=1)
+        columns = {"estimate": draws.mean(axis=1), "conf_low": low, "conf_high": high}
+        table = pd.DataFrame(columns, index=widths)
         label = f"Effect of {self._effect.label} on the {self._words}"
         return plot_tipping(table, label, self.parameter, self.null, self.width, self.prob, ax)
 
     def _passages(self) -> list[Passage]:
         low, high = map(number, self._interval)
-        effect = f"effect of {self._effect.label} on the {self._words}"
         start = (
             f"With a wide prior on {self.parameter}, [{low}, {high}] is the {100 * self.prob:g}% "
-            f"interval of the {effect}."
+            f"interval of the effect of {self._effect.label} on the {self._words}."
         )
         if self.width == np.inf:
             return [f"{start} It holds {self.null:g} anyway, so there is nothing to overturn."]
@@ -138,8 +171,8 @@ class TippingPoint(Document):
                 f"remains even with {self.parameter} at zero."
             ]
         return [
-            f"{start} It holds {self.null:g} only under a prior as sceptical as Normal(0, "
-            f"{number(self.width, 3)}), which puts 95% of {self.parameter} within "
-            f"{number(1.96 * self.width, 3)} of zero. That SD is {self.width / self._sd:.2g} times "
-            "the posterior SD under the wide prior."
+            f"{start} It holds {self.null:g} only under a prior as sceptical as "
+            f"Normal(0, {number(self.width, 3)}), which puts 95% of {self.parameter} within "
+            f"{number(1.96 * self.width, 3)} of zero. That SD is "
+            f"{self.width / self._slope_sd:.2g} times the posterior SD under the wide prior."
         ]

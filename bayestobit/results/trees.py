@@ -13,7 +13,6 @@ from bayestobit.diagnostics.ranking import log_jacobians
 from bayestobit.estimands.simulation import replicate
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
-from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics.autodiff import Array
 from bayestobit.priors.joint import JointPrior
 from bayestobit.pymc.idata import (
@@ -25,34 +24,82 @@ from bayestobit.pymc.idata import (
     fingerprint,
     to_dataset,
 )
+from bayestobit.results.leaving_out import unit_likelihood
+from bayestobit.results.protocols import SampledFit
 from bayestobit.sampling.run import Run
 
-
-def _like_posterior(
-    tree: xr.DataTree, values: Array, name: str, dimension: str, labels: Any
-) -> xr.Dataset:
-    """A variable of `values` (draws of all chains x `labels`)."""
-    coords = {key: np.asarray(tree["posterior"][key]) for key in SAMPLE}
-    shaped = values.reshape(len(coords["chain"]), -1, len(labels))
-    return by_draw({name: ((dimension,), shaped)}, **coords, **{dimension: labels})
+_MOST_EFFECTS = 25_000_000  # levels x draws that are drawn for `idata`: 200 MB for each term
+_PRIOR_DRAWS = 4000  # as many as a default posterior has
 
 
-def _groups_of(family: Family, prior: JointPrior, run: Run) -> dict[str, xr.Dataset]:
-    """Where the groups' effects were kept in fewer draws, they have a group of their own."""
+def of_posterior(fit: SampledFit) -> xr.DataTree:
+    """The sampler's draws, with the log prior, the outcome and a fingerprint of the data."""
+    family = fit.family
+    prior = fit.model.prior
+    theta = fit.uncertainty.theta
+    groups = _groups_of_run(family, prior, fit.run)
+    if not fit.run.facts.is_extended:
+        log_prior = prior.against_flat(theta).reshape(fit.run.natural.shape)
+        coords = {key: groups["posterior"][key] for key in SAMPLE}
+        groups["log_prior"] = to_dataset(family.layout, log_prior).assign_coords(coords)
+
+    rows = {"row": np.arange(len(family.sample))}
+    groups.setdefault("observed_data", xr.Dataset({"y": ("row", family.observed.value)}, rows))
+    constants = xr.Dataset({FINGERPRINT: (f"{FINGERPRINT}_dim_0", fingerprint(family))})
+    groups.setdefault("constant_data", constants)
+
+    tree = xr.DataTree.from_dict(groups)
+    _add_centred(tree, prior, theta)
+    return tree
+
+
+def with_group_effects(fit: SampledFit, tree: xr.DataTree) -> xr.DataTree:
+    """`tree` with draws of the effects that the sampler integrated out, unless they are many."""
+    level_count = sum(len(grouping.levels) for grouping in fit.family.groupings)
+    is_too_many = level_count * len(fit.uncertainty.theta) > _MOST_EFFECTS
+    if not level_count or fit.run.effects or is_too_many:
+        return tree
+    tree = tree.copy()
+    posterior = tree["posterior"]
+    effects = _effects_dataset(fit.family, fit.joint_draws.effects, like=posterior)
+    tree["posterior"] = effects.assign(posterior.data_vars)
+    return tree
+
+
+def completed(fit: SampledFit, tree: xr.DataTree, rng: np.random.Generator) -> xr.DataTree:
+    """`tree` with the pointwise log-likelihood, and with draws of the outcome and the prior."""
+    family = fit.family
+    prior = fit.model.prior
+    tree = tree.copy()
+    _add_log_likelihood(tree, fit)
+    _add_predictive(tree, family, fit.uncertainty.theta, rng)
+    if not (prior.flat.any() or fit.run.facts.is_extended):
+        theta = prior.draw(rng, _PRIOR_DRAWS, family.blocks)
+        tree["prior"] = to_dataset(family.layout, family.layout.natural(theta)[None])
+    return tree
+
+
+def _groups_of_run(family: Family, prior: JointPrior, run: Run) -> dict[str, xr.Dataset]:
+    """The draws and the sampler's statistics. Effects that fewer draws kept stand apart."""
     if run.tree is not None:
         return {name: node.to_dataset() for name, node in run.tree.children.items()}
+
     posterior = to_dataset(family.layout, run.natural)
     for block, values in zip(family.blocks.in_theta, run.coefficients, strict=True):
         variables = {name: (tuple(block.coordinates), values) for name in block.variable_names}
         posterior = posterior.merge(by_draw(variables, **block.coordinates))
     for block in prior.blocks:
         dimensions = tuple(block.coordinates)
-        variables = {name: (dimensions[: x.ndim - 2], x) for name, x in run.scales.items()}
+        # A scale that all coefficients share has no dimension beyond chain and draw.
+        variables = {
+            name: (dimensions[: draws.ndim - 2], draws) for name, draws in run.scales.items()
+        }
         posterior = posterior.merge(by_draw(variables, **block.coordinates))
+
     assert run.moved is not None
     groups = {"posterior": posterior, "sample_stats": by_draw({"accepted": ((), run.moved)})}
     if run.effects:
-        effects = _of_effects(family, run.effects, posterior.isel(draw=run.with_effects))
+        effects = _effects_dataset(family, run.effects, like=posterior.isel(draw=run.with_effects))
         if len(run.with_effects) < posterior.sizes["draw"]:
             groups[THINNED_EFFECTS] = effects
         else:
@@ -60,85 +107,84 @@ def _groups_of(family: Family, prior: JointPrior, run: Run) -> dict[str, xr.Data
     return groups
 
 
-def _of_effects(family: Family, effects: Effects, like: Any) -> xr.Dataset:
-    """At the chains and draws that `like` has."""
+def _effects_dataset(family: Family, effects: Effects, like: Any) -> xr.Dataset:
+    """The effects as variables, at the chains and draws that `like` has."""
     coords = {key: np.asarray(like[key]) for key in SAMPLE}
     variables = {}
     for grouping, block in family.blocks.by_grouping.items():
         coords |= block.coordinates
         shape = (len(coords["chain"]), -1, block.level_count)
         for name, values in zip(block.variable_names, effects[grouping], strict=True):
-            variables[name] = tuple(block.coordinates), values.T.reshape(shape)
+            variables[name] = (tuple(block.coordinates), values.T.reshape(shape))
     return by_draw(variables, **coords)
 
 
-def of_run(family: Family, prior: JointPrior, run: Run, log_prior: Array | None) -> xr.DataTree:
-    groups = _groups_of(family, prior, run)
-    if log_prior is not None:
-        coords = {key: groups["posterior"][key] for key in SAMPLE}
-        groups["log_prior"] = to_dataset(family.layout, log_prior).assign_coords(coords)
-    rows = {"row": np.arange(len(family.sample))}
-    groups.setdefault("observed_data", xr.Dataset({"y": ("row", family.observed.value)}, rows))
-    groups.setdefault(
-        "constant_data", xr.Dataset({FINGERPRINT: (f"{FINGERPRINT}_dim_0", fingerprint(family))})
-    )
-    return xr.DataTree.from_dict(groups)
+def _like_posterior(
+    tree: xr.DataTree, values: Array, name: str, dimension: str, labels: Any
+) -> xr.Dataset:
+    """A variable of `values` (draws of all chains x `labels`)."""
+    coords = {key: np.asarray(tree["posterior"][key]) for key in SAMPLE}
+    by_chain = values.reshape(len(coords["chain"]), -1, len(labels))
+    return by_draw({name: ((dimension,), by_chain)}, **coords, **{dimension: labels})
 
 
-def with_effects(tree: xr.DataTree, family: Family, effects: Effects) -> xr.DataTree:
-    tree = tree.copy()
-    posterior = tree["posterior"]
-    tree["posterior"] = _of_effects(family, effects, posterior).assign(posterior.data_vars)
-    return tree
-
-
-def add_centred(tree: xr.DataTree, prior: JointPrior, theta: Array) -> None:
-    """The SDs and correlations that the default priors concern, which PyMC's model holds free."""
-    stated, shape = (
-        prior.restated(theta[:, : prior.layout.size].copy())[0],
-        [tree["posterior"].sizes[key] for key in SAMPLE],
-    )
-    for choice, values in zip(prior.choices, stated.T, strict=True):
+def _add_centred(tree: xr.DataTree, prior: JointPrior, theta: Array) -> None:
+    """Add the SDs and correlations of centred columns, which PyMC's model has as free variables."""
+    restated = prior.restated(theta[:, : prior.layout.size].copy())[0]
+    shape = [tree["posterior"].sizes[key] for key in SAMPLE]
+    for choice, values in zip(prior.choices, restated.T, strict=True):
         if choice.of_centred_columns:
+            natural = choice.predictor.link.natural(values).reshape(shape)
             name = choice.predictor.variable + CENTRED
-            tree["posterior"][name] = xr.DataArray(
-                choice.predictor.link.natural(values).reshape(shape), dims=SAMPLE
-            )
+            tree["posterior"][name] = xr.DataArray(natural, dims=SAMPLE)
 
 
-def add_pointwise(tree: xr.DataTree, family: Family, likelihood: Likelihood, points: Array) -> None:
-    """On the scale of the outcome before its transform."""
+def _add_log_likelihood(tree: xr.DataTree, fit: SampledFit) -> None:
+    """Add that of each row or level, on the scale of the outcome before its transform."""
+    family = fit.family
+    likelihood, points = unit_likelihood(fit, loo.usual_unit(family))
+    if len(points) < len(fit.uncertainty.theta):
+        raise ValueError(
+            "The groups' effects are too many to keep in every draw. Use loo() and check()."
+        )
     dimension, units = loo.units(likelihood)
     refuse_oversize(2 * len(units), len(points), "Use loo(), check() and simulate(draws=).")
+
     pointwise = np.empty((len(likelihood.weights), len(points)))
-    for block, values in likelihood.pointwise(points):
-        pointwise[block] = values
+    for span, values in likelihood.pointwise(points):
+        pointwise[span] = values
     jacobians = log_jacobians(family)
     if likelihood.units is not None:
         jacobians = np.bincount(likelihood.units, family.sample.weights * jacobians)
     pointwise += jacobians[:, None]
-    tree["log_likelihood"] = _like_posterior(
-        tree, pointwise[units].T, "y", dimension, np.arange(len(units))
-    )
+    labels = np.arange(len(units))
+    tree["log_likelihood"] = _like_posterior(tree, pointwise[units].T, "y", dimension, labels)
 
 
-def add_predictive(
+def _add_predictive(
     tree: xr.DataTree, family: Family, theta: Array, rng: np.random.Generator
 ) -> None:
-    """ArviZ takes rows for independent, and NaN for misfit. So groups and brackets get no draws,
-    and where outcomes are missing, `y_seen` holds the others, drawn given that they were seen.
+    """Add replicates of the outcome, where ArviZ can read them.
+
+    It takes rows for independent, and NaN for misfit. So groups and brackets get no draws, and
+    where outcomes are missing, `y_seen` holds the others, drawn given that they were seen.
     """
     if "posterior_predictive" in tree.children:
         del tree["posterior_predictive"]
     if family.groupings or family.observed.brackets:
         return
-    whole = not family.is_partial and family.observed.seen.all()
-    counts = np.round(family.sample.weights).astype(int) * (whole | family.informing)
-    rows = np.repeat(np.arange(len(counts)), counts)
-    name, dimension = ("y", "row") if whole else ("y_seen", "seen_row")
-    drawn = replicate(family, theta, rng, informing=not whole)[:, rows]
+    repeats = np.round(family.sample.weights).astype(int)
+    is_all_seen = not family.is_partial and family.observed.seen.all()
+    if is_all_seen:
+        name = "y"
+        dimension = "row"
+    else:
+        name = "y_seen"
+        dimension = "seen_row"
+        repeats = np.where(family.informing, repeats, 0)
+    rows = np.repeat(np.arange(len(repeats)), repeats)
     labels = np.arange(len(rows))
-    tree["posterior_predictive"] = _like_posterior(tree, drawn, name, dimension, labels)
-    tree["observed_data"] = xr.Dataset(
-        {name: (dimension, family.observed.value[rows])}, {dimension: labels}
-    )
+    replicates = replicate(family, theta, rng, informing=not is_all_seen)[:, rows]
+    tree["posterior_predictive"] = _like_posterior(tree, replicates, name, dimension, labels)
+    observed = {name: (dimension, family.observed.value[rows])}
+    tree["observed_data"] = xr.Dataset(observed, {dimension: labels})

@@ -1,0 +1,121 @@
+"""Expected values: for each row, averaged over rows, and as gains from treatment."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from bayestobit.arguments import choose
+from bayestobit.data.grouping import Grouping
+from bayestobit.data.table import Table
+from bayestobit.estimands import effects, extrapolation
+from bayestobit.estimands.populations import Population
+from bayestobit.estimands.predictions import Predictions
+from bayestobit.estimands.which import Above, Quantile, Which
+from bayestobit.families.family import Family
+from bayestobit.families.quantities import Quantity
+from bayestobit.report.captions import Captions
+from bayestobit.report.markup import capital
+from bayestobit.results import averaging
+from bayestobit.results.draws import groupings_named
+from bayestobit.results.estimates import Estimates, Origin
+from bayestobit.results.protocols import Fit
+
+
+def predict(
+    fit: Fit,
+    data: Any,
+    which: str | Quantile | Above | None,
+    units: str,
+    groups: str | Sequence[str],
+) -> Estimates:
+    """One quantity for each row. Its values are computed only when they are read."""
+    family = fit.family
+    quantity = _one_quantity(fit, which, units)
+    uncertainty = fit.uncertainty
+    known_effects = {}
+    known_groupings = _known_groupings(family, groups)
+    if known_groupings:
+        uncertainty = fit.joint_draws.parameters
+        known_effects = fit.joint_draws.effects_of(known_groupings)
+
+    table = None if data is None else Table(data)
+    predictions = Predictions(family, uncertainty.theta, table, quantity, known_effects)
+    captions = Captions(
+        title=f"The {quantity.words}",
+        legend={} if table is None else extrapolation.of_new_rows(family, table),
+        axes={"": capital(quantity.words)},
+        has_logarithms=quantity.is_logarithm,
+    )
+    return Estimates(
+        predictions.index,
+        predictions,
+        uncertainty,
+        captions,
+        bounds=predictions.bounds,
+        has_mean=quantity.has_mean,
+        reach=averaging.interval_reach(family, [quantity]),
+        origin=Origin(fit, predictions.under),
+    )
+
+
+def _one_quantity(fit: Fit, which: str | Quantile | Above | None, units: str) -> Quantity:
+    family = fit.family
+    if not isinstance(which, str | Quantile | Above | None):
+        raise ValueError(f"predict() takes one which= at a time, not {which!r}.")
+    usual = "unconditional" if "unconditional" in family.quantities else family.default_effects[0]
+    (quantity,) = averaging.quantities_for(fit, which or usual, units)
+    if quantity.pooled_share:
+        raise ValueError(f"{which} is one number for many rows. Use average_predictions().")
+    return quantity
+
+
+def _known_groupings(family: Family, groups: str | Sequence[str]) -> list[Grouping]:
+    """Those whose effects `groups=` asks to use, and not to average over."""
+    if not isinstance(groups, str):
+        return groupings_named(family, groups) if len(groups) else []
+    names = [grouping.name for grouping in family.groupings]
+    choose("groups", groups, ("average", "known", *names))
+    if groups == "average":
+        return []
+    return groupings_named(family, [] if groups == "known" else [groups])
+
+
+def average_predictions(
+    fit: Fit, which: Which, units: str, asked: Population, population: bool
+) -> Estimates:
+    """Each quantity, averaged over the rows."""
+    family = fit.family
+    quantities = averaging.quantities_for(fit, which, units)
+    if population:
+        basis = averaging.in_population(fit, quantities, asked)
+    else:
+        basis = averaging.within_levels(fit, asked.by)
+    compute = partial(effects.average_predictions, basis.family, which=quantities, asked=asked)
+
+    legend = {
+        quantity.name: quantity.words + averaging.describe_rows(family, quantity, asked)
+        for quantity in quantities
+    }
+    # The title leaves out fixed values and `by=`, which the index shows.
+    in_title = Population(at="mean" if asked.is_at_means else "overall", over=asked.over)
+    captions = Captions(
+        title=averaging.title("Predictions", in_title),
+        legend=legend | extrapolation.of_averages(family, asked, ()),
+        axes={quantity.name: capital(quantity.words) for quantity in quantities},
+        has_logarithms=any(quantity.is_logarithm for quantity in quantities),
+    )
+    averages = compute(basis.uncertainty)
+    reach = averaging.interval_reach(family, quantities)
+    return averaging.as_estimates(fit, basis, compute, averages, captions, reach)
+
+
+def treatment_effects(fit: Fit) -> Estimates:
+    """The average gain from regime 1, in each set of rows that the data have."""
+    family = fit.family
+    if not family.treatment_effects:
+        raise ValueError("treatment_effects() needs two regimes: use Switching.")
+    kinds = [kind for kind in family.treatment_effects if family.has_rows_for(kind)]
+    gains = average_predictions(fit, kinds or "ate", "model", Population(), population=False)
+    gains.index = gains.index.get_level_values(0)
+    gains.captions = gains.captions._replace(title="Average treatment effects")
+    return gains
