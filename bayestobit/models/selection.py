@@ -31,7 +31,9 @@ def _family(
     table = Table.of(data)
     outcomes = [regime.names.formula for regime in regimes]  # their keys among the formulas
     formulas = formulas | {"selection": _with_left_side(formulas, outcomes, table)}
-    sample = Sample(table, formulas, weights, group, limits.columns, (), outcomes, outcomes)
+    sample = Sample(
+        table, formulas, weights, group, limits.columns, partial=outcomes, unseen=outcomes
+    )
     return SelectionFamily(sample, regimes, limits)
 
 
@@ -51,10 +53,10 @@ def _refuse_blocks_in_two_steps(family: SelectionFamily) -> None:
     if not family.blocks:
         return
     features = " or ".join(family.blocks.features)
-    message = f'The two-step method has no {features}. Use method="ml", or fit the plain model'
+    message = f'The two-step method has no {features}. Use method="ml", or leave out such terms'
     if family.groupings:
         cluster = family.sample.factors[0]
-        message += f' by mle(method="two-step", cov="cluster", cluster={cluster!r})'
+        message += f' and use mle(method="two-step", cov="cluster", cluster={cluster!r})'
     raise ValueError(f"{message}.")
 
 
