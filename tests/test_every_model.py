@@ -9,12 +9,12 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
+from bayestobit.likelihood.laplace import LaplaceLikelihood
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
 import bayestobit as bt
 from bayestobit.estimation.mle import maximum
-from bayestobit.likelihood.laplace import LaplaceLikelihood
 from bayestobit.numerics.newton import Optimum
 from bayestobit.pymc.idata import effect_variables, smooth_variable
 from bayestobit.pymc.model import build

@@ -54,7 +54,7 @@ def _grouped_blocks(
         main = equation.predictor.design
         assert main
         for bar, formula in main.formula.bars:
-            design = sample.design_beside(formula, main)
+            design = sample.design_in_rows_of(formula, main)
             slopes = None if design.names == ["Intercept"] else design
             term = VaryingTerm([equation], slopes, bar.is_correlated)
             add(bar.label, bar.columns, term, f"the factor {bar.label!r}")
@@ -91,7 +91,7 @@ def _smooths(sample: Sample, equations: Sequence[Equation]) -> list[Smooth]:
         main = predictor.design
         assert main
         for term, formula in main.formula.smooths:
-            smooths.append(Smooth(term, sample.design_beside(formula, main), predictor, sample))
+            smooths.append(Smooth(term, sample.design_in_rows_of(formula, main), predictor, sample))
     for name, count in Counter(smooth.name for smooth in smooths).items():
         if count > 1:
             raise ValueError(f"The formula has {name} twice. Keep one.")

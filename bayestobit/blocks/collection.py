@@ -39,11 +39,15 @@ class Blocks(tuple[Block, ...]):
         return bool(self.in_theta)
 
     @property
+    def coarsest_grouping(self) -> Grouping:
+        return min(self.groupings, key=lambda grouping: len(grouping.levels))
+
+    @property
     def top_grouping(self) -> Grouping | None:
         """The one whose levels hold all others', and so are independent, if there is one."""
         if self.tie_all_rows or not self.groupings:
             return None
-        coarsest = min(self.groupings, key=lambda grouping: len(grouping.levels))
+        coarsest = self.coarsest_grouping
         is_top = all(grouping.is_nested_in(coarsest.codes) for grouping in self.groupings)
         return coarsest if is_top else None
 

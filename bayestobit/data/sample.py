@@ -309,7 +309,7 @@ class Sample:
             self._designs[key] = Design(formula, self.frame, rows, self.frequencies)
         return self._designs[key]
 
-    def design_beside(self, formula: Formula, main: Design) -> Design:
+    def design_in_rows_of(self, formula: Formula, main: Design) -> Design:
         """The design of further terms in the same equation as `main`, and so in the same rows."""
         return Design(formula, self.frame, main.complete, self.frequencies)
 

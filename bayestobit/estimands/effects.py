@@ -174,7 +174,7 @@ def ordered_index(keys: Sequence[tuple[Any, ...]], names: list[str]) -> pd.Multi
 
 
 _ALL_DIFFERENCES = Contrast()
-EVERYONE = Population()
+ALL_ROWS = Population()
 
 
 def marginal_effects(
@@ -182,7 +182,7 @@ def marginal_effects(
     uncertainty: Uncertainty,
     which: Sequence[Quantity] = (),
     contrast: Contrast = _ALL_DIFFERENCES,
-    asked: Population = EVERYONE,
+    asked: Population = ALL_ROWS,
 ) -> Averages:
     """The average change in each quantity, for each variable and population."""
     which = which or resolve(family, None)

@@ -66,7 +66,9 @@ def _legend(family: Family, shares_by_variable: Mapping[str, list[float]]) -> di
     return {"extrapolated": "; ".join(lines)} if lines else {}
 
 
-def of_averages(family: Family, asked: Population, effects: Iterable[Effect]) -> dict[str, str]:
+def legend_for_averages(
+    family: Family, asked: Population, effects: Iterable[Effect]
+) -> dict[str, str]:
     """A line of the legend, if `at=` or `change=` takes some rows beyond the data."""
     steps = {effect.variable: effect.step for effect in effects if effect.kind == "step"}
     moved = set(steps)
@@ -83,7 +85,7 @@ def of_averages(family: Family, asked: Population, effects: Iterable[Effect]) ->
     return _legend(family, shares)
 
 
-def of_new_rows(family: Family, data: Table) -> dict[str, str]:
+def legend_for_new_rows(family: Family, data: Table) -> dict[str, str]:
     """A line of the legend, if some new rows lie beyond the fitted ones."""
     shares = {}
     for name in _variables_of_splines(family):

@@ -41,7 +41,7 @@ def _end(
     spacing = 1 / (bell(guess, 1.0) * draws)  # between neighbouring scores there
     picks, count_below, cuts = near_rank(scores, int(rank), width, guess, spacing)
     is_picked = picks >= 0
-    values = predictions.at_own_draws(rows, picks)
+    values = predictions.at_picked_draws(rows, picks)
 
     # How far the scores misplace the picked draws, on average and at random.
     errors = values / sd[:, None] - np.take_along_axis(scores, picks, axis=1)
@@ -69,7 +69,7 @@ def _nonlinearity_in_tails(
     """That of a parabola through each row's furthest draws, which the sigma points do not reach."""
     picks = np.column_stack([scores.argmin(axis=1), scores.argmax(axis=1)])
     z = np.take_along_axis(scores, picks, axis=1)
-    standardised = (predictions.at_own_draws(rows, picks) - mean[:, None]) / sd[:, None]
+    standardised = (predictions.at_picked_draws(rows, picks) - mean[:, None]) / sd[:, None]
     quadratic = (standardised - z) / (z * z - 1)
     return np.sqrt(2) * np.abs(quadratic).max(axis=1)  # the SD of z^2 is the root of 2
 

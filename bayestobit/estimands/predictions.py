@@ -119,7 +119,7 @@ class Predictions:
 
         return self._evaluate(rows, len(self._theta), by_term)
 
-    def at_own_draws(self, rows: Array, picks: Array) -> Array:
+    def at_picked_draws(self, rows: Array, picks: Array) -> Array:
         """Each of the `rows` at the vectors of theta that its row of `picks` names."""
         theta = np.ascontiguousarray(self._theta)
 

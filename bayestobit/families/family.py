@@ -27,7 +27,6 @@ from bayestobit.families.assembly import (
     require_identified_blocks,
 )
 from bayestobit.families.first_stages import FirstStages
-from bayestobit.families.marginal import likelihood_of
 from bayestobit.families.quantities import Quantity
 from bayestobit.families.responses import InPyMC, LatentResponse, Response
 from bayestobit.families.separation import refuse_flat, separated_directions
@@ -36,6 +35,8 @@ from bayestobit.formula.design import Design
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.likelihood.equations import Equations
+from bayestobit.likelihood.marginal.choose import marginal_likelihood
+from bayestobit.likelihood.reweighted import WeightedUnits
 from bayestobit.numerics.autodiff import Array, Value
 from bayestobit.numerics.olsen import Olsen
 
@@ -173,7 +174,28 @@ class Family(ABC):
     @cached_property
     def likelihood(self) -> MarginalLikelihood:
         """The marginal likelihood, which every test, profile and criterion shares."""
-        return likelihood_of(self)
+        if self.groupings and self.equations.known:
+            raise ValueError(
+                "Groups cannot be integrated out of a model that adjust= has extended. Use "
+                'loo(leave_out="row"), and group_effects().'
+            )
+        likelihood = self.integrating(self.equations, self.blocks)
+        if self.sample.survey and self.blocks:
+            return WeightedUnits(likelihood, self.sample.weights)
+        return likelihood
+
+    def integrating(
+        self, equations: Equations, blocks: Blocks, by_laplace: bool = False
+    ) -> MarginalLikelihood:
+        """With only these `blocks` integrated out. It gives no group a sampling weight."""
+        outcome = self.responses.get("location")
+        log_jacobian = outcome.log_jacobian if outcome else None
+        weights = self.sample.weights
+        if self.sample.survey and self.groupings:
+            weights = np.ones(len(weights))
+        return marginal_likelihood(
+            equations, blocks, self.terms, weights, log_jacobian, by_laplace=by_laplace
+        )
 
     def require_proper(self, flat: Array) -> None:
         """Refuse `flat` priors where the likelihood alone gives no proper posterior."""

@@ -9,7 +9,7 @@ import numpy as np
 from bayestobit.blocks.assembly import Slope, horseshoe_block
 from bayestobit.blocks.block import Block
 from bayestobit.likelihood.layout import Layout
-from bayestobit.priors.densities import DENSITIES
+from bayestobit.priors.densities import DENSITIES, Density
 from bayestobit.priors.prior import Prior
 
 # The paper's suggestion for standardised slopes.
@@ -42,10 +42,13 @@ class Horseshoe(Prior):
         self.keywords = {"nonzero": nonzero}
         self.standardised = False  # it always is, and so need not say so
         self.support = (-np.inf, np.inf)
-        # A normal as wide as the slab guides the search for a start. The prior itself is a block.
-        self.density = DENSITIES["Normal"]
         self.arguments = (0.0, _SLAB_SCALE)
         self.unit = 1.0
+
+    @property
+    def density(self) -> Density:
+        """A normal as wide as the slab, which guides the search for a start."""
+        return DENSITIES["Normal"]
 
     def in_units(self, unit: float) -> "Horseshoe":
         other = copy.copy(self)

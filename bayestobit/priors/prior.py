@@ -59,7 +59,6 @@ class Prior:
         self.name = name
         self.standardised = bool(standardised)
         self.keywords = {key: np.asarray(value).tolist() for key, value in keywords.items()}
-        self.density = DENSITIES.get(name)
         if self.density:
             self.arguments = self._checked_arguments(self.density)
             self.support = self.density.support(*self.arguments)
@@ -68,6 +67,11 @@ class Prior:
             self.support = support_of(self.in_pymc())
         if not self.support[0] < self.support[1]:
             raise ValueError(f"The prior {self} is empty: lower must be below upper.")
+
+    @property
+    def density(self) -> Density | None:
+        """None if only PyMC knows it."""
+        return DENSITIES.get(self.name)
 
     @staticmethod
     def named(name: str, keywords: dict[str, Any]) -> "Prior":

@@ -69,7 +69,7 @@ def few_rows():
     data["b"] += 0.7 * data.a
     data["g"] = np.arange(24) % 6
     data["y"] = (0.4 + 0.8 * data.a + 0.5 * (data.g % 2) + rng.standard_normal(24)).clip(0)
-    return data.assign(n=1 + np.arange(24) % 2)
+    return data.assign(n=1 + (np.arange(24) % 4 == 0))
 
 
 CENTRE = {"Intercept": bt.Prior("Normal", mu=0.3, sigma=0.5)}

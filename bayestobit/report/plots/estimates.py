@@ -33,7 +33,7 @@ def kinds_for(index: pd.Index, captions: Captions) -> list[str]:
     return kinds
 
 
-def of_estimates(
+def plot_estimates(
     table: pd.DataFrame, kind: str, captions: Captions, note: str, ax: UserAxes
 ) -> Drawn:
     """Draw a summary table as one of its `kinds_for`. `note` says what the intervals are."""
