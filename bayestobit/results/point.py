@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from bayestobit.diagnostics.sandwich_gap import jackknife_gap, sandwich_gap
 from bayestobit.estimation.mle import PointFit
 from bayestobit.estimation.profile import Profile
 from bayestobit.estimation.uncertainty import Delta
+from bayestobit.families.icc import icc_rows
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.progress import shows_progress
 from bayestobit.report.document import Passage
@@ -82,7 +83,11 @@ class MaximumLikelihood(Result):
     @cached_property
     def _summary_rows(self) -> SummaryRows:
         family = self.family
-        derive = family.mills_coefficients if self.fit.estimator == "two-step" else family.derived
+        derive = (
+            family.mills_coefficients
+            if self.fit.estimator == "two-step"
+            else partial(icc_rows, family)
+        )
         return SummaryRows(family.layout, self.uncertainty.theta, derive, self.fit.no_error)
 
     def summary(

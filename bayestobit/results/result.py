@@ -9,7 +9,7 @@ import os
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -26,6 +26,7 @@ from bayestobit.estimation.mle import fit_by_likelihood
 from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Draws, Uncertainty
 from bayestobit.families.family import Family
+from bayestobit.families.icc import icc_rows
 from bayestobit.families.quantities import Quantity
 from bayestobit.lazy import xr
 from bayestobit.notices import BayesTobitWarning
@@ -104,7 +105,9 @@ class Result(Document):
 
     @cached_property
     def _summary_rows(self) -> SummaryRows:
-        return SummaryRows(self.family.layout, self.uncertainty.theta, self.family.derived)
+        return SummaryRows(
+            self.family.layout, self.uncertainty.theta, partial(icc_rows, self.family)
+        )
 
     # Facts of the fit
 
