@@ -1,6 +1,8 @@
-"""A posterior whose spread is the sandwich's. The likelihood is adjusted, and the prior kept."""
+"""A posterior with the sandwich-adjusted likelihood (Ribatet, Cooley and Davison, 2012).
 
-from collections.abc import Callable
+The likelihood is adjusted, and the prior is kept.
+"""
+
 from functools import partial
 
 import numpy as np
@@ -17,9 +19,11 @@ from bayestobit.numerics.newton import Derivatives, Peak, inverse_root, maximise
 from bayestobit.numerics.olsen import Olsen
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.independence.axes import turned_axes
-from bayestobit.sampling.independence.sampler import Draws, Sampler
+from bayestobit.sampling.independence.sampler import Draws, LogDensity, Sampler
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
+
+_TUNING_DRAWS = 400  # from the normal approximation, at which quadrature is made accurate
 
 
 def adjusted_likelihood(family: Family, prior: JointPrior, design: SamplingDesign) -> Adjusted:
@@ -29,56 +33,59 @@ def adjusted_likelihood(family: Family, prior: JointPrior, design: SamplingDesig
             "A smooth ties all rows together, so it has no sandwich. Use bs(x, df=5) for it."
         )
     landscape = posterior_modes(family, JointPrior(family.layout, None, prior.defaults))
-    point, root = landscape.modes[0].point, inverse_root(landscape.modes[0].curvature)
     likelihood = landscape.likelihood
-    spread = jackknife_spread(design, likelihood, point, root)
+    centre = landscape.modes[0].point
+    root = inverse_root(landscape.modes[0].curvature)
+    spread = jackknife_spread(design, likelihood, centre, root)
+
     # Where only the prior bounds a parameter, there is nothing to adjust.
-    values, vectors = np.linalg.eigh(
-        np.eye(len(point)) + root.T @ likelihood.derivatives(point)[2] @ root
-    )
+    _, _, hessian = likelihood.derivatives(centre)
+    prior_shares, directions = np.linalg.eigh(np.eye(len(centre)) + root.T @ hessian @ root)
+    spread = spread + directions * np.clip(prior_shares, 0, 1) @ directions.T
+
     if family.groupings:
-        likelihood = likelihood.accurate_at(
-            point + np.random.default_rng(0).standard_normal((400, len(point))) @ root.T
-        )
-    return Adjusted(
-        likelihood, point, root, spread + vectors * np.clip(values, 0, 1) @ vectors.T, design.df
-    )
+        noise = np.random.default_rng(0).standard_normal((_TUNING_DRAWS, len(centre)))
+        likelihood = likelihood.accurate_at(centre + noise @ root.T)
+    return Adjusted(likelihood, centre, root, spread, design.df)
 
 
 def sample_adjusted(target: Target, request: Request) -> Draws | None:
     assert target.design
-    family, prior = target.family, target.prior
-    chains, draws, rng, exact = request
+    family = target.family
+    prior = target.prior
     adjusted = adjusted_likelihood(family, prior, target.design)
+    peaks = _peaks(adjusted, prior)
+
+    def run(log_likelihood: LogDensity) -> Draws | None:
+        def log_density(points: Array) -> Array:
+            return log_likelihood(adjusted.unadjusted(points)) + prior.log_density(points)
+
+        turn = partial(turned_axes, family, prior, peaks[0].point)
+        sampler = Sampler(log_density, peaks, Olsen(), turn, family.layout.to_theta, request.rng)
+        return sampler.run(request.chains, request.draws, skewed=False)
+
+    likelihood = adjusted.likelihood
+    needs_all_rows = request.exact or len(peaks) > 1 or family.groupings
+    if not needs_all_rows and can_subsample(likelihood):
+        mode = adjusted.peak
+        for subsample in subsamples(likelihood, mode, is_concave=False, draws=normal_draws(mode)):
+            draws = run(subsample.total)
+            if draws and subsample.holds_at(adjusted.unadjusted(draws.all_points)):
+                return draws._replace(details=f"{draws.details}; {subsample}")
+    return run(likelihood.total)
+
+
+def _peaks(adjusted: Adjusted, prior: JointPrior) -> list[Peak]:
+    """The mode, and the likelihood's centre too if a prior conflicts with it.
+
+    Against a likelihood with t tails, such a prior makes a mode of its own.
+    """
 
     def derivatives(point: Array) -> Derivatives:
         return add_up(iter([adjusted.near_centre(point), prior.derivatives(point)]))
 
-    # Against a likelihood with t tails, a prior in conflict has a mode of its own.
-    mode, opposed = (
-        maximise(derivatives, prior.feasible(adjusted.centre), tolerance=1e-4),
-        prior.opposed_at(adjusted.centre),
-    )
-    root = inverse_root(mode.curvature)
-    peaks = [
-        Peak(mode.point, root, 0.0),
-        *([Peak(prior.feasible(adjusted.centre), adjusted.root, -1.0)] if opposed else []),
-    ]
-    turn = partial(turned_axes, family, prior, mode.point)
-    walk = 48 * (len(root) <= 30)
-
-    def sampled(total: Callable[[Array], Array]) -> Draws | None:
-        def log_density(points: Array) -> Array:
-            return total(adjusted.unadjusted(points)) + prior.log_density(points)
-
-        reported = family.layout.to_theta
-        sampler = Sampler(log_density, list(peaks), Olsen(), turn, reported, rng, None, walk)
-        return sampler.run(chains, draws, False)
-
-    likelihood, peak = adjusted.likelihood, adjusted.peak
-    if not (exact or opposed or family.groupings) and can_subsample(likelihood):
-        for few in subsamples(likelihood, peak, False, normal_draws(peak)):
-            run = sampled(few.total)
-            if run and few.holds_at(adjusted.unadjusted(np.vstack(list(run.points)))):
-                return run._replace(details=f"{run.details}; {few}")
-    return sampled(likelihood.total)
+    mode = maximise(derivatives, prior.feasible(adjusted.centre), tolerance=1e-4)
+    peaks = [Peak(mode.point, inverse_root(mode.curvature), 0.0)]
+    if prior.opposed_at(adjusted.centre):
+        peaks.append(Peak(prior.feasible(adjusted.centre), adjusted.root, -1.0))
+    return peaks

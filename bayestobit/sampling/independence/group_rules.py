@@ -11,11 +11,15 @@ from bayestobit.likelihood.rows import Likelihood
 from bayestobit.numerics import quadrature
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Peak
+from bayestobit.sampling.convergence import JUDGED_DRAWS
 from bayestobit.sampling.independence.mixture import Mixture
 
 MOST_ERROR = 0.01  # of the log density, over all groups
-_CHEAP = 24  # nodes for a typical group with one intercept; up to here, rough rules are exact
-_MOST_CELLS = 3e9  # rows x nodes x draws; beyond this, NUTS on the intercepts themselves is faster
+_MOST_GROUP_ERROR = 3e-4
+_CHEAP_NODES = 24  # for a typical group with one intercept; up to here, rough rules are exact
+_MOST_WORK = 3e9  # rows x nodes x draws; beyond this, NUTS on the intercepts themselves is faster
+_TUNING_DRAWS = 200  # around each mode, for the rough rules
+_BAND_QUANTILES = [0.4, 0.7, 0.9, 0.98]  # of the variance ratio: the finer a rule, the fewer draws
 
 
 class TooFine(Exception):
@@ -25,87 +29,106 @@ class TooFine(Exception):
 @np.errstate(all="ignore")
 def accurate_for_sampling[L: Likelihood](likelihood: L, anchor: Array, points: Array) -> L:
     """With rules that suit the extremes of `points`, if it has any."""
-    tolerance = min(3e-4, MOST_ERROR / len(likelihood.weights))
+    tolerance = min(_MOST_GROUP_ERROR, MOST_ERROR / len(likelihood.weights))
     return likelihood.tuned(np.vstack([anchor, likelihood.layout.extremes(points)]), tolerance)
 
 
 @dataclass(frozen=True)
-class _Patchwork:
-    """Rules by sharpness, and by the nearest mode: nodes follow only from a nearby anchor."""
+class _RulesByRegion:
+    """Quadrature rules by variance ratio, and by nearest mode, since nodes need a nearby anchor.
+
+    Attributes:
+        cuts: Between the bands of the log ratio. A greater ratio makes a sharper integrand.
+        rules: By region. Regions are numbered by band, and within a band by mode.
+    """
 
     family: Family
     modes: Mixture
     cuts: Array
     rules: dict[int, QuadratureLikelihood]
 
-    def sharpness(self, points: Array) -> Array:
-        """The logarithm of sigma_group over sigma."""
+    def log_ratios(self, points: Array) -> Array:
+        """Of sigma_group over sigma."""
         slices = self.family.layout.slices
-        scale = points[:, slices["scale"].start] if "scale" in slices else 0.0
-        return points[:, slices["sigma_group"].start] - scale
+        log_sigma = points[:, slices["scale"].start] if "scale" in slices else 0.0
+        return points[:, slices["sigma_group"].start] - log_sigma
 
-    def cells(self, points: Array) -> Array:
+    def regions(self, points: Array) -> Array:
         count = len(self.modes.shares)
         nearest = self.modes.log_components(points).argmax(axis=0) if count > 1 else 0
-        return nearest + count * self.cuts.searchsorted(self.sharpness(points))
+        return nearest + count * self.cuts.searchsorted(self.log_ratios(points))
 
-    def of(self, cell: int) -> QuadratureLikelihood:
-        return self.rules.get(cell) or self.rules[cell % len(self.modes.shares)]
+    def in_region(self, region: int) -> QuadratureLikelihood:
+        """Its own rules, or else those of its mode's first band."""
+        return self.rules.get(region) or self.rules[region % len(self.modes.shares)]
 
     def total(self, points: Array) -> Array:
-        cells, values = self.cells(points), np.empty(len(points))
-        for cell in np.unique(cells):
-            values[cells == cell] = self.of(cell).total(points[cells == cell])
+        regions = self.regions(points)
+        values = np.empty(len(points))
+        for region in np.unique(regions):
+            is_inside = regions == region
+            values[is_inside] = self.in_region(region).total(points[is_inside])
         return values
+
+    def tuned(self, draws: Array, anchor_anew: bool = False) -> "_RulesByRegion":
+        """Accurate at the `draws`. A new anchor is a region's draw with the median ratio."""
+        regions = self.regions(draws)
+        rules = dict(self.rules)
+        for region in np.unique(regions):
+            inside = draws[regions == region]
+            present = self.in_region(region)
+            anchor = present.anchor_point
+            if anchor_anew:
+                anchor = inside[np.argsort(self.log_ratios(inside))[len(inside) // 2]]
+            rules[region] = accurate_for_sampling(present, anchor, inside)
+        return replace(self, rules=rules)
+
+    def nodes_and_error(self, draws: Array) -> tuple[float, float]:
+        """A group's number of nodes, and the rules' error, on average over the `draws`."""
+        regions, counts = np.unique(self.regions(draws), return_counts=True)
+        rules = [self.in_region(region) for region in regions]
+        nodes, error = counts @ [(rule.nodes, rule.error) for rule in rules] / len(draws)
+        return nodes, error
 
 
 class GroupRules:
+    """The log-likelihood of a model with one intercept for each group, and its correction."""
+
     def __init__(self, family: Family, modes: Sequence[Peak], rng: np.random.Generator):
         likelihood = family.likelihood
         assert isinstance(likelihood, QuadratureLikelihood)
-        self._family = family
-        self._cheap, rules = _CHEAP * len(likelihood.keys) ** 3, {}
+        self._rows = len(family.sample)
+        self._cheap_nodes = _CHEAP_NODES * len(likelihood.keys) ** 3
+        rules = {}
         for i, mode in enumerate(modes):
-            near = mode.point + rng.standard_normal((200, len(mode.point))) @ mode.root.T
-            rules[i] = accurate_for_sampling(likelihood, mode.point, near)
-            if rules[i].nodes > self._cheap:
-                rules[i] = rules[i].with_rules(
-                    np.minimum(rules[i].rungs, quadrature.FIRST_STRETCHED)
-                )
-        self._rough = _Patchwork(
-            family, Mixture.around(modes, np.ones(len(modes)), 5.0), np.zeros(0), rules
-        )
+            noise = rng.standard_normal((_TUNING_DRAWS, len(mode.point)))
+            rule = accurate_for_sampling(likelihood, mode.point, mode.point + noise @ mode.root.T)
+            if rule.nodes > self._cheap_nodes:
+                rule = rule.with_rules(np.minimum(rule.rungs, quadrature.FIRST_STRETCHED))
+            rules[i] = rule
+        at_modes = Mixture.around(modes, np.ones(len(modes)), df=5.0)
+        self._present = _RulesByRegion(family, at_modes, cuts=np.zeros(0), rules=rules)
 
     def total(self, points: Array) -> Array:
-        return self._rough.total(points)
-
-    def _suited(self, patchwork: _Patchwork, draws: Array, anchor_anew: bool) -> _Patchwork:
-        cells, rules = patchwork.cells(draws), dict(patchwork.rules)
-        for cell in np.unique(cells):
-            own, old = draws[cells == cell], patchwork.of(cell)
-            middle = own[np.argsort(patchwork.sharpness(own))[len(own) // 2]]
-            rules[cell] = accurate_for_sampling(
-                old, middle if anchor_anew else old.anchor_point, own
-            )
-        return replace(patchwork, rules=rules)
+        return self._present.total(points)
 
     def correction(self, draws: Array) -> Callable[[Array], Array] | None:
         """What exact rules add to those of `total`, for points like `draws`; None if nothing.
 
         From here on, `total` uses the exact ones.
         """
-        rough, exact = self._rough, self._suited(self._rough, draws, False)
-        if all(rules is rough.of(cell) for cell, rules in exact.rules.items()):
+        rough = self._present
+        exact = rough.tuned(draws)
+        if all(rule is rough.in_region(region) for region, rule in exact.rules.items()):
             return None
-        if not len(exact.cuts) and max(rules.nodes for rules in exact.rules.values()) > self._cheap:
+        most_nodes = max(rule.nodes for rule in exact.rules.values())
+        if most_nodes > self._cheap_nodes and not len(exact.cuts):
             # Few draws have so sharp an integrand that they need the finest rules.
-            cuts = np.quantile(exact.sharpness(draws), [0.4, 0.7, 0.9, 0.98])
-            exact = self._suited(replace(exact, cuts=cuts), draws, True)
-        cells, counts = np.unique(exact.cells(draws), return_counts=True)
-        nodes, error = counts @ [(exact.of(c).nodes, exact.of(c).error) for c in cells] / len(draws)
-        if error > MOST_ERROR or (
-            nodes > self._cheap and nodes * len(self._family.sample) * 4000 > _MOST_CELLS
-        ):
+            cuts = np.quantile(exact.log_ratios(draws), _BAND_QUANTILES)
+            exact = replace(exact, cuts=cuts).tuned(draws, anchor_anew=True)
+        nodes, error = exact.nodes_and_error(draws)
+        is_too_slow = nodes > self._cheap_nodes and nodes * self._rows * JUDGED_DRAWS > _MOST_WORK
+        if error > MOST_ERROR or is_too_slow:
             raise TooFine
-        self._rough = exact
+        self._present = exact
         return lambda points: exact.total(points) - rough.total(points)

@@ -10,6 +10,7 @@ from scipy import linalg, special
 
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Peak
+from bayestobit.numerics.parallel import spans
 
 # A wide, heavy-tailed share of the proposals finds mass that the other components miss.
 _DEFENSIVE_SHARE = 0.04
@@ -18,6 +19,7 @@ _DEFENSIVE_SCALE = 1.4
 
 _MOST_COMPONENTS = 6  # up to which a refit adds them
 _EM_STEPS = 12
+_POINTS_AT_ONCE = 16_000  # bounds the memory that dozens of components take
 
 
 def kish_size(weights: Array) -> float:
@@ -114,7 +116,10 @@ class Mixture:
         return constant - (df + size) / 2 * np.log1p(squared_distances / df)
 
     def log_density(self, points: Array) -> Array:
-        return np.logaddexp.reduce(self.log_components(points), axis=0)
+        values = np.empty(len(points))
+        for span in spans(len(points), _POINTS_AT_ONCE):
+            values[span] = np.logaddexp.reduce(self.log_components(points[span]), axis=0)
+        return values
 
     def refitted(self, points: Array, weights: Array, rng: np.random.Generator) -> Mixture:
         """Expectation-maximisation, with as many components as the weighted points support."""
