@@ -1,192 +1,197 @@
 """Many chains at once: Metropolis-Hastings steps in h, and Hamiltonian steps in z.
 
-The Hamiltonian steps rotate the standard normal exactly, and kick by the gradient of the rest
-(Shahbaba et al., 2014). Everything is tuned in a warm-up and then fixed, so the stationary
-distribution is the posterior.
+The latter are split Hamiltonian Monte Carlo (Shahbaba, Lan, Johnson and Neal, 2014): they rotate
+the standard normal exactly, and kick by the gradient of the rest. Everything is tuned in a warm-up
+and then fixed, so the stationary distribution is the posterior.
 """
 
-from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from bayestobit.blocks.block import Effects
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.chain_loops import restore, turn
-from bayestobit.numerics.newton import Peak
-from bayestobit.numerics.olsen import Olsen
+from bayestobit.numerics.metropolis import accepts
 from bayestobit.sampling.chains import chain_count
-from bayestobit.sampling.independence.mixture import Mixture
-from bayestobit.sampling.independence.proposal_map import ProposalMap
+from bayestobit.sampling.latent.approximation import State
+from bayestobit.sampling.latent.density import column_dots
 from bayestobit.sampling.latent.modes import Modes
+from bayestobit.sampling.latent.proposals import Proposals, Proposed
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
 
-_STRIDE = 1.2  # of a random-walk step, in SDs
+_JITTER = 0.15  # of the Hamiltonian step's length, against resonance
+
+# The number of leapfrog steps is tuned to keep their acceptance rate between these two.
+_LOW_RATE = 0.72
+_HIGH_RATE = 0.93
+_FAILING_RATE = 0.3  # below it, their number grows by half, and at once
+_DECISIONS_PER_RATE = 96
+_MOST_LEAPFROGS = 32
+
+_WARM_UP_DRAWS = 200  # of all chains, in its first stage
+_WARM_UP_STAGES = 4  # further ones at most, each twice as long as the last
+_MATCHED_STATES = 3  # the first stage's last ones, to which the approximation is matched
+_WALK_BELOW = 0.45  # the acceptance rate of independent proposals that calls for a random walk too
 
 
-def _first_proposal(modes: Modes) -> tuple[ProposalMap, Mixture]:
-    mapping = ProposalMap(Olsen(), modes.centre, modes.root)
-    if np.linalg.norm(modes.root, axis=1).max() > 0.17:
-        mapping = mapping.bent_to(
-            lambda standard: modes.log_density(modes.centre + standard @ modes.root.T)
-        )
-    size = len(modes.centre)
-    peaks = [Peak(np.zeros(size), np.eye(size), 0.0), *map(mapping.locate, modes.rivals)]
-    return mapping, Mixture.around(peaks, np.ones(len(peaks)), 8.0)
+class _Stage(NamedTuple):
+    """What a stage of the warm-up saw."""
+
+    visited: Array  # steps x chains x standard coordinates of h
+    last_states: list[State]
+    acceptance: float  # of independent proposals, in its second half
 
 
 class Chains:
+    """The `MarkovChains` of a multilevel posterior."""
+
     kind = "a Metropolis-Hastings and Hamiltonian"
     most_thinning = 40
 
     @np.errstate(all="ignore")
-    def __init__(self, posterior: Target, request: Request):
-        self.rng = rng = request.rng
-        self._layout = posterior.family.layout
-        modes = Modes(posterior.family, posterior.prior, rng)
-        self.target = target = modes.target
-        self.count = width = chain_count(request, modes.width)
-        self.mapping, mixture = _first_proposal(modes)
-        self.mixture = mixture
+    def __init__(self, target: Target, request: Request):
+        self._rng = request.rng
+        self._layout = target.family.layout
+        modes = Modes(target.family, target.prior, self._rng)
+        self._density = modes.density
+        self.count = chain_count(request, modes.batch)
+        self._proposals = Proposals(modes, self.count, self._rng)
+        self._leapfrogs = 2
+        self._takes_random_walk = True
+        self._hamiltonian_rates: list[float] = []
         self._visited: list[Array] = []
-        self._proposal, self._queue = (
-            mixture.with_defensive_component(),
-            list[tuple[Array, Array, Array, Array]](),
-        )
-        self.standard, self.z = (
-            0.5 * mixture.draw(rng, width),
-            rng.standard_normal((target.latent.size, width)),
-        )
-        self.leaps, self.wanders, self._rates = 2, True, list[float]()
-        self._restart()
+        self._held = self._proposals.starts()
+        self._z = self._rng.standard_normal((self._density.latent.size, self.count))
+        self._evaluate_afresh()
 
-    def _restart(self) -> None:
-        h, self._log_jacobian = self.mapping(self.standard)
-        self.frame, self._log_proposal = (
-            self.target.frame(h.T.copy()),
-            self._proposal.log_density(self.standard),
-        )
-        self.value, self.x, self.kick = self.target.log_density(self.frame, self.z)
+    def _evaluate_afresh(self) -> None:
+        self._conditional = self._density.given(self._held.h.T.copy())
+        self._present = self._density.evaluate(self._conditional, self._z)
 
-    def _offer(
-        self, standard: Array, h: Array, log_jacobian: Array, log_proposal: Array, bias: Any
-    ) -> Array:
-        frame = self.target.frame(h.T.copy())
-        value, x, kick = self.target.log_density(frame, self.z)
-        rise = value + log_jacobian - self.value - self._log_jacobian + bias
-        moves = (rise > -self.rng.exponential(size=len(value))) | (
-            np.isinf(self.value) & np.isfinite(value)
-        )
-        self.standard[moves] = standard[moves]
-        new = (value, x, kick, log_jacobian, log_proposal)
-        restore(
-            (*new, *frame.arrays),
-            (
-                self.value,
-                self.x,
-                self.kick,
-                self._log_jacobian,
-                self._log_proposal,
-                *self.frame.arrays,
-            ),
-            moves,
-        )
-        self.frame, (self.value, self.x, self.kick, self._log_jacobian, self._log_proposal) = (
-            frame,
-            new,
-        )
-        return moves
-
-    def _leap(self) -> None:
-        """About a quarter turn, which would give an independent z if the stand-in were exact."""
-        angle = np.pi / 2 / self.leaps * self.rng.uniform(0.85, 1.15, len(self.value))
-        z, kick, speed = self.z, self.kick, self.rng.standard_normal(self.z.shape)
-        before = self.value - np.einsum("ij,ij->j", speed, speed) / 2
-        for leap in range(self.leaps):
-            z = turn(z, speed, kick, angle if leap else angle / 2, angle)
-            value, x, kick = self.target.log_density(self.frame, z)
-        speed += kick * (angle / 2)
-        moves = value - np.einsum("ij,ij->j", speed, speed) / 2 - before > -self.rng.exponential(
-            size=len(value)
-        )
-        restore((value, z, x, kick), (self.value, self.z, self.x, self.kick), moves)
-        self.value, self.z, self.x, self.kick = value, z, x, kick
-        self._rates.append(moves.mean())
+    # Steps
 
     def step(self) -> Array:
         """Which chains took an independent proposal."""
-        if not self._queue:
-            standard = self._proposal.draw(self.rng, 32 * len(self.value))
-            parts = (standard, *self.mapping(standard), self._proposal.log_density(standard))
-            self._queue = list(zip(*(np.split(part, 32) for part in parts), strict=True))
-        proposed = self._queue.pop()
-        moves = self._offer(*proposed, self._log_proposal - proposed[3])
-        if self.wanders:
-            root = np.linalg.cholesky(self.mixture.moments()[1] / self.standard.shape[1])
-            standard = (
-                self.standard + _STRIDE * self.rng.standard_normal(self.standard.shape) @ root.T
-            )
-            self._offer(
-                standard, *self.mapping(standard), self._proposal.log_density(standard), 0.0
-            )
-        self._leap()
-        return moves
+        proposed = self._proposals.independent()
+        moved = self._offer(proposed, self._held.log_proposal - proposed.log_proposal)
+        if self._takes_random_walk:
+            self._offer(self._proposals.random_walk(self._held.standard), 0.0)
+        self._hamiltonian_step()
+        return moved
+
+    def _offer(self, proposed: Proposed, log_hastings_ratio: Array | float) -> Array:
+        """A Metropolis-Hastings step in h, with z held. Returns which chains moved."""
+        held = self._held
+        conditional = self._density.given(proposed.h.T.copy())
+        offered = self._density.evaluate(conditional, self._z)
+        log_new = offered.log_density + proposed.log_jacobian
+        log_old = self._present.log_density + held.log_jacobian
+        moved = accepts(log_new - log_old + log_hastings_ratio, self._rng)
+        # A chain that started at an impossible point takes any possible one.
+        moved |= np.isinf(self._present.log_density) & np.isfinite(offered.log_density)
+
+        for values, new_values in zip(held, proposed, strict=True):
+            values[moved] = new_values[moved]
+        restore([*offered, *conditional.arrays], [*self._present, *self._conditional.arrays], moved)
+        self._conditional = conditional
+        self._present = offered
+        return moved
+
+    def _hamiltonian_step(self) -> None:
+        """About a quarter turn, which gives an independent z if the approximation is exact."""
+        jitter = self._rng.uniform(1 - _JITTER, 1 + _JITTER, self.count)
+        angle = np.pi / 2 / self._leapfrogs * jitter
+        momentum = self._rng.standard_normal(self._z.shape)
+        z = self._z
+        reached = self._present
+        before = reached.log_density - column_dots(momentum, momentum) / 2
+        for leapfrog in range(self._leapfrogs):
+            duration = angle if leapfrog else angle / 2
+            z = turn(z, momentum, reached.force, duration, angle)
+            reached = self._density.evaluate(self._conditional, z)
+        momentum += reached.force * (angle / 2)
+        after = reached.log_density - column_dots(momentum, momentum) / 2
+
+        moved = accepts(after - before, self._rng)
+        restore([z, *reached], [self._z, *self._present], moved)
+        self._z = z
+        self._present = reached
+        self._hamiltonian_rates.append(moved.mean())
+
+    # Draws
 
     def theta(self) -> Array:
-        self._visited.append(self.standard.copy())
-        points = self.target.points(self.x, self.frame.constants)
-        return self._layout.theta(np.hstack([points, self.target.latent.in_theta(self.x).T]))
+        """It also keeps the hyperparameters, for `retune`."""
+        self._visited.append(self._held.standard.copy())
+        x = self._present.x
+        points = self._density.coordinates.points(x, self._conditional.h)
+        return self._layout.theta(np.hstack([points, self._density.latent.in_theta(x).T]))
 
     def effects(self) -> Effects:
-        return self.target.latent.effects(self.x)
+        return self._density.latent.effects(self._present.x)
 
     def scales(self) -> dict[str, Array]:
         return {}
 
-    def retune(self) -> None:
-        self.learn(np.vstack(self._visited))
-        self._visited = []
-        self.wanders = True
-
-    def learn(self, standard: Array) -> None:
-        self.mixture = self.mixture.refitted(standard, np.ones(len(standard)), self.rng)
-        self.mixture = replace(self.mixture, df=np.minimum(self.mixture.df, 12.0))
-        self._proposal, self._queue = self.mixture.with_defensive_component(), []
-        self._log_proposal = self._proposal.log_density(self.standard)
-
-    def _tuned_steps(self, count: int) -> tuple[Array, list[tuple[Array, Array]], float]:
-        visited, states, rates = [], [], []
-        for i in range(count):
-            rates.append(self.step().mean())
-            visited.append(self.standard.copy())
-            if count - i <= 3:
-                states.append((self.x.copy(), self.frame.constants.copy()))
-            if len(self._rates) * len(self.value) >= 96 or np.mean(self._rates) < 0.3:
-                rate, self._rates = float(np.mean(self._rates)), []
-                self.leaps = min(
-                    self.leaps
-                    + (rate < 0.72)
-                    + (rate < 0.3) * self.leaps // 2
-                    - (rate > 0.93 and self.leaps > 1),
-                    32,
-                )
-        return np.array(visited), states, float(np.mean(rates[count // 2 :]))
+    # Tuning
 
     def warm_up(self) -> int:
         """Tune everything, and say how many steps one draw should take."""
-        rounds = max(8, 200 // len(self.value))
-        _, states, rate = self._tuned_steps(rounds)
-        self.target.match(states)
-        self._restart()
-        for attempt in range(4):
-            self.wanders = rate < 0.45
-            visited, _, rate = self._tuned_steps(2 * rounds * 2**attempt)
-            self.learn(np.vstack(list(visited[rounds // 2 :])))
-            centred = visited - visited.mean(axis=(0, 1))
-            lag = float(
-                np.max((centred[1:] * centred[:-1]).mean(axis=(0, 1)) / centred.var(axis=(0, 1)))
-            )
-            if (memory := (1 + lag) / max(1 - lag, 1e-3)) < len(visited) / 3:
+        steps = max(8, _WARM_UP_DRAWS // self.count)
+        stage = self._stage(steps)
+        self._density.approximation.match(stage.last_states)
+        self._evaluate_afresh()
+        for doublings in range(1, _WARM_UP_STAGES + 1):
+            self._takes_random_walk = stage.acceptance < _WALK_BELOW
+            stage = self._stage(steps * 2**doublings)
+            self._refit(np.vstack(list(stage.visited[steps // 2 :])))
+            autocorrelation_time = _autocorrelation_time(stage.visited)
+            if autocorrelation_time < len(stage.visited) / 3:
                 break
-        return max(int(memory / 4 + 0.8), 1)
+        # The check asks for an effective draw in every four.
+        return max(int(autocorrelation_time / 4 + 0.8), 1)
+
+    def retune(self) -> None:
+        self._refit(np.vstack(self._visited))
+        self._visited = []
+        self._takes_random_walk = True
+
+    def _refit(self, visited: Array) -> None:
+        self._proposals.refit(visited)
+        self._held = self._proposals.at(self._held.standard)
+
+    def _stage(self, steps: int) -> _Stage:
+        visited = []
+        last_states = []
+        rates = []
+        for step in range(steps):
+            rates.append(self.step().mean())
+            visited.append(self._held.standard.copy())
+            if steps - step <= _MATCHED_STATES:
+                last_states.append((self._present.x.copy(), self._conditional.h.copy()))
+            self._tune_leapfrogs()
+        return _Stage(np.array(visited), last_states, float(np.mean(rates[steps // 2 :])))
+
+    def _tune_leapfrogs(self) -> None:
+        rate = np.mean(self._hamiltonian_rates)
+        decisions = len(self._hamiltonian_rates) * self.count
+        if decisions < _DECISIONS_PER_RATE and rate >= _FAILING_RATE:
+            return
+        self._hamiltonian_rates = []
+        if rate < _FAILING_RATE:
+            self._leapfrogs += 1 + self._leapfrogs // 2
+        elif rate < _LOW_RATE:
+            self._leapfrogs += 1
+        elif rate > _HIGH_RATE and self._leapfrogs > 1:
+            self._leapfrogs -= 1
+        self._leapfrogs = min(self._leapfrogs, _MOST_LEAPFROGS)
+
+
+def _autocorrelation_time(visited: Array) -> float:
+    """Of the slowest coordinate, as if it were a first-order autoregression."""
+    centred = visited - visited.mean(axis=(0, 1))
+    autocovariances = (centred[1:] * centred[:-1]).mean(axis=(0, 1))
+    autocorrelation = float(np.max(autocovariances / centred.var(axis=(0, 1))))
+    return (1 + autocorrelation) / max(1 - autocorrelation, 1e-3)

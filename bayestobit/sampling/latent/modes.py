@@ -9,121 +9,169 @@ from bayestobit.numerics.differences import by_central_differences
 from bayestobit.numerics.newton import Optimum, Peak, inverse_root
 from bayestobit.numerics.parallel import spans
 from bayestobit.priors.joint import JointPrior
-from bayestobit.sampling.latent.target import LatentTarget
+from bayestobit.sampling.latent.approximation import State
+from bayestobit.sampling.latent.density import LatentDensity
+
+_BATCH_VALUES = 2**20  # in the arrays of one call: more chains share its cost, but leave the cache
+_MANY_ROWS = 3000  # beyond which one antithetic pair of z is enough for the density of h
+
+# The grid of starts, as steps from the starting log sigma and the groups' log SDs.
+_SIGMA_STEPS = (0.3, -0.7, -1.7, -2.7)
+_GROUP_SD_STEPS = (-2, -0.7, 0.5, 1.7)
+_MOST_STARTS = 2
+
+_MOST_NEWTON_STEPS = 40
+_DIFFERENCE_STEP = 0.01
+_RIDGE = 0.3  # is added to the curvature, which is nearly zero where a group SD fades away
+_LONGEST_STEP = 0.8  # in any hyperparameter
+_STEP_SHARES = [1, 0.4, 0.1, 0]  # that the line search tries
+
+# Another mode is a rival within so much log mass of the best, and so many SDs away from it.
+_RIVAL_LOG_MASS = 10
+_RIVAL_DISTANCE = 4
 
 
 class Modes:
-    """`centre` is roughly the posterior's mode in h, and `root` that of its covariance."""
+    """Finds them, and leaves the density's Gaussian approximation matched at the best.
+
+    Attributes:
+        centre: Roughly the posterior's mode in h.
+        root: That of its covariance.
+        rivals: Other modes that may hold mass.
+        batch: How many chains are best evaluated at once.
+    """
 
     @np.errstate(all="ignore")
     def __init__(self, family: Family, prior: JointPrior, rng: np.random.Generator):
-        interpolation.prepare(10**9)
-        self.family, self.rng, self.target = family, rng, LatentTarget(family, prior)
-        target, latent = self.target, self.target.latent
-        self.width = (
-            int(np.clip(2**18 // (len(family.sample) + latent.cholesky.entries // 2), 2, 8)) * 4
-        )
-        self._bounds = [end[target.free] for end in family.layout.bounds]
-        self._noise = rng.standard_normal((latent.size, 1 if len(family.sample) > 3000 else 2))
-        h, x = target.point[target.free], target.start
-        for share in (1.0, 1.0, 0.7):
-            target.match([(x, h[:, None])], share)
-            x = target.position(target.frame(h[:, None]), np.zeros_like(x))
-        starts = self._starts(h)
-        found = [self._climbed(start) for start in starts]
-        best = max(found, key=lambda peak: peak.log_mass)
-        if best is not found[-1]:
-            best = self._climbed(best.point)
-        self.centre, self.root = best.point, best.root
-        self.rivals = [
-            peak
-            for peak in found
-            if peak.log_mass > best.log_mass - 10
-            and np.linalg.norm(np.linalg.solve(best.root, peak.point - best.point)) > 4
-        ]
+        interpolation.prepare(10**9)  # Numba is loaded anyway, so use its log-CDF
+        self._family = family
+        self._rng = rng
+        self.density = LatentDensity(family, prior)
+        self._coordinates = self.density.coordinates
+        latent = self.density.latent
+        rows = len(family.sample)
+        values_per_chain = rows + latent.cholesky.entries // 2
+        self.batch = 4 * int(np.clip(_BATCH_VALUES // (4 * values_per_chain), 2, 8))
+        noise = rng.standard_normal((latent.size, 1 if rows > _MANY_ROWS else 2))
+        self._fixed_z = np.hstack([noise, -noise])
 
-    def log_density(self, points: Array) -> Array:
-        """The log density of h (one in each row), averaged over a few fixed values of z."""
-        noise, values = np.hstack([self._noise, -self._noise]), []
-        for span in spans(len(points), max(2 * self.width // noise.shape[1], 1)):
-            frame = self.target.frame(np.repeat(points[span].T, noise.shape[1], axis=1))
-            value = self.target.log_density(frame, np.tile(noise, span.stop - span.start), False)[0]
-            values.append(value.reshape(-1, noise.shape[1]).mean(axis=1))
+        self._match_at_start()
+        modes = [self._climbed(start) for start in self._starts()]
+        best = max(modes, key=lambda mode: mode.log_mass)
+        if best is not modes[-1]:
+            best = self._climbed(best.point)  # to match the approximation there again
+        self.centre = best.point
+        self.root = best.root
+        self.rivals = [mode for mode in modes if _is_rival(mode, best)]
+
+    def log_density(self, h_in_rows: Array) -> Array:
+        """Roughly the marginal one of h: the joint one, averaged over a few fixed values of z."""
+        repeats = self._fixed_z.shape[1]
+        values = []
+        for span in spans(len(h_in_rows), max(2 * self.batch // repeats, 1)):
+            h = np.repeat(h_in_rows[span].T, repeats, axis=1)
+            z = np.tile(self._fixed_z, span.stop - span.start)
+            joint = self.density.evaluate(self.density.given(h), z, with_force=False).log_density
+            values.append(joint.reshape(-1, repeats).mean(axis=1))
         return np.maximum(np.concatenate(values), -1e100)
 
-    def _starts(self, h: Array) -> list[Array]:
-        """The peaks of a grid over sigma and the group SDs: within and between groups may
-        disagree.
+    def optimum(self) -> Optimum:
+        """Roughly the centre and the curvature of all parameters."""
+        coordinates = self._coordinates
+        latent = self.density.latent
+        x, h = self._drawn_given(self.centre, 2)
+        centre = self.density.prior.feasible(coordinates.points(x, h).mean(axis=0))
+
+        # The fixed coefficients end x, so the last columns of the inverse of L' are their root.
+        count = len(latent.fixed)
+        conditional = self.density.given(np.repeat(self.centre[:, None], count, axis=1))
+        last_columns = np.eye(latent.size, count, k=count - latent.size)
+        columns = latent.cholesky.backward(conditional.factor, last_columns)
+        root = np.zeros((len(centre), len(centre)))
+        root[np.ix_(coordinates.hyperparameters, coordinates.hyperparameters)] = self.root
+        root[np.ix_(latent.fixed, latent.fixed)] = columns[coordinates.fixed]
+        inverse = np.linalg.inv(root)
+        return Optimum(centre, 0.0, inverse.T @ inverse, True)
+
+    def _match_at_start(self) -> None:
+        """Newton's steps in x, at the starting h."""
+        x = self._coordinates.start_x
+        h = self._coordinates.start_h[:, None]
+        for share in (1.0, 1.0, 0.7):
+            self.density.approximation.match([(x, h)], share)
+            x = self.density.field(self.density.given(h), np.zeros_like(x))
+
+    def _starts(self) -> list[Array]:
+        """The highest local maxima of a grid over sigma and the groups' SDs.
+
+        There can be two, since the fits within groups and between them may disagree.
         """
-        roles = np.array([p.role for p, _ in self.family.layout if not p.design])
-        scales = np.array([key in ("scale", "scale0", "scale1") for key in self.target.keys]) & (
-            roles == "dispersion"
-        )
-        if not scales.any() or not self.family.groupings:
+        coordinates = self._coordinates
+        h = coordinates.start_h
+        roles = np.array([p.role for p, _ in self._family.layout if not p.design])
+        is_sigma = np.isin(coordinates.keys, ["scale", "scale0", "scale1"])
+        is_sigma &= roles == "dispersion"
+        is_group_sd = roles == "sigma_group"
+        if not is_sigma.any() or not self._family.groupings:
             return [h]
         grid = np.array(
             [
-                h + a * scales + b * (roles == "sigma_group")
-                for a in (0.3, -0.7, -1.7, -2.7)
-                for b in (-2, -0.7, 0.5, 1.7)
+                self._feasible(h + sigma_step * is_sigma + group_step * is_group_sd)
+                for sigma_step in _SIGMA_STEPS
+                for group_step in _GROUP_SD_STEPS
             ]
         )
-        grid = np.array(
-            [
-                self.target.prior.feasible(self.target.points(self.target.start, g[:, None])[0])[
-                    self.target.free
-                ]
-                for g in grid
-            ]
-        )
-        frame = self.target.frame(grid.T.copy())
-        heights = self.target.log_density(frame, np.zeros_like(frame.whitened_mean), False)[
-            0
-        ].reshape(4, 4)
-        around = np.lib.stride_tricks.sliding_window_view(np.pad(heights, 1, "edge"), (3, 3))
-        peaks = np.flatnonzero((heights == around.max(axis=(2, 3))) & np.isfinite(heights))
-        return list(grid[peaks[np.argsort(-heights.ravel()[peaks])][:2]]) or [h]
+        conditional = self.density.given(grid.T.copy())
+        z = np.zeros_like(conditional.whitened_mean)
+        heights = self.density.evaluate(conditional, z, with_force=False).log_density
+        maxima = _local_maxima(heights.reshape(len(_SIGMA_STEPS), len(_GROUP_SD_STEPS)))
+        highest = maxima[np.argsort(-heights[maxima])][:_MOST_STARTS]
+        return list(grid[highest]) or [h]
 
-    def _drawn_around(self, h: Array, count: int) -> tuple[Array, Array]:
-        z, h = (
-            self.rng.standard_normal((len(self._noise), count // 2)),
-            np.repeat(h[:, None], count, axis=1),
-        )
-        return self.target.position(self.target.frame(h), np.hstack([z, -z])), h
+    def _feasible(self, h: Array) -> Array:
+        coordinates = self._coordinates
+        (point,) = coordinates.points(coordinates.start_x, h[:, None])
+        return self.density.prior.feasible(point)[coordinates.hyperparameters]
+
+    def _drawn_given(self, h: Array, count: int) -> State:
+        """Antithetic draws from the Gaussian approximation."""
+        z = self._rng.standard_normal((self.density.latent.size, count // 2))
+        repeated = np.repeat(h[:, None], count, axis=1)
+        return self.density.field(self.density.given(repeated), np.hstack([z, -z])), repeated
 
     def _climbed(self, h: Array) -> Peak:
-        """Newton's steps in h, in turn with matching the stand-in to its own posterior."""
-        value, root, steps = -np.inf, 0.1 * np.eye(len(h)), np.full(len(h), 0.01)
-        for count in range(40):
-            self.target.match([self._drawn_around(h, min(self.width, 16))], 0.8 if count else 1.0)
-            value, gradient, hessian = by_central_differences(self.log_density, h, np.diag(steps))
+        """Newton's steps in h, in turn with matching the approximation to its own draws."""
+        identity = np.eye(len(h))
+        low, high = (end[self._coordinates.hyperparameters] for end in self._family.layout.bounds)
+        root = 0.1 * identity
+        for count in range(_MOST_NEWTON_STEPS):
+            state = self._drawn_given(h, min(self.batch, 16))
+            self.density.approximation.match([state], share=0.8 if count else 1.0)
+            value, gradient, hessian = by_central_differences(
+                self.log_density, h, _DIFFERENCE_STEP * identity
+            )
             if not np.abs(hessian).max() < 1e50:  # a prior's wall is near
                 break
-            root = inverse_root(-hessian + 0.3 * np.eye(len(h)))
-            step = root @ (whitened := gradient @ root)
-            step /= max(1.0, np.abs(step).max() / 0.8)
-            trials = np.clip(h + np.outer([1, 0.4, 0.1, 0], step), *self._bounds)
-            h = trials[self.log_density(trials).argmax()]
+            root = inverse_root(-hessian + _RIDGE * identity)
+            whitened = gradient @ root
+            step = root @ whitened
+            step /= max(1.0, np.abs(step).max() / _LONGEST_STEP)
+            candidates = np.clip(h + np.outer(_STEP_SHARES, step), low, high)
+            h = candidates[self.log_density(candidates).argmax()]
+            # Each match adds noise, so the tolerance widens.
             if count > 1 and whitened @ whitened < 0.3 + 0.05 * count:
                 break
         return Peak(h, root, value + np.linalg.slogdet(root)[1])
 
-    def optimum(self) -> Optimum:
-        """Roughly the centre and the curvature of all parameters."""
-        target, (x, h) = self.target, self._drawn_around(self.centre, 2)
-        frame, count = (
-            target.frame(np.repeat(h[:, :1], len(target.latent.fixed), axis=1)),
-            len(target.latent.fixed),
-        )
-        columns = target.latent.cholesky.backward(
-            frame.factors, np.eye(len(x), count, count - len(x))
-        )
-        root = np.zeros((len(target.point),) * 2)
-        (
-            root[np.ix_(target.free, target.free)],
-            root[np.ix_(target.latent.fixed, target.latent.fixed)],
-        ) = self.root, columns[-count:]
-        inverse = np.linalg.inv(root)
-        return Optimum(
-            target.prior.feasible(target.points(x, h).mean(axis=0)), 0.0, inverse.T @ inverse, True
-        )
+
+def _local_maxima(heights: Array) -> Array:
+    """The flat positions of a grid's finite cells that no neighbour exceeds."""
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(heights, 1, "edge"), (3, 3))
+    return np.flatnonzero((heights == windows.max(axis=(2, 3))) & np.isfinite(heights))
+
+
+def _is_rival(mode: Peak, best: Peak) -> bool:
+    if not mode.log_mass > best.log_mass - _RIVAL_LOG_MASS:
+        return False
+    distance = np.linalg.norm(np.linalg.solve(best.root, mode.point - best.point))
+    return bool(distance > _RIVAL_DISTANCE)
