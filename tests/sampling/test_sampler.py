@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from bayestobit.sampling.independence.walkers import Walkers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -14,7 +15,6 @@ from bayestobit.numerics.seeds import generator
 from bayestobit.numerics.student import StudentT
 from bayestobit.sampling.independence.mixture import Mixture
 from bayestobit.sampling.independence.sampler import Sampler
-from bayestobit.sampling.independence.walkers import Walkers
 from tests import monte_carlo as mc
 
 ORIGIN = [Peak(np.zeros(3), np.eye(3), 0.0)]

@@ -87,6 +87,6 @@ def _peaks(adjusted: Adjusted, prior: JointPrior) -> list[Peak]:
 
     mode = maximise(derivatives, prior.feasible(adjusted.centre), tolerance=1e-4)
     peaks = [Peak(mode.point, inverse_root(mode.curvature), 0.0)]
-    if prior.opposed_at(adjusted.centre):
+    if opposed_at(prior, adjusted.centre):
         peaks.append(Peak(prior.feasible(adjusted.centre), adjusted.root, -1.0))
     return peaks

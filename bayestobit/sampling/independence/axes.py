@@ -15,7 +15,7 @@ _CONSTANT_LENGTH = 1e6
 
 def turned_axes(family: Family, prior: JointPrior, centre: Array, axes: Array) -> Array:
     """Axes that follow the priors' walls, then constants, and then the least certain rows."""
-    walls = prior.walls_near(centre, axes)
+    walls = walls_near(prior, centre, axes)
     constants = axes[[at.start for predictor, at in family.layout if not predictor.design]]
     directions = [
         _WALL_LENGTH * walls,

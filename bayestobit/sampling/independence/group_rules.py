@@ -104,7 +104,7 @@ class GroupRules:
             noise = rng.standard_normal((_TUNING_DRAWS, len(mode.point)))
             rule = accurate_for_sampling(likelihood, mode.point, mode.point + noise @ mode.root.T)
             if rule.nodes > self._cheap_nodes:
-                rule = rule.with_rules(np.minimum(rule.rungs, quadrature.FIRST_STRETCHED))
+                rule = rule.with_rules(np.minimum(rule.rule_levels, quadrature.FIRST_STRETCHED))
             rules[i] = rule
         at_modes = Mixture.around(modes, np.ones(len(modes)), df=5.0)
         self._present = _RulesByRegion(family, at_modes, cuts=np.zeros(0), rules=rules)

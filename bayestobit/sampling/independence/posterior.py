@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from bayestobit.estimation.posterior_modes import is_log_concave
-from bayestobit.likelihood.rows import Likelihood
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.likelihood.subsampled import can_subsample, normal_draws, subsamples
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Peak
@@ -84,7 +84,10 @@ def _run(
 
 
 def _run_on_subsample(
-    target: Target, likelihood: Likelihood, mode: Peak, run: Callable[[LogDensity], Draws | None]
+    target: Target,
+    likelihood: MarginalLikelihood,
+    mode: Peak,
+    run: Callable[[LogDensity], Draws | None],
 ) -> Draws | None:
     """With the smallest subsample that is as good as all rows at its own draws, if one is."""
     is_concave = is_log_concave(target.family, target.prior)
