@@ -9,7 +9,6 @@ from bayestobit.blocks.predictors import Predictor
 from bayestobit.diagnostics.outcome_of_test import ChiSquare, chi_square
 from bayestobit.estimation.mle import maximise, uncorrected_modes
 from bayestobit.families.family import Family
-from bayestobit.families.marginal import likelihood_integrating
 from bayestobit.families.nesting import boundary_count
 from bayestobit.numerics.autodiff import Array
 
@@ -35,9 +34,7 @@ class Maximised(NamedTuple):
         family = self.family
         if self.is_approximate or not family.blocks:
             return self.loglik
-        likelihood = likelihood_integrating(
-            family, family.equations, family.blocks, by_laplace=True
-        )
+        likelihood = family.integrating(family.equations, family.blocks, by_laplace=True)
         landscape = uncorrected_modes(family.changed(likelihood=likelihood), self.fixed, self.start)
         return landscape.modes[0].value
 

@@ -7,7 +7,6 @@ import numpy as np
 from bayestobit.blocks.collection import Blocks
 from bayestobit.diagnostics import loo
 from bayestobit.families.family import Family
-from bayestobit.families.marginal import likelihood_integrating
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.numerics.autodiff import Array
@@ -49,9 +48,7 @@ def unit_likelihood(fit: SampledFit, unit: str) -> tuple[MarginalLikelihood, Arr
         theta = np.hstack([draws.parameters.theta, *effects])
     points = family.layout.points(theta)
     integrated = Blocks(family.blocks.by_grouping[grouping] for grouping in nested)
-    likelihood = likelihood_integrating(
-        family, family.equations.given_effects(conditioned), integrated
-    )
+    likelihood = family.integrating(family.equations.given_effects(conditioned), integrated)
     return likelihood.accurate_at(points), points
 
 
