@@ -1,6 +1,8 @@
 """The README's and the manual's examples, and the notebooks, run as they stand."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import nbclient
@@ -38,3 +40,11 @@ def test_notebooks(path, tmp_path):
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_the_example_runs():
+    printed = subprocess.check_output(
+        [sys.executable, "-W", "error", "-m", "bayestobit"], encoding="utf-8"
+    )
+    for expected in ("181 (36.2%)", "unconditional", "conditional", "probability", "MLE"):
+        assert expected in printed

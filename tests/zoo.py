@@ -221,3 +221,10 @@ def fit(name):
 @cache
 def mle(name):
     return model(name).mle()
+
+
+def somewhere(name, seed=0):
+    """A point about two standard errors from the MLE."""
+    delta = mle(name).uncertainty
+    step = delta.root @ np.random.default_rng(seed).standard_normal(delta.root.shape[1])
+    return model(name).family.layout.points(delta.estimate + step)[: model(name).family.layout.size]

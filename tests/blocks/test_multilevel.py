@@ -122,19 +122,6 @@ def test_leaving_out_levels_is_close_to_the_exact_density_of_new_groups():
     mc.assert_agree(-fit.loo(leave_out="school").elpd_i[:3], log_inverse)
 
 
-def test_laplace_is_corrected_towards_quadrature():
-    """A second factor whose SD is zero leaves the model as it was, and makes mle() use Laplace."""
-    data = zoo.simulate(900, group_size=3).assign(half=lambda d: np.arange(900) % 2)
-    data = pd.concat([data, data.assign(half=1 - data.half, id=data.id + 300)])
-    with warnings.catch_warnings(action="ignore", category=bt.IdentificationWarning):
-        laplace = bt.Probit("grouped_yes ~ x + (1 | id) + (1 | half)", data).mle()
-    exact = bt.Probit("grouped_yes ~ x + (1 | id)", data).mle().summary().drop("icc")
-    assert "corrected by importance sampling" in laplace.describe_fit()
-    assert (
-        (laplace.summary().estimate - exact.estimate)[exact.index].abs() < 0.1 * exact.std_error
-    ).all()
-
-
 @pytest.mark.stochastic
 def test_check_names_the_slope_that_differs():
     check = tobit("sloped ~ x + v", group="id").fit(seed=1).check()

@@ -17,9 +17,7 @@ from tests import zoo
 from tests.results.test_saving import SAVED
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
-every_model = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in zoo.MODELS]
-)
+every_model = pytest.mark.parametrize("name", zoo.MODELS)
 QUIET = {"progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
 
 
@@ -219,3 +217,10 @@ def test_prior_plots_and_levels_of_draws():
     one = effects.draws.sel(which="conditional", variable="x")
     assert float(one.mean()) == pytest.approx(effects.summary().estimate["conditional", "x"])
     assert effects.draws.unstack().sizes["which"] == 3
+
+
+def test_arviz_summarises_the_parameters():
+    fit = zoo.fit("heckman")
+    table = az.summary(fit.idata, round_to="none")
+    assert table.loc["beta[x]", "mean"] == pytest.approx(fit.summary().loc["x", "estimate"])
+    assert {"selection_beta[selection:z]", "rho", "sigma"} <= set(table.index)

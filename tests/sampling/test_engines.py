@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -127,14 +126,6 @@ print(hashlib.sha256(draws.tobytes()).hexdigest(), "numba" in sys.modules, "pymc
     assert (one[1:], two[1:]) == (["False", "False"], ["True", "False"])
 
 
-def test_the_example_runs():
-    printed = subprocess.check_output(
-        [sys.executable, "-W", "error", "-m", "bayestobit"], encoding="utf-8"
-    )
-    for expected in ("181 (36.2%)", "unconditional", "conditional", "probability", "MLE"):
-        assert expected in printed
-
-
 @pytest.mark.stochastic
 def test_a_run_that_cannot_be_good_goes_to_nuts_and_faults_are_told():
     values = np.random.default_rng(0).standard_normal((8, 13))
@@ -197,13 +188,6 @@ def test_the_engines_agree(name):
     fast = zoo.model(name).fit(draws=2500, seed=1)
     nuts = zoo.model(name).fit(seed=1, engine="nuts")
     mc.assert_same_distribution(fast.parameters().draws, nuts.parameters().draws)
-
-
-def test_arviz_reads_the_tree():
-    fit = zoo.fit("heckman")
-    table = az.summary(fit.idata, round_to="none")
-    assert table.loc["beta[x]", "mean"] == pytest.approx(fit.summary().loc["x", "estimate"])
-    assert {"selection_beta[selection:z]", "rho", "sigma"} <= set(table.index)
 
 
 @pytest.mark.stochastic

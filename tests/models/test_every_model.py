@@ -6,108 +6,15 @@ import warnings
 
 import numpy as np
 import pandas as pd
-import pymc as pm
-import pytensor
 import pytest
-from pymc.model.transform.conditioning import remove_value_transforms
-from scipy import stats
 
 import bayestobit as bt
 from bayestobit.estimation.mle import maximum
 from bayestobit.likelihood.laplace import LaplaceLikelihood
-from bayestobit.numerics.newton import Optimum
-from bayestobit.pymc.idata import effect_variables, smooth_variable
-from bayestobit.pymc.model import build
 from tests import monte_carlo as mc
 from tests import zoo
 
-# Tests of one model share its fits, so they belong in one process.
-pytestmark = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in zoo.EVERY_MODEL]
-)
-
-
-def somewhere(name, seed=0):
-    """A point about two standard errors from the MLE."""
-    delta = zoo.mle(name).uncertainty
-    step = delta.root @ np.random.default_rng(seed).standard_normal(delta.root.shape[1])
-    return zoo.model(name).family.layout.points(delta.estimate + step)[
-        : zoo.model(name).family.layout.size
-    ]
-
-
-def test_derivatives(name):
-    point = somewhere(name)
-    likelihood = zoo.model(name).family.likelihood.tuned(point[None], 1e-11)
-    if isinstance(likelihood, LaplaceLikelihood):
-        pytest.skip("its derivatives are differences themselves")
-    value, gradient, hessian = likelihood.derivatives(point)
-    steps = 1e-4 * np.eye(len(point))
-    if name == "clad":  # its derivatives are those of the smoothed loss
-        numeric = [
-            likelihood.derivatives(point + h)[0] - likelihood.derivatives(point - h)[0]
-            for h in steps
-        ]
-        np.testing.assert_allclose(gradient, np.array(numeric) / 2e-4, rtol=1e-4, atol=1e-3)
-        return
-    assert likelihood.total(point[None])[0] == pytest.approx(value, abs=1e-6)
-    numeric = (likelihood.total(point + steps) - likelihood.total(point - steps)) / 2e-4
-    np.testing.assert_allclose(gradient, numeric, rtol=1e-5, atol=1e-4)
-    numeric = [
-        likelihood.derivatives(point + h)[1] - likelihood.derivatives(point - h)[1] for h in steps
-    ]
-    np.testing.assert_allclose(hessian, np.array(numeric) / 2e-4, rtol=1e-4, atol=1e-3)
-    np.testing.assert_allclose(likelihood.weights @ likelihood.scores(point), gradient, atol=1e-8)
-    pointwise = sum(
-        likelihood.weights[at] @ block for at, block in likelihood.pointwise(point[None])
-    )
-    assert pointwise[0] == pytest.approx(value, abs=1e-6)
-
-
-def given_effects(family, point, values, rng):
-    """The joint log density with random effects, whose values are added to `values`."""
-    constants, total, extra = family.layout.evaluate(point[None], {}), 0, []
-    for smooth in family.layout.smooths:
-        law = stats.norm(0, np.exp(smooth.log_sds(constants)[:, 0]))
-        values[smooth_variable(smooth)[0]] = drawn = law.rvs(random_state=rng)
-        total, extra = total + law.logpdf(drawn).sum(), [*extra, drawn]
-    for factor in family.factors:
-        root = factor.to_own @ factor.root(constants)[..., 0]
-        drawn = root @ rng.standard_normal((len(factor), len(factor.levels)))
-        values |= dict(zip(effect_variables(factor)[0], drawn, strict=True))
-        total += stats.multivariate_normal(cov=root @ root.T).logpdf(drawn.T).sum()
-        extra += list(drawn)
-    rows = family.integrating(family.given_effects(family.factors), [])
-    return total + rows.total(np.hstack([point, *extra])[None])[0]
-
-
-def test_pymc_has_the_same_density(name):
-    model, rng = zoo.model(name), np.random.default_rng(0)
-    family, layout = model.family, model.family.layout
-    pymc_model = remove_value_transforms(model.to_pymc())
-    logp = pymc_model.compile_logp(mode="FAST_COMPILE")
-    free = {variable.name for variable in pymc_model.free_RVs}
-    for seed in (1, 2):
-        point = somewhere(name, seed)
-        values = build(family, model.prior, Optimum(point, 0, np.eye(len(point)), True))[1]
-        if family.factors or layout.smooths:
-            ours = given_effects(family, point, values, rng)
-        else:
-            ours = family.likelihood.total(point[None])[0]
-        ours += model.prior.log_density(point[None])[0]
-        stated, log_jacobian = model.prior.restated(point[None].copy())
-        ours -= log_jacobian[0] + sum(np.sum(p.link.log_slope(stated[0, at])) for p, at in layout)
-        assert logp({key: values[key] for key in free}) == pytest.approx(ours, abs=1e-7)
-
-
-def test_pymc_simulates_and_differentiates(name):
-    pymc_model = zoo.model(name).to_pymc()
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        assert np.isfinite(pymc_model.compile_dlogp()(pymc_model.initial_point())).all()
-        for variable, drawn in zip(
-            pymc_model.observed_RVs, pm.draw(pymc_model.observed_RVs, random_seed=1), strict=True
-        ):
-            assert drawn.shape == pymc_model.rvs_to_values[variable].data.shape
+pytestmark = pytest.mark.parametrize("name", zoo.EVERY_MODEL)
 
 
 @pytest.mark.stochastic

@@ -1,0 +1,61 @@
+"""Every model in PyMC has the package's own density, and PyMC can work with it."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+from pymc.model.transform.conditioning import remove_value_transforms
+from scipy import stats
+
+from bayestobit.numerics.newton import Optimum
+from bayestobit.pymc.idata import effect_variables, smooth_variable
+from bayestobit.pymc.model import build
+from tests import zoo
+
+pytestmark = pytest.mark.parametrize("name", zoo.EVERY_MODEL)
+
+
+def given_effects(family, point, values, rng):
+    """The joint log density with random effects, whose values are added to `values`."""
+    constants, total, extra = family.layout.evaluate(point[None], {}), 0, []
+    for smooth in family.layout.smooths:
+        law = stats.norm(0, np.exp(smooth.log_sds(constants)[:, 0]))
+        values[smooth_variable(smooth)[0]] = drawn = law.rvs(random_state=rng)
+        total, extra = total + law.logpdf(drawn).sum(), [*extra, drawn]
+    for factor in family.factors:
+        root = factor.to_own @ factor.root(constants)[..., 0]
+        drawn = root @ rng.standard_normal((len(factor), len(factor.levels)))
+        values |= dict(zip(effect_variables(factor)[0], drawn, strict=True))
+        total += stats.multivariate_normal(cov=root @ root.T).logpdf(drawn.T).sum()
+        extra += list(drawn)
+    rows = family.integrating(family.given_effects(family.factors), [])
+    return total + rows.total(np.hstack([point, *extra])[None])[0]
+
+
+def test_pymc_has_the_same_density(name):
+    model, rng = zoo.model(name), np.random.default_rng(0)
+    family, layout = model.family, model.family.layout
+    pymc_model = remove_value_transforms(model.to_pymc())
+    logp = pymc_model.compile_logp(mode="FAST_COMPILE")
+    free = {variable.name for variable in pymc_model.free_RVs}
+    for seed in (1, 2):
+        point = zoo.somewhere(name, seed)
+        values = build(family, model.prior, Optimum(point, 0, np.eye(len(point)), True))[1]
+        if family.factors or layout.smooths:
+            ours = given_effects(family, point, values, rng)
+        else:
+            ours = family.likelihood.total(point[None])[0]
+        ours += model.prior.log_density(point[None])[0]
+        stated, log_jacobian = model.prior.restated(point[None].copy())
+        ours -= log_jacobian[0] + sum(np.sum(p.link.log_slope(stated[0, at])) for p, at in layout)
+        assert logp({key: values[key] for key in free}) == pytest.approx(ours, abs=1e-7)
+
+
+def test_pymc_simulates_and_differentiates(name):
+    pymc_model = zoo.model(name).to_pymc()
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        assert np.isfinite(pymc_model.compile_dlogp()(pymc_model.initial_point())).all()
+        for variable, drawn in zip(
+            pymc_model.observed_RVs, pm.draw(pymc_model.observed_RVs, random_seed=1), strict=True
+        ):
+            assert drawn.shape == pymc_model.rvs_to_values[variable].data.shape
