@@ -40,8 +40,20 @@ def _with_simulated_outcome(template, data, theta, rng):
     return data
 
 
-def ranks_for(build, data, replications, seed=0, priors=None):
+def _ranks(model, truth, draws, jitter):
+    layout = model.family.layout
+    both = np.vstack([truth, draws])
+    points = layout.points(both)
+    likelihood = model.family.likelihood.accurate_at(points)
+    values = np.column_stack([layout.natural(both), likelihood.total(points)])
+    return ((values[1:] < values[0]).sum(axis=0) + jitter) / len(values)
+
+
+def ranks_for(build, data, replications, seed=0, priors=None, faults=()):
     """Where the true parameters and log-likelihood fall among the draws; uniform if all is well.
+
+    Returns those ranks, the engines, and then the ranks under each of the `faults`: functions
+    that distort the standardised draws of the same fits.
 
     Data sets that the model refuses, such as wholly censored ones, are drawn again. That
     depends on the data alone, and so leaves the ranks uniform.
@@ -49,6 +61,8 @@ def ranks_for(build, data, replications, seed=0, priors=None):
     rng, layout = np.random.default_rng(seed), build(data, None).family.layout
     priors = {n: BY_ROLE[p.role] for p, at in layout for n in layout.names[at]} | (priors or {})
     template, ranks, engines = build(data, priors), [], []
+    columns = [*layout.names, "log-likelihood"]
+    faulty_ranks = [[] for _ in faults]
     while len(ranks) < replications:
         theta = template.prior.draw(rng, 1)[0]
         with warnings.catch_warnings():
@@ -58,23 +72,27 @@ def ranks_for(build, data, replications, seed=0, priors=None):
             except ValueError:
                 continue
             fit = model.fit(seed=rng, cov="observed")
-        both = np.vstack([theta, fit.uncertainty.theta[::20]])
-        both = both[:, : layout.size]
-        points = model.family.layout.points(both)
-        likelihood = model.family.likelihood.accurate_at(points)
-        values = np.column_stack([model.family.layout.natural(both), likelihood.total(points)])
-        ranks.append(
-            ((values[1:] < values[0]).sum(axis=0) + rng.random(values.shape[1])) / len(values)
-        )
+        truth = theta[: layout.size]
+        draws = fit.uncertainty.theta[:, : layout.size]
+        jitter = rng.random(len(columns))
+        ranks.append(_ranks(model, truth, draws[::20], jitter))
+        for fault, rows in zip(faults, faulty_ranks, strict=True):
+            rows.append(_ranks(model, truth, distorted(draws, fault)[::20], jitter))
         engines.append(fit.engine)
-    return pd.DataFrame(ranks, columns=[*layout.names, "log-likelihood"]), engines
+    faulty_tables = [pd.DataFrame(rows, columns=columns) for rows in faulty_ranks]
+    return pd.DataFrame(ranks, columns=columns), engines, *faulty_tables
 
 
-def zoo_ranks(name, replications, rows=120, seed=0, priors=None):
+def distorted(draws, fault):
+    centre, sd = draws.mean(axis=0), draws.std(axis=0)
+    return centre + sd * fault((draws - centre) / sd)
+
+
+def zoo_ranks(name, replications, rows=120, seed=0, priors=None, faults=()):
     def build(data, priors):
         return zoo.build(name, data, priors=priors, weights=None)
 
-    return ranks_for(build, zoo.simulate(rows), replications, seed, priors)
+    return ranks_for(build, zoo.simulate(rows), replications, seed, priors, faults)
 
 
 def tobit_data(rows, censored, rng):
@@ -88,7 +106,7 @@ def tobit_data(rows, censored, rng):
     return data, intercept, np.mean(effects, axis=1)
 
 
-def tobit_ranks(rows, censored, replications, seed=0):
+def tobit_ranks(rows, censored, replications, seed=0, faults=()):
     data, intercept, _ = tobit_data(rows, censored, np.random.default_rng(seed))
     data.loc[:3, "y"] = [0, 1, 2, 3]  # so that the template itself is a valid model
     priors = {
@@ -100,7 +118,7 @@ def tobit_ranks(rows, censored, replications, seed=0):
     def build(data, priors):
         return bt.Tobit("y ~ x + d", data, lower=0, priors=priors)
 
-    return ranks_for(build, data, replications, seed, priors)
+    return ranks_for(build, data, replications, seed, priors, faults)
 
 
 def uniformity(ranks):

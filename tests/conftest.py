@@ -1,3 +1,4 @@
+import os
 import sys
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from matplotlib import pyplot
 
 from bayestobit.numerics import seeds
+from tests import zoo
 
 pyplot.switch_backend("Agg")
 
@@ -20,9 +22,21 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "stochastic: depends on draws, and must pass on any seed")
+    # PyTensor runs on Numba, but where it finds g++ it also builds small C modules, slowly.
+    os.environ["PYTENSOR_FLAGS"] = "cxx=," + os.environ.get("PYTENSOR_FLAGS", "")
     if shift := config.getoption("--shift-seeds"):
         shift_seeds(shift)
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    # Tests of one model share its cached fits, so they belong in one process.
+    for item in items:
+        name = item.callspec.params.get("name") if hasattr(item, "callspec") else None
+        if isinstance(name, str) and name in zoo.EVERY_MODEL:
+            item.add_marker(pytest.mark.xdist_group(name))
+    # Slow tests go first, so that no worker is left with one at the end.
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 
 def shift_seeds(shift):

@@ -47,6 +47,7 @@ def test_every_keyword_is_in_the_table():
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_every_pair_is_taken_or_refused_as_the_table_says(model):
     for cell in (cell for cell in cells() if cell.model == model):
         if cell.refusal:
@@ -57,6 +58,7 @@ def test_every_pair_is_taken_or_refused_as_the_table_says(model):
 
 @pytest.mark.stochastic
 @pytest.mark.parametrize("cell", SLICE, ids=str)
+@pytest.mark.slow
 def test_recovery_and_identities(cell):
     assert checks.recovery(cell, seed=1) == []
     assert checks.identities(cell, seed=1) == []
@@ -71,6 +73,7 @@ def test_recovery_notices_a_first_stage_without_the_offset(monkeypatch):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_size():
     found = defaultdict(list)
     for cell in (Cell("Tobit", "offset", "clusters"), Cell("Linear", "logged", "frequencies")):

@@ -4,6 +4,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 IN_THREADS = """
 import sys, time
@@ -25,6 +27,7 @@ with ThreadPoolExecutor(3) as pool:
 """
 
 
+@pytest.mark.slow
 def test_a_process_s_first_fits_may_be_in_threads():
     printed = subprocess.check_output([sys.executable, "-c", IN_THREADS], cwd=ROOT, text=True)
     assert printed.strip() == "['fast', 'fast', None]"

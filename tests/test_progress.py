@@ -17,6 +17,7 @@ def lines(monkeypatch):
     return shown
 
 
+@pytest.mark.oldest
 def test_a_long_call_says_how_far_it_is(lines, monkeypatch):
     monkeypatch.setattr(progress, "_PATIENCE", 0.001)
 

@@ -219,6 +219,12 @@ def fit(name):
 
 
 @cache
+def unadjusted_fit(name):
+    """The posterior of the likelihood itself, where the default has the sandwich's spread."""
+    return model(name).fit(seed=1, cov="observed") if "gamma" in name else fit(name)
+
+
+@cache
 def mle(name):
     return model(name).mle()
 

@@ -103,6 +103,7 @@ def test_predictions_for_known_levels():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_leaving_out_levels_is_close_to_the_exact_density_of_new_groups():
     fit = bt.Linear("grouped ~ x + (1 | school/id)", DATA).fit(500, seed=1)
     draws, exact = pd.DataFrame(fit.parameter_values()[1].T, columns=fit.summary().index), []
@@ -148,6 +149,7 @@ def test_effects_that_are_too_many_are_kept_in_fewer_draws(monkeypatch, tmp_path
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_nuts_agrees_on_random_slopes():
     with warnings.catch_warnings(action="ignore", category=bt.ConvergenceWarning):
         theirs = zoo.model("slopes").fit(seed=1, engine="nuts")
@@ -156,6 +158,7 @@ def test_nuts_agrees_on_random_slopes():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_prior_whose_support_ends_at_a_correlation_of_one():
     prior = bt.Prior("Uniform", lower=0.93, upper=1)
     for name, row in (("slopes", "id:cor(Intercept,v)"), ("heckman", "rho")):
@@ -166,6 +169,7 @@ def test_a_prior_whose_support_ends_at_a_correlation_of_one():
 
 @pytest.mark.parametrize(("amount", "passing"), [(" + (1 | id)", ""), ("", " + (1 + x | id)")])
 @pytest.mark.filterwarnings("ignore::bayestobit.IdentificationWarning")
+@pytest.mark.slow
 def test_groups_in_one_part_of_a_hurdle_leave_the_other_alone(amount, passing):
     data = DATA.assign(passed=DATA.grouped_amount > 0)
     model = bt.Hurdle(

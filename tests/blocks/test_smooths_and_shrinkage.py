@@ -21,6 +21,7 @@ CURVE, ERRORS = (
 
 @pytest.mark.parametrize("method", ["mle", "fit"])
 @pytest.mark.stochastic
+@pytest.mark.oldest
 def test_a_smooth_agrees_with_mgcv(method):
     model = bt.Tobit("y ~ z + s(x)", pd.read_csv(REFERENCE / "data" / "wave.csv"), lower=0)
     result = model.fit(seed=1) if method == "fit" else model.mle()
@@ -49,6 +50,8 @@ def sparse_data(rows, columns, seed=0):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
+@pytest.mark.oldest
 def test_the_horseshoe_finds_two_slopes_among_more_columns_than_rows(tmp_path, pymc_seed):
     priors = {"coefficients": bt.Horseshoe(nonzero=3)}
     fit = bt.Tobit("y ~ .", sparse_data(100, 150), lower=0, priors=priors).fit(seed=1)
@@ -69,6 +72,7 @@ def test_the_horseshoe_finds_two_slopes_among_more_columns_than_rows(tmp_path, p
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_both_engines_give_the_same_horseshoe_posterior():
     model = bt.Tobit("y ~ .", sparse_data(60, 8), lower=0, priors={"coefficients": bt.Horseshoe(2)})
     with warnings.catch_warnings(action="ignore", category=bt.ConvergenceWarning):

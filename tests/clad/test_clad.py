@@ -111,6 +111,7 @@ def test_an_outlier_moves_nothing():
 
 @pytest.mark.parametrize(("quantile", "spread"), [(0.5, 0.0), (0.75, 0.5)])
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_widths_are_those_of_the_true_sandwich(quantile, spread):
     rows = 20_000
     model = bt.CLAD(FORMULA, simulate(rows, 1, quantile, spread), lower=0, quantile=quantile)
@@ -123,6 +124,7 @@ def test_widths_are_those_of_the_true_sandwich(quantile, spread):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_credible_intervals_cover():
     covered = []
     for seed in range(60):

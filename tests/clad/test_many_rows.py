@@ -8,6 +8,7 @@ from bayestobit.clad import powell
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_the_bootstrap_of_many_rows_gives_the_same_errors(monkeypatch):
     x, e = np.random.default_rng(0).standard_normal((2, 8000))
     model = bt.CLAD("y ~ x", {"x": x, "y": (0.5 + x + e).clip(0)}, lower=0)

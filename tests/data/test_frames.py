@@ -20,6 +20,8 @@ from tests.inputs import (
     with_terms,
 )
 
+pytestmark = pytest.mark.oldest
+
 DATA = zoo.simulate().assign(k=lambda d: d.id * 2, flag=lambda d: (d.v > 0) * 1.0)
 
 

@@ -179,6 +179,7 @@ def test_no_argument_becomes_numpys_output(term):
         bt.Tobit(f"y ~ {term}", DATA, lower=0)
 
 
+@pytest.mark.oldest
 def test_stata_files(tmp_path):
     data = DATA[["y", "x"]].assign(
         educ=DATA.id % 20, age=DATA.id.astype("float64").mask(DATA.index < 3)

@@ -97,6 +97,7 @@ def test_what_needs_every_limit_is_refused():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_checks_and_residuals_raise_few_false_alarms():
     fits = [
         bt.Tobit("log(conc) ~ x", wells(seed), censored="side").fit(250, seed=1)

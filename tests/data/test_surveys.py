@@ -69,6 +69,7 @@ def test_mistakes():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_clustered_posterior_has_the_jackknife_s_spread():
     data = DATA.assign(g=DATA.groupby(["stratum", "psu"]).ngroup())
     fit, count = tobit(None, data).fit(5000, seed=1, cov="cluster", cluster="g"), data.g.nunique()

@@ -35,6 +35,7 @@ def test_sensitivity_diagnoses():
 
 
 @pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")  # ArviZ's own use of xarray
+@pytest.mark.oldest
 def test_arviz_works_on_the_full_tree():
     fit = sport(150, priors={"free_time": bt.Prior("Normal", mu=1, sigma=0.3)}).fit(seed=1)
     tree, ours = fit.to_arviz(seed=1), fit.prior_sensitivity()
@@ -68,6 +69,7 @@ def test_prior_predictive_has_the_priors_moments():
 STUDY = {"default": None, "flat": "flat", "tight": {"free_time": bt.Prior("Normal", sigma=0.1)}}
 
 
+@pytest.mark.slow
 def test_a_study_is_its_refits_whatever_the_workers():
     from dask.distributed import Client
 
@@ -92,6 +94,7 @@ def test_a_study_is_its_refits_whatever_the_workers():
 
 
 @pytest.mark.stochastic
+@pytest.mark.oldest
 def test_a_study_of_widths():
     study = bt.prior_study(sport(80), vary="free_time", widths=[0.03, 0.3, 30])
     effects = study.summary().xs(("unconditional", "free_time"), level=[1, 2]).estimate

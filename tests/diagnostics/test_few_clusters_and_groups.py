@@ -34,6 +34,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.filterwarnings("ignore::bayestobit.IdentificationWarning")
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_joint_test_keeps_its_level_with_15_degrees_of_freedom(way):
     tests = [WAYS[way](seed).wald_test() for seed in range(100)]
     assert stats.kstest([test.p_value for test in tests], "uniform").pvalue > 0.001
@@ -74,6 +75,7 @@ def schools():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_both_maxima_of_a_likelihood_ratio_get_the_correction():
     data, groups = schools(), "(1 | school/id)"
     result, null = (bt.Probit(f"y ~ {terms} + {groups}", data).mle() for terms in ("noise", "1"))
@@ -87,6 +89,7 @@ def test_both_maxima_of_a_likelihood_ratio_get_the_correction():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_survey_of_nested_groups():
     data, formula = schools(), "y ~ noise + (1 | school/id)"
     plain = bt.Probit(formula, data).mle(cluster="school").summary()
@@ -96,6 +99,7 @@ def test_a_survey_of_nested_groups():
 
 
 @pytest.mark.filterwarnings("ignore::bayestobit.IdentificationWarning")
+@pytest.mark.slow
 def test_the_test_of_selection_gets_it_too():
     data, groups = zoo.simulate(), "(1 | school/id)"
     joint = bt.Heckman("grouped_wage ~ x", data, f"grouped_s ~ x + z + {groups}").mle()
@@ -104,6 +108,7 @@ def test_the_test_of_selection_gets_it_too():
     assert joint.rho_test().statistic == pytest.approx(2 * (joint.loglik - apart), abs=0.1)
 
 
+@pytest.mark.slow
 def test_laplace_s_method_under_truncation():
     """Against quadrature. The curvatures of a density and of its truncation must offset."""
     data = zoo.simulate().query("grouped > 0")

@@ -98,6 +98,7 @@ def rejections(errors, count):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_size():
     p = rejections(lambda rng, x: rng.standard_normal(len(x)), 300)
     mc.assert_binomial((p <= 0.05).to_numpy(), 0.05)

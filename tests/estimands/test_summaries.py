@@ -70,6 +70,7 @@ def test_intervals_of_bounded_quantities_are_on_the_log_or_logit_scale():
     assert far.conf_high.max() < 10
 
 
+@pytest.mark.slow
 def test_the_interval_of_a_mean_concentration_covers():
     truth, hits = np.exp(2.5**2 / 2 + 0.125), []
     for seed in range(200):

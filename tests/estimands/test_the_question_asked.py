@@ -149,6 +149,7 @@ def test_a_predictive_interval_solves_the_mixture():
 
 @pytest.mark.parametrize("name", zoo.MODELS)
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_predictive_intervals_hold_their_share_of_simulated_outcomes(name):
     fit, rows = zoo.fit(name), DATA[:4]
     ends = fit.predictive_interval(rows, 0.8)

@@ -56,6 +56,7 @@ def ours(result):
     ("rho", "shared", "keywords"),
     [(0.3, 0, {}), (0.85, 0, {}), (0.85, 0, {"cov": "robust"}), (0.6, 0.7, {"cluster": "id"})],
 )
+@pytest.mark.slow
 def test_standard_errors_match_a_bootstrap(rho, shared, keywords):
     rng = np.random.default_rng(1)
     data = simulate(rng, 4000, rho, shared)

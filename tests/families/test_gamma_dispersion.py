@@ -39,6 +39,7 @@ def skewed():
 @pytest.mark.parametrize("terms", ["s(v)", "sin(2 * v) + (1 | school) + (1 | item)"])
 @pytest.mark.parametrize("kind", ["mle", "fit"])
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_smooths_and_crossed_factors_get_the_pearson_dispersion(terms, kind, tmp_path):
     model = bt.Hurdle(f"cost ~ x + {terms}", skewed(), participation="~ x", amount="gamma")
     result, plain = getattr(model, kind)(), model.mle(cov="observed")

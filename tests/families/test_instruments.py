@@ -103,6 +103,7 @@ def test_the_first_stage_s_tests():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_weak_instrument_s_posterior_is_that_of_the_reduced_form():
     """With one instrument, importance sampling from the reduced form is independent of the
     sampler.

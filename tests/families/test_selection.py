@@ -120,6 +120,7 @@ def weak_heckman(seed, exclusion):
 
 @pytest.mark.parametrize(("seed", "exclusion"), [(0, 0), (1, 0.2)])
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_weakly_identified_rho_agrees_with_nuts(seed, exclusion):
     model = weak_heckman(seed, exclusion)
     fast, nuts = model.fit(draws=5000, seed=1), model.fit(draws=5000, seed=1, engine="nuts")

@@ -8,6 +8,8 @@ import bayestobit as bt
 from tests import zoo
 from tests.inputs import assert_same_fit, assert_same_table, effects, every_kind, with_terms
 
+pytestmark = pytest.mark.oldest
+
 DATA = zoo.simulate().assign(k=lambda d: d.id % 4 + 1, p=lambda d: np.exp(d.v), b=lambda d: d.v > 0)
 DATA["my.x"] = DATA.p
 

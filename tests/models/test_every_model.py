@@ -68,6 +68,7 @@ def test_priors_and_sensitivity(name):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_check_and_loo(name):
     fit = zoo.fit(name)
     if name == "clad":
@@ -100,6 +101,7 @@ def test_check_and_loo(name):
 
 
 @pytest.mark.parametrize("kind", [zoo.fit, zoo.mle])
+@pytest.mark.slow
 def test_saving(name, kind, tmp_path):
     result = kind(name)
     result.save(tmp_path / "fit.nc")

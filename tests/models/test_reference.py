@@ -19,6 +19,7 @@ def assert_matches(row, estimate, error, rtol):
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.oldest
 def test_maximum_likelihood(name):
     expected = case(name)
     result, rtol = model_of(expected).mle(**expected.get("mle_args", {})), expected["rtol"]
@@ -63,6 +64,7 @@ def assert_same_posterior(draws, expected, compare_sd):
 
 @pytest.mark.parametrize("name", POSTERIORS)
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_flat_prior_posterior(name):
     expected = case(name)
     fit = model_of(expected, priors="flat").fit(draws=5000, seed=1)

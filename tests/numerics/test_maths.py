@@ -17,6 +17,7 @@ quick = settings(max_examples=60, derandomize=True, deadline=None, database=None
 PAIRS = [(NORMAL, stats.norm), (LOGISTIC, stats.logistic), (StudentT(3.5), stats.t(3.5))]
 
 
+@pytest.mark.oldest
 def test_log_cdfs_everywhere():
     z = np.concatenate([np.linspace(-50, 50, 20_001), [-1e5, 1e5, -np.inf, np.inf, np.nan]])
     np.testing.assert_allclose(NORMAL.log_cdf(z), special.log_ndtr(z), rtol=1e-14, atol=2e-14)

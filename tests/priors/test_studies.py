@@ -53,6 +53,7 @@ def test_bayes_factor_equals_a_grid(slope, prior, law):
 
 @pytest.mark.parametrize("name", ["hurdle_gamma", "heckman", "panel_probit", "truncated_t"])
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_bayes_factor_of_a_factor_is_the_ratio_of_densities_at_zero(name):
     fit = zoo.build(name, priors={"kind[T.c]": bt.Prior("Normal", sigma=0.5)}).fit(
         4000, seed=1, cov="observed"
@@ -70,6 +71,7 @@ def test_bayes_factor_of_a_factor_is_the_ratio_of_densities_at_zero(name):
 
 @pytest.mark.parametrize(("parameter", "null", "prob"), [("educ", 0, 0.95), ("kidslt6", -200, 0.9)])
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_tipping_point_is_where_refits_turn(parameter, null, prob):
     model = bt.Tobit(f"hours ~ {MROZ_TERMS}", mroz(), lower=0)
     point = model.fit(seed=1).tipping_point(parameter, prob=prob, null=null)

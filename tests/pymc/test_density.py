@@ -51,8 +51,11 @@ def test_pymc_has_the_same_density(name):
         assert logp({key: values[key] for key in free}) == pytest.approx(ours, abs=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore::bayestobit.BayesTobitWarning")
+@pytest.mark.slow
 def test_pymc_simulates_and_differentiates(name):
-    pymc_model = zoo.model(name).to_pymc()
+    # Uncompiled, PyTensor evaluates some gradients row by row.
+    pymc_model = zoo.build(name, zoo.simulate(60)).to_pymc()
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
         assert np.isfinite(pymc_model.compile_dlogp()(pymc_model.initial_point())).all()
         for variable, drawn in zip(

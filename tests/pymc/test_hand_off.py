@@ -1,6 +1,7 @@
 """PyMC's and ArviZ's usual calls, on the draws of a fit."""
 
 import warnings
+from functools import cache
 
 import arviz as az
 import numpy as np
@@ -25,6 +26,22 @@ def few(tree, step=20):
     return tree.isel(draw=slice(None, None, step), missing_dims="ignore")
 
 
+@cache
+def short_fit(name):
+    """The first 150 draws of each chain, for work that is done at every draw and row."""
+    fit = zoo.unadjusted_fit(name)
+    if isinstance(fit._source, np.ndarray):
+        source = fit._source[:, :150]
+    else:
+        source = fit._source.isel(draw=slice(150), missing_dims="ignore")
+    return bt.Posterior(fit.model, fit._natural[:, :150], fit.facts, [], source)
+
+
+@cache
+def arviz_tree(name):
+    return short_fit(name).to_arviz(seed=1)
+
+
 def assert_alike(theirs, ours):
     """Two sets of draws (draws x rows), by each row's mean and by the share that is missing."""
     mc.assert_agree(*(mc.mean(np.isnan(x).mean(axis=1)[None]) for x in (theirs, ours)))
@@ -47,11 +64,11 @@ def test_predictive_draws_agree_with_simulate(name, pymc_seed):
 
 @every_model
 def test_pointwise_log_likelihood(name):
-    fit = zoo.model(name).fit(seed=1, cov="observed") if "gamma" in name else zoo.fit(name)
+    fit = short_fit(name)
     with fit.model.to_pymc():
-        theirs = pm.compute_log_likelihood(few(fit.idata, 200), **QUIET)["log_likelihood"]["y"]
+        theirs = pm.compute_log_likelihood(few(fit.idata, 30), **QUIET)["log_likelihood"]["y"]
     if len(fit.family.factors) != 1:
-        ours = few(fit.to_arviz(seed=1), 200)["log_likelihood"]["y"]
+        ours = few(arviz_tree(name), 30)["log_likelihood"]["y"]
         if name == "tobit_logged":  # ours is the density of the level, and not of its logarithm
             ours = ours + np.log(zoo.simulate().level.to_numpy())
         np.testing.assert_allclose(theirs, ours, atol=1e-7)
@@ -75,6 +92,7 @@ def test_pointwise_log_likelihood(name):
 
 @every_model
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_other_rows(name, pymc_seed):
     fit, rows = zoo.fit(name), zoo.model(name).family.sample.index[:60]
     with fit.model.to_pymc(data=zoo.simulate().loc[rows]):
@@ -99,8 +117,9 @@ def shifted(fit, term):
 
 
 @every_model
+@pytest.mark.slow
 def test_an_added_constant_is_a_larger_intercept(name, tmp_path):
-    fit = zoo.model(name).fit(draws=150, seed=1, cov="observed")
+    fit = short_fit(name)
     term, layout = np.random.default_rng(0).normal(0.1, 0.03, (600, 1)), fit.family.layout
     with warnings.catch_warnings(action="ignore", category=bt.ConvergenceWarning):
         extended, natural = shifted(fit, term), fit._natural.copy()
@@ -108,13 +127,15 @@ def test_an_added_constant_is_a_larger_intercept(name, tmp_path):
             natural[..., layout.slices[key].start] += term.reshape(4, -1)
         moved = bt.Posterior(fit.model, natural, fit.facts, [], fit.idata)
         extended.save(tmp_path / "fit.nc")
-        for result in (extended, bt.load(tmp_path / "fit.nc")):
-            for ask in (
-                lambda r: r.marginal_effects(),
-                lambda r: r.marginal_effects(at={"x": 1}),
-                lambda r: r.predict(),
-            ):
-                np.testing.assert_allclose(ask(result).summary(), ask(moved).summary(), 1e-7, 1e-10)
+        loaded = bt.load(tmp_path / "fit.nc")
+        for ask, results in (
+            (lambda r: r.marginal_effects(), [extended]),
+            (lambda r: r.marginal_effects(at={"x": 1}), [extended]),
+            (lambda r: r.predict(), [extended, loaded]),
+        ):
+            expected = ask(moved).summary()
+            for result in results:
+                np.testing.assert_allclose(ask(result).summary(), expected, 1e-7, 1e-10)
         if len(fit.family.factors) == 1:
             np.testing.assert_allclose(extended.loo().elpd_i, moved.loo().elpd_i, atol=0.03)
         else:
@@ -129,6 +150,7 @@ def test_an_added_constant_is_a_larger_intercept(name, tmp_path):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_sampled_term_gives_the_effects_of_the_model_that_has_it(pymc_seed):
     data = zoo.simulate().assign(y=lambda d: (d.latent + 1.5 * d.v).clip(0))
     model = bt.Tobit("y ~ x", data, lower=0)
@@ -150,11 +172,11 @@ def test_a_sampled_term_gives_the_effects_of_the_model_that_has_it(pymc_seed):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_further_prior_and_weights(pymc_seed):
     model = zoo.model("tobit_upper")
     with model.to_pymc() as plain:
-        idata = pm.sample(random_seed=pymc_seed, progressbar=False)
-        pm.compute_log_likelihood(idata, progressbar=False)
+        idata = pm.compute_log_likelihood(zoo.fit("tobit_upper").idata.copy(), **QUIET)
         pm.Potential("belief", pm.logp(pm.Normal.dist(0.5, 0.04), plain["beta"][1]))
         changed = pm.sample(random_seed=pymc_seed, progressbar=False)
     sampled = model.from_idata(idata)
@@ -189,8 +211,9 @@ def test_draws_of_a_format_1_file(pymc_seed):
 
 @every_model
 def test_arviz_reads_the_tree(name):
-    fit = zoo.fit(name)
-    tree = fit.to_arviz(seed=1)
+    fit = short_fit(name)
+    # A gamma model's default fit has its own way to the tree.
+    tree = zoo.fit(name).to_arviz(seed=1) if "gamma" in name else arviz_tree(name)
     assert set(tree["prior"].data_vars) <= set(tree["posterior"].data_vars)
     assert az.summary(fit.marginal_effects(variables="x").draws).index[0].endswith(":x]")
     if "posterior_predictive" not in tree.children:

@@ -53,11 +53,13 @@ def draw_every_kind(result, refused):
 
 
 @pytest.mark.parametrize("name", QUICK)
+@pytest.mark.slow
 def test_every_kind_draws_or_says_why_not(name):
     draw_every_kind(zoo.mle(name), senseless(name))
 
 
 @pytest.mark.parametrize("name", ["tobit", "heckman", "panel_linear"])
+@pytest.mark.oldest
 def test_posteriors_draw_too(name):
     draw_every_kind(zoo.fit(name), senseless(name))
 

@@ -35,6 +35,7 @@ class Page(HTMLParser):
         self.texts.append(data.strip())
 
 
+@pytest.mark.oldest
 def test_the_worked_example_has_the_published_numbers():
     text = str(sport().mle().report())
     for expected in ["181 of 500 (36.2%)", "b = 1.98", "SE = 0.09", "z = 21.45", "p < .001"]:
@@ -118,6 +119,7 @@ def odd_documents():
     return [report, result.marginal_effects(), bt.compare(dict.fromkeys(ODD, result))]
 
 
+@pytest.mark.oldest
 def test_names_stay_text_in_html_and_markdown(odd_documents):
     layout = {
         "div",

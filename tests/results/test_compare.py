@@ -42,6 +42,7 @@ def test_binary_models_line_up_by_their_average_effects():
     np.testing.assert_allclose(effects["LPM"], smf.ols(formula, data).fit().params[1:])
 
 
+@pytest.mark.oldest
 def test_a_posterior_beside_a_maximum():
     fit, mle = zoo.fit("tobit"), zoo.mle("tobit")
     comparison = bt.compare({"Bayes": fit, "MLE": mle})

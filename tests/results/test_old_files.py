@@ -17,6 +17,7 @@ def assert_same_table(table, expected):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.slow
 def test_they_keep_their_numbers_and_intervals(name, tmp_path):
     expected, first = EXPECTED[name], bt.load(FOLDER / f"{name}.nc")
     first.save(tmp_path / "again.nc")

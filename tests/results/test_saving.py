@@ -28,6 +28,7 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("kind", ["posterior", "mle"])
+@pytest.mark.oldest
 def test_files_of_every_format_open(kind, version):
     result = bt.load(SAVED / f"format{version}_{kind}.nc")
     expected = pd.read_csv(SAVED / f"format1_{kind}.csv", index_col=[0, 1])
@@ -39,6 +40,7 @@ FORMAT_1 = json.loads((SAVED / "format1" / "expected.json").read_text(encoding="
 
 
 @pytest.mark.parametrize("name", FORMAT_1)
+@pytest.mark.slow
 def test_files_keep_their_numbers_and_priors_where_inputs_are_now_read_otherwise(name, tmp_path):
     expected, first = FORMAT_1[name], bt.load(SAVED / "format1" / f"{name}.nc")
     first.save(tmp_path / "again.nc")
@@ -66,6 +68,7 @@ def test_arviz_opens_the_file_and_it_holds_only_used_columns(path):
         pd.MultiIndex.from_product([range(100), list("abc")], names=["firm", None]),
     ],
 )
+@pytest.mark.oldest
 def test_odd_names_levels_priors_and_indexes_survive(index, tmp_path):
     names = {"x": "a/b c", "v": "sigma", "z": "draw", "kind": "région", "y": "y.1"}
     data = zoo.simulate().rename(columns=names).set_axis(index)
@@ -126,6 +129,7 @@ def test_it_runs_without_a_folder_for_the_compilers_cache(monkeypatch):
     assert NORMAL.log_cdf(np.zeros(1))[0] == pytest.approx(np.log(0.5))
 
 
+@pytest.mark.oldest
 def test_a_formula_with_the_users_own_function_pickles():
     import math  # noqa: F401  (the formula uses it)
 

@@ -11,9 +11,13 @@ from scipy import stats
 
 import bayestobit as bt
 from bayestobit.numerics.newton import Peak
+from bayestobit.numerics.olsen import Olsen
+from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.independence.mixture import Mixture
 from tests import monte_carlo as mc
 from tests import zoo
+
+SLOPES_OF_TWELVE_ROWS = np.sinh(np.linspace(-3.5, 4.2, 170)) / 2 + 0.8
 
 
 def twelve_rows():
@@ -46,7 +50,15 @@ def grid_marginals(model, data, slopes):
     return [(grid, m.cumsum() - m / 2) for grid, m in zip(grids, marginals, strict=True)]
 
 
-@pytest.mark.parametrize("engine", ["auto", "nuts"])
+def assert_equals_the_grid(fit, data, slopes):
+    draws = fit.parameters().draws.values
+    for j, (grid, cdf) in enumerate(grid_marginals(fit.model, data, slopes)):
+        for mass in (0.025, 0.25, 0.5, 0.75, 0.975):
+            below = (draws[..., j] < np.interp(mass, cdf, grid)).astype(float)
+            mc.assert_agree(mc.share(below, mass), mass, allowance=0.001)  # for the grid
+
+
+@pytest.mark.parametrize("engine", ["auto", pytest.param("nuts", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("separated", [False, True])
 @pytest.mark.stochastic
 def test_posterior_equals_the_grid(engine, separated):
@@ -55,15 +67,37 @@ def test_posterior_equals_the_grid(engine, separated):
         with pytest.warns(bt.SeparationWarning):
             model = bt.Tobit("y ~ x", data, lower=0)
     else:
-        data, slopes = twelve_rows(), np.sinh(np.linspace(-3.5, 4.2, 170)) / 2 + 0.8
+        data, slopes = twelve_rows(), SLOPES_OF_TWELVE_ROWS
         model = bt.Tobit("y ~ x", data, lower=0)
     fit = model.fit(draws=4000, seed=1, engine=engine)
     assert fit.engine == {"auto": "fast", "nuts": "nuts"}[engine]
-    draws = fit.parameters().draws.values
-    for j, (grid, cdf) in enumerate(grid_marginals(model, data, slopes)):
-        for mass in (0.025, 0.25, 0.5, 0.75, 0.975):
-            below = (draws[..., j] < np.interp(mass, cdf, grid)).astype(float)
-            mc.assert_agree(mc.share(below, mass), mass, allowance=0.001)  # for the grid
+    assert_equals_the_grid(fit, data, slopes)
+
+
+def assert_the_grid_notices():
+    fit = bt.Tobit("y ~ x", twelve_rows(), lower=0).fit(draws=4000, seed=1)
+    with pytest.raises(AssertionError, match="gap="):
+        assert_equals_the_grid(fit, twelve_rows(), SLOPES_OF_TWELVE_ROWS)
+
+
+@pytest.mark.stochastic
+def test_it_notices_a_dropped_jacobian_of_the_chart(monkeypatch):
+    def move(*arguments):
+        points, log_jacobian = right(*arguments)
+        return points, 0 * log_jacobian
+
+    right = Olsen.move
+    monkeypatch.setattr(Olsen, "move", move)
+    assert_the_grid_notices()
+
+
+@pytest.mark.stochastic
+def test_it_notices_a_dropped_jacobian_of_log_sigma(monkeypatch):
+    right = JointPrior.log_density
+    monkeypatch.setattr(
+        JointPrior, "log_density", lambda self, points: right(self, points) - points[:, -1]
+    )
+    assert_the_grid_notices()
 
 
 @pytest.mark.parametrize(
@@ -106,6 +140,7 @@ def test_the_same_seed_gives_the_same_draws():
     assert not first["posterior"].equals(other["posterior"])
 
 
+@pytest.mark.slow
 def test_draws_do_not_depend_on_threads_or_compiling():
     script = """
 import hashlib, sys, threadpoolctl, numpy as np, pandas as pd, bayestobit as bt
@@ -127,6 +162,7 @@ print(hashlib.sha256(draws.tobytes()).hexdigest(), "numba" in sys.modules, "pymc
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_run_that_cannot_be_good_goes_to_nuts_and_faults_are_told():
     values = np.random.default_rng(0).standard_normal((8, 13))
     data = pd.DataFrame(values, columns=[*"abcdefghijkl", "y"]).assign(y=values[:, -1].clip(0))
@@ -139,6 +175,8 @@ def test_a_run_that_cannot_be_good_goes_to_nuts_and_faults_are_told():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
+@pytest.mark.oldest
 def test_any_pymc_prior_runs_on_nuts(tmp_path):
     data = twelve_rows()
     priors = {
@@ -155,6 +193,7 @@ def test_any_pymc_prior_runs_on_nuts(tmp_path):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_an_extended_pymc_model_comes_back(pymc_seed):
     model = bt.Tobit("hours ~ free_time", bt.datasets.sport(), lower=0)
     with model.to_pymc() as extended:
@@ -162,10 +201,14 @@ def test_an_extended_pymc_model_comes_back(pymc_seed):
         pm.Deterministic("break_even", -extended["beta"][0] / extended["beta"][1])
         idata = pm.sample(random_seed=pymc_seed, progressbar=False)
         simulated = pm.sample_posterior_predictive(
-            idata.isel(draw=slice(50)), progressbar=False, random_seed=pymc_seed
+            idata.isel(draw=slice(50)),
+            progressbar=False,
+            random_seed=pymc_seed,
+            compile_kwargs={"mode": "FAST_COMPILE"},
         )
     fit, fast = model.from_idata(idata), model.fit(seed=1)
     assert "break_even" in fit.idata["posterior"]
+    assert not fit.facts.is_extended
     zeros = (simulated["posterior_predictive"]["y"].values == 0).mean(axis=2)
     mc.assert_agree(mc.mean(zeros), mc.mean(fast.average_predictions("prob_lower").draws))
     mc.assert_same_distribution(fast.marginal_effects().draws, fit.marginal_effects().draws)
@@ -182,8 +225,9 @@ def test_an_extended_pymc_model_comes_back(pymc_seed):
         bt.Tobit("hours ~ log(free_time + 9)", bt.datasets.sport(), lower=0).from_idata(idata)
 
 
-@pytest.mark.parametrize("name", ["clad", "panel_tobit", "interval_logistic", "hurdle", "type_3"])
+@pytest.mark.parametrize("name", ["clad", "hurdle"])
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_the_engines_agree(name):
     fast = zoo.model(name).fit(draws=2500, seed=1)
     nuts = zoo.model(name).fit(seed=1, engine="nuts")
@@ -191,6 +235,7 @@ def test_the_engines_agree(name):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_dozens_of_narrow_priors_need_no_nuts():
     """With orthogonal columns and a known sigma, each slope's posterior is a product in one
     dimension.

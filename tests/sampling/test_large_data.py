@@ -64,6 +64,7 @@ def test_a_shortcut_that_fails_its_check_is_not_used(monkeypatch):
 
 @pytest.mark.parametrize("trouble", ["none", "rare dummy", "outliers"])
 @pytest.mark.filterwarnings("ignore::bayestobit.ConvergenceWarning")
+@pytest.mark.slow
 def test_loo_on_few_draws_is_that_on_all(trouble):
     fit = bt.Tobit("y ~ x + z", simulate(trouble), lower=0).fit(seed=1)
     quick, exact = fit.loo(), exact_twin(fit).loo()
@@ -80,6 +81,7 @@ def panel(groups=4000):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_few_groups_give_the_exact_posterior():
     model = bt.Tobit("y ~ x + rare", panel(), lower=0, group="id")
     quick, exact = model.fit(seed=1), model.fit(seed=1, exact=True)
@@ -90,6 +92,7 @@ def test_few_groups_give_the_exact_posterior():
     assert 0 < np.std(total_at_draws(likelihood, points) - likelihood.total(points)) < 0.01
 
 
+@pytest.mark.slow
 def test_loo_of_many_groups_on_few_draws_is_that_on_all():
     fit = bt.Tobit("y ~ x", panel(5100), lower=0, group="id").fit(250, seed=1)
     quick, exact = fit.loo(), exact_twin(fit).loo()
@@ -104,6 +107,7 @@ def assert_within_half_a_percent(ours, theirs):
 
 @pytest.mark.parametrize("trouble", ["rare dummy", "skewed", "outliers", "weights"])
 @pytest.mark.parametrize("which", ["unconditional", bt.Quantile(0.4)], ids=["mean", "kinked"])
+@pytest.mark.slow
 def test_predictions_from_few_draws_are_those_from_all(trouble, which):
     data = simulate(trouble)
     fit, new = (
@@ -139,6 +143,7 @@ def test_predictions_that_fail_their_check_use_all_draws(monkeypatch):
 
 @pytest.mark.parametrize("rows", [900, 3000])
 @pytest.mark.parametrize("options", [{}, {"measure": "ratio", "which": "probability"}])
+@pytest.mark.slow
 def test_effects_of_many_levels_by_interpolation_are_those_of_each(rows, options, monkeypatch):
     data, rng, used = simulate("none", rows), np.random.default_rng(1), []
     flags = {
