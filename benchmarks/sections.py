@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import threadpoolctl
-from bayestobit.sampling.fast import sample_fast
 
 import bayestobit as bt
-from bayestobit.estimation.posterior_modes import posterior_modes
 from bayestobit.numerics import interpolation
+from bayestobit.sampling.choose import sample
+from bayestobit.sampling.run import Request
+from bayestobit.sampling.target import Target
 from benchmarks import peers, workloads
 from benchmarks.calls import analysis, calls, questions
 from benchmarks.multilevel import multilevel
@@ -264,12 +265,13 @@ def real() -> Rows:
                 warnings.simplefilter("ignore", bt.BayesTobitWarning)
                 model = build(data)
             # The fast sampler alone: on a separated model, NUTS can take many minutes.
-            landscape = posterior_modes(model.family, model.prior)
-            runs[source] = sample_fast(model.family, model.prior, landscape, 4, 1000, rng)
+            runs[source] = sample(Target(model.family, model.prior), Request(4, 1000, rng), "fast")
         yield {
             "Model": name,
             "Data sets": str(len(frames)),
-            "Proposal adapted": str(sum("adapted" in run.details for run in runs.values() if run)),
+            "Proposal adapted": str(
+                sum("adapted" in run.facts.method for run in runs.values() if run)
+            ),
             "Gave way to NUTS": ", ".join(n for n, run in runs.items() if run is None) or "none",
         }
 

@@ -1,6 +1,8 @@
 """The README's and the manual's examples, and the notebooks, run as they stand."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import nbclient
@@ -17,7 +19,12 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def marked(page):
+    runs_nuts = "pm.sample(" in "".join(BLOCK.findall(page.read_text(encoding="utf-8")))
+    return pytest.param(page, marks=[pytest.mark.slow] if runs_nuts else [], id=page.name)
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES])
 def test_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     scope = {"__name__": "__main__"}
@@ -32,9 +39,18 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_notebooks(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_the_example_runs():
+    printed = subprocess.check_output(
+        [sys.executable, "-W", "error", "-m", "bayestobit"], encoding="utf-8"
+    )
+    for expected in ("181 (36.2%)", "unconditional", "conditional", "probability", "MLE"):
+        assert expected in printed

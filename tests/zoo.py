@@ -219,5 +219,18 @@ def fit(name):
 
 
 @cache
+def unadjusted_fit(name):
+    """The posterior of the likelihood itself, where the default has the sandwich's spread."""
+    return model(name).fit(seed=1, cov="observed") if "gamma" in name else fit(name)
+
+
+@cache
 def mle(name):
     return model(name).mle()
+
+
+def somewhere(name, seed=0):
+    """A point about two standard errors from the MLE."""
+    delta = mle(name).uncertainty
+    step = delta.root @ np.random.default_rng(seed).standard_normal(delta.root.shape[1])
+    return model(name).family.layout.points(delta.estimate + step)[: model(name).family.layout.size]

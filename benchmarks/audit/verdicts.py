@@ -3,6 +3,7 @@
 import time
 import traceback
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ def build(case):
 
 def exact_twin(fit):
     """The same draws, without shortcuts in what follows."""
-    return bt.Posterior(fit.model, fit._natural, fit.facts._replace(is_exact=True), [], fit._source)
+    return bt.Posterior(fit.model, fit.run, replace(fit.settings, exact=True), [])
 
 
 def _answer(case, seed):

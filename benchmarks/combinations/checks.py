@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 import bayestobit as bt
+from bayestobit.priors.drawing import draw_theta
 from benchmarks.combinations.world import World
 
 _TOO_FAR = 4  # standard errors
@@ -139,7 +140,9 @@ def _prior_differs(world, unit):
     models = (world.models()[0], world.models(unit=10, changed=_restated)[0])
     name = world.kind.prefix + "x"
     ours, theirs = (
-        m.prior.draw(np.random.default_rng(0), 50)[:, m.family.layout.position(name)]
+        draw_theta(m.prior, np.random.default_rng(0), 50, m.family.blocks)[
+            :, m.family.layout.position(name)
+        ]
         for m in models
     )
     factor = 0.01 if world.kind.outcome == "gamma" else unit

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import bayestobit as bt
-from bayestobit.pymc.idata import smooth_variable
 from tests.datasets import REFERENCE
 from tests.reference.smooths.cases import CASES
 
@@ -130,7 +129,7 @@ def test_a_posterior_is_saved_reported_plotted_and_written_in_pymc(term, tmp_pat
     x, y = np.ravel(fit.plot("means", "u", which="latent", data=False))[0].lines[0].get_data()
     assert np.corrcoef(y, np.sin(np.pi * x / 2))[0, 1] > 0.9
 
-    name, _ = smooth_variable(fit.model.family.layout.smooths[0])
+    (name,) = fit.family.blocks[0].variable_names
     assert name == term
     assert {name, f"{term}_sd"} <= set(fit.model.to_pymc().named_vars) & set(fit.idata["posterior"])
 
@@ -158,7 +157,7 @@ def test_a_trend_and_a_season_are_told_apart():
 def test_each_level_has_one_sd_on_balanced_months_and_quarters(period, k):
     data = DATA.head(240).assign(month=np.arange(240) % period + 1, f=np.repeat(["a", "b"], 120))
     model = bt.Tobit(f"y ~ s(month, period={period}, k={k}, by=f)", data, lower=0)
-    (smooth,) = model.family.layout.smooths
-    names = [predictor.names[0] for predictor in smooth.predictors]
+    (smooth,) = model.family.blocks
+    names = [predictor.names[0] for predictor in smooth.hyperparameters]
     assert names == [f"s(month, period={period}):f[{level}]:sd" for level in "ab"]
-    assert len(smooth) == 2 * min(k, period)
+    assert smooth.size == 2 * min(k, period)

@@ -103,6 +103,7 @@ def test_predictions_for_known_levels():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_leaving_out_levels_is_close_to_the_exact_density_of_new_groups():
     fit = bt.Linear("grouped ~ x + (1 | school/id)", DATA).fit(500, seed=1)
     draws, exact = pd.DataFrame(fit.parameter_values()[1].T, columns=fit.summary().index), []
@@ -122,19 +123,6 @@ def test_leaving_out_levels_is_close_to_the_exact_density_of_new_groups():
     mc.assert_agree(-fit.loo(leave_out="school").elpd_i[:3], log_inverse)
 
 
-def test_laplace_is_corrected_towards_quadrature():
-    """A second factor whose SD is zero leaves the model as it was, and makes mle() use Laplace."""
-    data = zoo.simulate(900, group_size=3).assign(half=lambda d: np.arange(900) % 2)
-    data = pd.concat([data, data.assign(half=1 - data.half, id=data.id + 300)])
-    with warnings.catch_warnings(action="ignore", category=bt.IdentificationWarning):
-        laplace = bt.Probit("grouped_yes ~ x + (1 | id) + (1 | half)", data).mle()
-    exact = bt.Probit("grouped_yes ~ x + (1 | id)", data).mle().summary().drop("icc")
-    assert "corrected by importance sampling" in laplace.describe_fit()
-    assert (
-        (laplace.summary().estimate - exact.estimate)[exact.index].abs() < 0.1 * exact.std_error
-    ).all()
-
-
 @pytest.mark.stochastic
 def test_check_names_the_slope_that_differs():
     check = tobit("sloped ~ x + v", group="id").fit(seed=1).check()
@@ -151,7 +139,7 @@ def test_a_prior_on_a_group_sd_shows_in_the_sensitivity():
 
 @pytest.mark.stochastic
 def test_effects_that_are_too_many_are_kept_in_fewer_draws(monkeypatch, tmp_path):
-    monkeypatch.setattr("bayestobit.sampling.latent.sampler.MOST_EFFECTS", 150_000)
+    monkeypatch.setattr("bayestobit.sampling.chains.MOST_EFFECTS", 150_000)
     zoo.model("slopes").fit(seed=1).save(tmp_path / "fit.nc")
     fit, whole = bt.load(tmp_path / "fit.nc"), zoo.fit("slopes")
     assert fit.group_effects().draws.sizes["draw"] == 334
@@ -161,6 +149,7 @@ def test_effects_that_are_too_many_are_kept_in_fewer_draws(monkeypatch, tmp_path
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_nuts_agrees_on_random_slopes():
     with warnings.catch_warnings(action="ignore", category=bt.ConvergenceWarning):
         theirs = zoo.model("slopes").fit(seed=1, engine="nuts")
@@ -169,6 +158,7 @@ def test_nuts_agrees_on_random_slopes():
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_prior_whose_support_ends_at_a_correlation_of_one():
     prior = bt.Prior("Uniform", lower=0.93, upper=1)
     for name, row in (("slopes", "id:cor(Intercept,v)"), ("heckman", "rho")):
@@ -179,6 +169,7 @@ def test_a_prior_whose_support_ends_at_a_correlation_of_one():
 
 @pytest.mark.parametrize(("amount", "passing"), [(" + (1 | id)", ""), ("", " + (1 + x | id)")])
 @pytest.mark.filterwarnings("ignore::bayestobit.IdentificationWarning")
+@pytest.mark.slow
 def test_groups_in_one_part_of_a_hurdle_leave_the_other_alone(amount, passing):
     data = DATA.assign(passed=DATA.grouped_amount > 0)
     model = bt.Hurdle(

@@ -38,8 +38,8 @@ def test_variances_that_are_not_identified(term, times):
             build(panel(times))
         with pytest.raises(ValueError, match="not identified"):
             build(panel(times).sample(frac=0.8, random_state=0))
-        assert build(pd.concat([panel(times)] * 2)).family.factors
-        assert build(panel(times).assign(n=2), weights=bt.Frequencies("n")).family.factors
+        assert build(pd.concat([panel(times)] * 2)).family.groupings
+        assert build(panel(times).assign(n=2), weights=bt.Frequencies("n")).family.groupings
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_variances_that_are_not_identified(term, times):
     ],
 )
 def test_variances_that_are(term, data):
-    assert bt.Linear(f"y ~ t + {term}", data).family.factors
+    assert bt.Linear(f"y ~ t + {term}", data).family.groupings
 
 
 def test_a_scale_equation_counts_among_the_variances():

@@ -179,6 +179,7 @@ def test_no_argument_becomes_numpys_output(term):
         bt.Tobit(f"y ~ {term}", DATA, lower=0)
 
 
+@pytest.mark.oldest
 def test_stata_files(tmp_path):
     data = DATA[["y", "x"]].assign(
         educ=DATA.id % 20, age=DATA.id.astype("float64").mask(DATA.index < 3)
@@ -201,7 +202,9 @@ def test_long_ids_and_unused_columns():
     polars = pl.DataFrame(columns).with_columns(big=pl.lit(1, pl.Int128))
     for data in (polars, pa.table(columns), DATA.assign(id=pd.Series(ids, dtype=object))):
         with one_warning(bt.DataWarning, "missing id: 1"):
-            assert len(bt.Tobit("y ~ x", data, lower=0, group="id").family.factors[0].levels) == 30
+            assert (
+                len(bt.Tobit("y ~ x", data, lower=0, group="id").family.groupings[0].levels) == 30
+            )
     with pytest.raises(ValueError, match=r"'big'.*Int128"):
         bt.Tobit("y ~ big", polars, lower=0)
 

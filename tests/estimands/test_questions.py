@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayestobit as bt
 from bayestobit.estimation.uncertainty import Draws
+from bayestobit.families.row_masks import informing_rows
 from tests import monte_carlo as mc
 from tests import zoo
 from tests.inputs import assert_same_table, with_terms
@@ -43,7 +44,6 @@ def fixed(fit, count=4000):
     """A result all of whose draws are the estimate."""
     other = copy.copy(fit)
     other.uncertainty = Draws(np.tile(fit.uncertainty.estimate, (count, 1)), 1)
-    other._draws = lambda rng: other.uncertainty
     return other
 
 
@@ -226,7 +226,7 @@ def test_residuals_are_normal_and_latent_values_agree_with_what_was_seen(name):
     latent, (low, high) = fit.simulate(5, latent=True, seed=1), fit.family.observed.ends
     if "regime" in latent.dims:
         latent = latent.sel(regime=1).where(fit.family.observed.event, latent.sel(regime=0))
-    seen = fit.family.informing
+    seen = informing_rows(fit.family)
     assert np.isfinite(latent).all()
     assert ((latent.values >= low - 1e-12) & (latent.values <= high + 1e-12))[..., seen].all()
     ends = fit.predictive_interval(prob=0.8)

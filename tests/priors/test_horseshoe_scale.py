@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import bayestobit as bt
+from bayestobit.priors.drawing import draw_theta
 
 WIDE = pd.DataFrame(np.random.default_rng(0).standard_normal((100, 21))).add_prefix("x")
 
@@ -27,7 +28,7 @@ def test_the_prior_of_a_slope(noise):
     rng, built = np.random.default_rng(0), model(noise)
     scale = 3 / 17 * noise / np.sqrt(100) / WIDE.x1.std(ddof=0)
     expected = np.abs(rng.standard_normal(200_000) * rng.standard_cauchy((2, 200_000)).prod(axis=0))
-    ours = built.prior.draw(rng, 4000)[:, 2]
+    ours = draw_theta(built.prior, rng, 4000, built.family.blocks)[:, 2]
     theirs = pm.draw(built.to_pymc()["beta"], 300, random_seed=1)[:, 2]
     for draws in (ours, theirs):
         below = int((np.abs(draws) < scale * np.median(expected)).sum())

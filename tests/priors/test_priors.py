@@ -9,6 +9,7 @@ from scipy import special, stats
 import bayestobit as bt
 from bayestobit.numerics.seeds import generator
 from bayestobit.priors.densities import DENSITIES
+from bayestobit.priors.drawing import draw_theta
 from tests import datasets, zoo
 from tests import monte_carlo as mc
 
@@ -85,7 +86,7 @@ def test_default_priors_keep_a_separated_posterior_proper():
 def test_default_priors_are_proper(name):
     prior = zoo.model(name).prior
     assert not prior.flat.any()
-    assert np.isfinite(prior.draw(np.random.default_rng(0), 100)).all()
+    assert np.isfinite(draw_theta(prior, np.random.default_rng(0), 100, ())).all()
 
 
 SIGNED = [

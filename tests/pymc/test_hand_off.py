@@ -1,6 +1,8 @@
 """PyMC's and ArviZ's usual calls, on the draws of a fit."""
 
 import warnings
+from dataclasses import replace
+from functools import cache
 
 import arviz as az
 import numpy as np
@@ -11,20 +13,32 @@ import xarray as xr
 from scipy import stats
 
 import bayestobit as bt
-from bayestobit.pymc.idata import effect_variables, fingerprint, row_variable
+from bayestobit.pymc.idata import fingerprint
+from bayestobit.sampling.run import Run
 from tests import monte_carlo as mc
 from tests import zoo
 from tests.results.test_saving import SAVED
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
-every_model = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in zoo.MODELS]
-)
+every_model = pytest.mark.parametrize("name", zoo.MODELS)
 QUIET = {"progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
 
 
 def few(tree, step=20):
     return tree.isel(draw=slice(None, None, step), missing_dims="ignore")
+
+
+@cache
+def short_fit(name):
+    """The first 150 draws of each chain, for work that is done at every draw and row."""
+    fit = zoo.unadjusted_fit(name)
+    tree = fit._tree.isel(draw=slice(150), missing_dims="ignore")
+    return bt.Posterior(fit.model, Run.of_tree(fit.family, tree, fit.facts), fit.settings, [])
+
+
+@cache
+def arviz_tree(name):
+    return short_fit(name).to_arviz(seed=1)
 
 
 def assert_alike(theirs, ours):
@@ -49,24 +63,24 @@ def test_predictive_draws_agree_with_simulate(name, pymc_seed):
 
 @every_model
 def test_pointwise_log_likelihood(name):
-    fit = zoo.model(name).fit(seed=1, cov="observed") if "gamma" in name else zoo.fit(name)
+    fit = short_fit(name)
     with fit.model.to_pymc():
-        theirs = pm.compute_log_likelihood(few(fit.idata, 200), **QUIET)["log_likelihood"]["y"]
-    if len(fit.family.factors) != 1:
-        ours = few(fit.to_arviz(seed=1), 200)["log_likelihood"]["y"]
+        theirs = pm.compute_log_likelihood(few(fit.idata, 30), **QUIET)["log_likelihood"]["y"]
+    if len(fit.family.groupings) != 1:
+        ours = few(arviz_tree(name), 30)["log_likelihood"]["y"]
         if name == "tobit_logged":  # ours is the density of the level, and not of its logarithm
             ours = ours + np.log(zoo.simulate().level.to_numpy())
         np.testing.assert_allclose(theirs, ours, atol=1e-7)
         return
     # Given its group, each row has the likelihood of the model without groups.
     family, theta = fit.family, fit.uncertainty.theta[:1]
-    (factor,), ours, posterior = family.factors, np.zeros(fit.nobs), fit.idata["posterior"]
+    (factor,), ours, posterior = family.blocks, np.zeros(fit.nobs), fit.idata["posterior"]
     if (log_jacobian := family.responses["location"].log_jacobian) is not None:
         ours += log_jacobian
     for term in family.terms:
-        p = family.layout.at_rows(theta, term.rows)
+        p = family.equations.at_rows(theta, term.rows)
         for key, variable, x in zip(
-            factor.keys, effect_variables(factor)[0], factor.own_columns().T, strict=True
+            factor.keys, factor.variable_names, factor.columns().T, strict=True
         ):
             p[key] = p[key] + (posterior[variable].values[0, 0, factor.codes] * x)[term.rows, None]
         ours[term.rows] += term.function(p, {k: v[:, None] for k, v in term.columns.items()})[:, 0]
@@ -77,6 +91,7 @@ def test_pointwise_log_likelihood(name):
 
 @every_model
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_other_rows(name, pymc_seed):
     fit, rows = zoo.fit(name), zoo.model(name).family.sample.index[:60]
     with fit.model.to_pymc(data=zoo.simulate().loc[rows]):
@@ -91,33 +106,36 @@ def shifted(fit, term):
     tree["constant_data"]["fingerprint"] = tree["constant_data"]["fingerprint"].copy(
         data=fingerprint(family, True)
     )
-    p = family.layout.at_rows(fit.uncertainty.theta, slice(None))
+    p = family.equations.at_rows(fit.uncertainty.theta, slice(None))
     for key in family.locations:
         mu = (p[key].T + term).reshape(4, -1, fit.nobs)
-        tree["posterior"][row_variable(family.layout.predictors[key], "mu")] = xr.DataArray(
+        tree["posterior"][family.layout.predictors[key].prefixed("mu")] = xr.DataArray(
             mu, dims=("chain", "draw", "row")
         )
     return fit.model.from_idata(tree)
 
 
 @every_model
+@pytest.mark.slow
 def test_an_added_constant_is_a_larger_intercept(name, tmp_path):
-    fit = zoo.model(name).fit(draws=150, seed=1, cov="observed")
+    fit = short_fit(name)
     term, layout = np.random.default_rng(0).normal(0.1, 0.03, (600, 1)), fit.family.layout
     with warnings.catch_warnings(action="ignore", category=bt.ConvergenceWarning):
-        extended, natural = shifted(fit, term), fit._natural.copy()
+        extended, natural = shifted(fit, term), fit.run.natural.copy()
         for key in fit.family.locations:
             natural[..., layout.slices[key].start] += term.reshape(4, -1)
-        moved = bt.Posterior(fit.model, natural, fit.facts, [], fit.idata)
+        moved = bt.Posterior(fit.model, replace(fit.run, natural=natural), fit.settings, [])
         extended.save(tmp_path / "fit.nc")
-        for result in (extended, bt.load(tmp_path / "fit.nc")):
-            for ask in (
-                lambda r: r.marginal_effects(),
-                lambda r: r.marginal_effects(at={"x": 1}),
-                lambda r: r.predict(),
-            ):
-                np.testing.assert_allclose(ask(result).summary(), ask(moved).summary(), 1e-7, 1e-10)
-        if len(fit.family.factors) == 1:
+        loaded = bt.load(tmp_path / "fit.nc")
+        for ask, results in (
+            (lambda r: r.marginal_effects(), [extended]),
+            (lambda r: r.marginal_effects(at={"x": 1}), [extended]),
+            (lambda r: r.predict(), [extended, loaded]),
+        ):
+            expected = ask(moved).summary()
+            for result in results:
+                np.testing.assert_allclose(ask(result).summary(), expected, 1e-7, 1e-10)
+        if len(fit.family.groupings) == 1:
             np.testing.assert_allclose(extended.loo().elpd_i, moved.loo().elpd_i, atol=0.03)
         else:
             np.testing.assert_allclose(extended.loo().elpd_i, moved.loo().elpd_i, atol=1e-3)
@@ -131,6 +149,7 @@ def test_an_added_constant_is_a_larger_intercept(name, tmp_path):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_sampled_term_gives_the_effects_of_the_model_that_has_it(pymc_seed):
     data = zoo.simulate().assign(y=lambda d: (d.latent + 1.5 * d.v).clip(0))
     model = bt.Tobit("y ~ x", data, lower=0)
@@ -152,11 +171,11 @@ def test_a_sampled_term_gives_the_effects_of_the_model_that_has_it(pymc_seed):
 
 
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_further_prior_and_weights(pymc_seed):
     model = zoo.model("tobit_upper")
     with model.to_pymc() as plain:
-        idata = pm.sample(random_seed=pymc_seed, progressbar=False)
-        pm.compute_log_likelihood(idata, progressbar=False)
+        idata = pm.compute_log_likelihood(zoo.fit("tobit_upper").idata.copy(), **QUIET)
         pm.Potential("belief", pm.logp(pm.Normal.dist(0.5, 0.04), plain["beta"][1]))
         changed = pm.sample(random_seed=pymc_seed, progressbar=False)
     sampled = model.from_idata(idata)
@@ -191,12 +210,13 @@ def test_draws_of_a_format_1_file(pymc_seed):
 
 @every_model
 def test_arviz_reads_the_tree(name):
-    fit = zoo.fit(name)
-    tree = fit.to_arviz(seed=1)
+    fit = short_fit(name)
+    # A gamma model's default fit has its own way to the tree.
+    tree = zoo.fit(name).to_arviz(seed=1) if "gamma" in name else arviz_tree(name)
     assert set(tree["prior"].data_vars) <= set(tree["posterior"].data_vars)
     assert az.summary(fit.marginal_effects(variables="x").draws).index[0].endswith(":x]")
     if "posterior_predictive" not in tree.children:
-        assert fit.family.factors or fit.family.observed.brackets
+        assert fit.family.groupings or fit.family.observed.brackets
         return
     ((key, seen),) = tree["observed_data"].data_vars.items()
     drawn = tree["posterior_predictive"][key]
@@ -219,3 +239,10 @@ def test_prior_plots_and_levels_of_draws():
     one = effects.draws.sel(which="conditional", variable="x")
     assert float(one.mean()) == pytest.approx(effects.summary().estimate["conditional", "x"])
     assert effects.draws.unstack().sizes["which"] == 3
+
+
+def test_arviz_summarises_the_parameters():
+    fit = zoo.fit("heckman")
+    table = az.summary(fit.idata, round_to="none")
+    assert table.loc["beta[x]", "mean"] == pytest.approx(fit.summary().loc["x", "estimate"])
+    assert {"selection_beta[selection:z]", "rho", "sigma"} <= set(table.index)

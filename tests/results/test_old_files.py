@@ -17,6 +17,7 @@ def assert_same_table(table, expected):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.slow
 def test_they_keep_their_numbers_and_intervals(name, tmp_path):
     expected, first = EXPECTED[name], bt.load(FOLDER / f"{name}.nc")
     first.save(tmp_path / "again.nc")
@@ -39,4 +40,4 @@ def test_they_say_that_they_lack_their_clusters(name):
 
 
 def test_an_old_horseshoe_keeps_its_scale():
-    assert not bt.load(FOLDER / "horseshoe_fit.nc").model.prior.shrinkage.noises
+    assert not bt.load(FOLDER / "horseshoe_fit.nc").model.prior.blocks[0].reads
