@@ -22,7 +22,7 @@ def test_no_miss(first):
 
 def test_the_judge_sees_a_lower_maximum(monkeypatch):
     assert verdict(draw(1, 92)).outcome == "agrees"
-    monkeypatch.setattr(Search, "try_other_hills", lambda self: None)
+    monkeypatch.setattr(Search, "restart", lambda self: None)
     assert verdict(draw(1, 92)).outcome == "miss: maximum"
 
 

@@ -46,7 +46,7 @@ def maximum(family: Family, fixed: Array | None = None, start: Array | None = No
     tolerance = 1e-8 if family.separation.size else 1e-13
     start = family.layout.start if start is None else start
     search = Search(family, start, None, fixed, tolerance)
-    search.try_other_hills()
+    search.restart()
     search.scan_correlations()
     landscape = search.landscape()
     landscape.modes.sort(

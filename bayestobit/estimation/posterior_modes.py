@@ -2,13 +2,21 @@
 
 import numpy as np
 
-from bayestobit.estimation.search import Landscape, Search, log_mass
+from bayestobit.blocks.predictors import Predictor
+from bayestobit.estimation.objective import is_finite, log_mass
+from bayestobit.estimation.ridges import HOPELESS
+from bayestobit.estimation.search import Landscape, Search
 from bayestobit.families.family import Family
+from bayestobit.families.responses import Response
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, Optimum, Peak, inverse_root
 from bayestobit.priors.joint import JointPrior
 
-_SURE = 0.12  # with a smaller SD, the logarithm of a scale has no long tail
+# Posterior SDs below which no long tail is sought. Lower values cost more profiles.
+_SURE_LOG_SCALE = 0.12
+_SURE_ROW = 0.3  # of a row's location, in units of sigma
+_SURE_TRUNCATED = 0.03  # of a truncated equation's intercept, in units of the outcome's spread
+_VANISHED = 28.0  # a log scale this far below the outcome's is rounding error
 
 
 def require_proper(family: Family, prior: JointPrior) -> None:
@@ -25,19 +33,26 @@ def require_proper(family: Family, prior: JointPrior) -> None:
             raise _improper(f"{factor.name!r} has only two levels")
     family.require_identified("flat priors")
     for key, response in family.responses.items():
-        names, seen = family.layout.predictors[key].names, response.observed.bounded
-        if response.scale and family.sample.weights @ seen <= len(names):
-            raise ValueError(
-                f"With flat priors the posterior is improper: {seen.sum()} uncensored rows are too "
-                f"few for {', '.join(names)}. Use the default priors."
+        names = family.layout.predictors[key].names
+        uncensored = response.observed.bounded
+        if response.scale and family.sample.weights @ uncensored <= len(names):
+            raise _improper(
+                f"{uncensored.sum()} uncensored rows are too few for {', '.join(names)}"
             )
 
 
+def _improper(cause: str) -> ValueError:
+    return ValueError(
+        f"With flat priors the posterior is improper: {cause}. Use the default priors."
+    )
+
+
 class _InOlsenCoordinates:
-    """The prior as a density in Olsen's coordinates, in which the modes are sought."""
+    """The prior as a density in the coordinates of Olsen (1978), in which modes are sought."""
 
     def __init__(self, family: Family, prior: JointPrior):
-        self._prior, self._tilt = prior, family.olsen.tilt(family.layout.size)
+        self._prior = prior
+        self._tilt = family.olsen.tilt(family.layout.size)
         self.feasible = prior.feasible
 
     def derivatives(self, point: Array) -> Derivatives:
@@ -49,8 +64,9 @@ class _InOlsenCoordinates:
 
 
 def searched(family: Family, prior: JointPrior) -> Search:
+    """The search of a posterior, after the same starts as that of a likelihood."""
     search = Search(family, family.layout.start, _InOlsenCoordinates(family, prior), tolerance=1e-4)
-    search.try_other_hills()
+    search.restart()
     search.scan_correlations()
     return search
 
@@ -58,98 +74,149 @@ def searched(family: Family, prior: JointPrior) -> Search:
 @np.errstate(all="ignore")  # far starts may overflow, and then lead nowhere
 def posterior_modes(family: Family, prior: JointPrior) -> Landscape:
     """The modes of the posterior density in Olsen's coordinates, the heaviest first."""
-    search, layout = searched(family, prior), family.layout
+    search = searched(family, prior)
     if np.isfinite(search.best.curvature).all():
-        _try_priors_centres(search, family, prior)
+        _restart_at_conflicting_priors(search, prior)
     if np.isfinite(search.best.curvature).all():
-        origin = max(search.modes, key=lambda mode: peak_at(family, mode).log_mass)
-        for index in search.scan_tails(origin, _loose_scales(family, prior, origin)):
-            if prior.flat[index]:
-                raise _improper(f"it does not fall off along {layout.names[index]}")
-    for predictor, at in layout:
-        if predictor.role == "dispersion" and search.best.point[at.start] < predictor.centre - 28:
-            raise ValueError(
-                f"{predictor.names[0]} falls to zero: the terms, with the groups if there are any, "
-                "fit the outcome exactly. Remove the term that restates it."
-            )
-    if "scale" in layout.designs and not np.isfinite(search.best.curvature).all():
-        raise ValueError(
-            "sigma falls to zero in a row that is then fitted exactly, as when a column of scale= "
-            "has an outlying value. Take its logarithm, or remove it."
-        )
-    if prior.flat.all() and not search.best.converged:
-        raise _improper("it has no mode")
+        _scan_tails(search, prior)
+    _require_a_mode(search, prior)
     landscape = search.landscape()
     landscape.modes.sort(key=lambda mode: -peak_at(family, mode).log_mass)
     return landscape
 
 
-def _improper(cause: str) -> ValueError:
-    return ValueError(
-        f"With flat priors the posterior is improper: {cause}. Use the default priors."
-    )
+def _restart_at_conflicting_priors(search: Search, prior: JointPrior) -> None:
+    """Restart where the data point, and at the median of each prior that conflicts with them.
 
-
-def _try_priors_centres(search: Search, family: Family, prior: JointPrior) -> None:
-    """Against a prior, either the data win, or the prior does and a large sigma excuses them."""
-    mode, layout = search.best, family.layout
-    opposed = prior.opposed_at(mode.point)
-    if not opposed:
+    At such a median a large sigma can explain the misfit, which makes a second mode.
+    """
+    family = search.family
+    layout = family.layout
+    mode = search.best
+    medians = prior.opposed_at(mode.point)
+    if not medians:
         return
-    for wide in searched(family, JointPrior(layout, None, prior.defaults)).modes[:3]:
-        search.add(wide.point)
+    default_prior = JointPrior(layout, None, prior.defaults)
+    for default_mode in searched(family, default_prior).modes[:3]:
+        search.add(default_mode.point)
+
+    moves = [medians]
+    if 1 < len(medians) <= 6:
+        moves += [{i: median} for i, median in medians.items()]
     root = inverse_root(mode.curvature)
-    singly = [{i: centre} for i, centre in opposed.items()] if 1 < len(opposed) <= 6 else []
-    for moved in (opposed, *singly):
-        rows, hold = layout.to_theta[list(moved)], np.zeros(layout.size, dtype=bool)
-        gaps = np.array(list(moved.values())) - rows @ mode.point
-        for i in moved:
+    for move in moves:
+        # The nearest point, in posterior SDs, at which these parameters are at their medians.
+        to_theta = layout.to_theta[list(move)]
+        gaps = np.array(list(move.values())) - to_theta @ mode.point
+        start = mode.point + root @ np.linalg.lstsq(to_theta @ root, gaps)[0]
+        hold = np.zeros(layout.size, dtype=bool)
+        for i in move:
             hold[layout.slices[prior.choices[i].predictor.key]] = True
-        start = mode.point + root @ np.linalg.lstsq(rows @ root, gaps)[0]
-        search.add(search.climb(start, 0.1, hold, 20).point)
+        search.add(search.objective.climb(start, 0.1, steps=20, hold=hold).point)
+
+
+def _scan_tails(search: Search, prior: JointPrior) -> None:
+    """Profile what may have a long tail, and refuse a flat prior on a tail that never ends."""
+    family = search.family
+    # The curvature tells nothing of the mass where a climb has not converged.
+    origin = max(search.modes, key=lambda mode: (mode.converged, peak_at(family, mode).log_mass))
+    for index in search.scan_tails(origin, _loose_parameters(family, prior, origin)):
+        if prior.flat[index]:
+            raise _improper(f"it does not fall off along {family.layout.names[index]}")
+
+
+def _require_a_mode(search: Search, prior: JointPrior) -> None:
+    """Refuse a posterior in which a scale falls to zero, or no climb ends."""
+    layout = search.family.layout
+    best = search.best
+    for predictor, at in layout:
+        if predictor.role == "dispersion" and best.point[at.start] < predictor.centre - _VANISHED:
+            raise ValueError(
+                f"{predictor.names[0]} falls to zero: the terms, with the groups if there are any, "
+                "fit the outcome exactly. Remove the term that restates it."
+            )
+    # A mode far below the spike that least squares leads to cannot stand for the posterior.
+    first = search.modes[0]
+    dominant = first if first.value > best.value + HOPELESS else best
+    if "scale" in layout.designs and not np.isfinite(dominant.curvature).all():
+        raise ValueError(
+            "sigma falls to zero in a row that is then fitted exactly, as when a column of scale= "
+            "has an outlying value. Take its logarithm, or remove it."
+        )
+    if prior.flat.all() and not best.converged:
+        raise _improper("it has no mode")
 
 
 def is_log_concave(family: Family, prior: JointPrior) -> bool:
     """Whether the posterior is so in Olsen's coordinates, and then has one mode and short tails."""
-    layout, equations = family.layout, family.olsen.equations
-    others = {at.start for p, at in layout if p.role != "location"}
-    concave = {equation.log_scale for equation in equations if equation.power == 1}
-    truncated = any(response.is_truncated for response in family.responses.values())
-    chosen = any(choice.by_user for choice in prior.choices)
-    return others <= concave and "scale" not in layout.designs and not chosen and not truncated
+    layout = family.layout
+    constants = {at.start for p, at in layout if p.role != "location"}
+    olsen_scales = {e.log_scale for e in family.olsen.equations if e.power == 1}
+    return (
+        constants <= olsen_scales
+        and "scale" not in layout.designs
+        and not any(choice.by_user for choice in prior.choices)
+        and not any(response.is_truncated for response in family.responses.values())
+    )
 
 
-def _loose_scales(family: Family, prior: JointPrior, mode: Optimum) -> list[int]:
+def _loose_parameters(family: Family, prior: JointPrior, mode: Optimum) -> list[int]:
     """The parameters, mostly scales, that the data leave open enough for a long tail."""
     if is_log_concave(family, prior):
         return []
-    root, found = inverse_root(mode.curvature), []
-    sd = np.linalg.norm(root, axis=1)
+    root = inverse_root(mode.curvature)
+    loose: list[int] = []
     for predictor, at in family.layout:
         response = family.responses.get(predictor.key)
-        truncated = response is not None and response.is_truncated
-        # Far beyond its limit, a truncated law looks the same wherever it is centred.
-        if truncated and sd[at.start] > 0.03 * predictor.spread:
-            found.append(at.start)
-        heavy = response is not None and (truncated or "nu" in family.layout.slices)
-        if predictor.role == "rho" or (predictor.role == "location" and not heavy):
-            continue
-        rows = predictor.orthonormal(np.arange(len(family.sample) if predictor.design else 1))
-        by_row = np.linalg.norm(rows @ np.linalg.qr(root[at].T, "r").T, axis=1)
-        if response is None and by_row.max() > _SURE * len(rows.T) ** 0.5:
-            found += (at.start + np.argsort(-sd[at])[:4]).tolist()
-        elif response is not None:  # a row that fits itself may as well be an outlier
-            unit = np.exp(mode.point[family.layout.slices[response.names.scale_key].start])
-            loose = [i for i in np.argsort(-by_row)[:200] if by_row[i] > 0.3 * unit]
-            moved = np.abs(rows[loose] @ root[at] @ root[at].T / sd[at]).argmax(axis=1)
-            # Under truncation any rare dummy can sink alone, so one must not crowd out the rest.
-            distinct = dict.fromkeys((at.start + moved[: None if truncated else 3]).tolist())
-            found += list(distinct)[:8]
-    return list(dict.fromkeys(found))
+        if response is not None:
+            loose += _loose_coefficients(family, response, mode, root)
+        elif predictor.role not in ("rho", "location"):
+            rows, sd_by_row = _sd_by_row(family, predictor, root[at])
+            if sd_by_row.max() > _SURE_LOG_SCALE * rows.shape[1] ** 0.5:
+                sd = np.linalg.norm(root[at], axis=1)
+                loose += (at.start + np.argsort(-sd)[:4]).tolist()
+    return list(dict.fromkeys(loose))
 
 
+def _loose_coefficients(
+    family: Family, response: Response, mode: Optimum, root: Array
+) -> list[int]:
+    """Those of a location, which has long tails only under truncation or t errors."""
+    layout = family.layout
+    if not response.is_truncated and "nu" not in layout.slices:
+        return []
+    predictor = layout.predictors[response.names.key]
+    at = layout.slices[predictor.key]
+    sd = np.linalg.norm(root[at], axis=1)
+    loose = []
+    # Far beyond its limit, a truncated law looks the same wherever it is centred.
+    if response.is_truncated and sd[0] > _SURE_TRUNCATED * predictor.spread:
+        loose.append(at.start)
+
+    # A row that fits itself may as well be an outlier. Take the coefficient that moves it most.
+    rows, sd_by_row = _sd_by_row(family, predictor, root[at])
+    sigma = np.exp(mode.point[layout.slices[response.names.scale_key].start])
+    uncertain = [i for i in np.argsort(-sd_by_row)[:200] if sd_by_row[i] > _SURE_ROW * sigma]
+    movers = np.abs(rows[uncertain] @ root[at] @ root[at].T / sd).argmax(axis=1)
+    # Under truncation each rare dummy has a tail of its own, so one must not crowd out the rest.
+    if not response.is_truncated:
+        movers = movers[:3]
+    distinct = list(dict.fromkeys((at.start + movers).tolist()))
+    return loose + distinct[:8]
+
+
+def _sd_by_row(family: Family, predictor: Predictor, root: Array) -> tuple[Array, Array]:
+    """A predictor's orthonormal rows, and its SD in each. `root` is of its parameters alone."""
+    rows = predictor.orthonormal(np.arange(len(family.sample) if predictor.design else 1))
+    square_root = np.linalg.qr(root.T, "r").T
+    return rows, np.linalg.norm(rows @ square_root, axis=1)
+
+
+@np.errstate(all="ignore")  # a climb may have ended where the curvature overflows
 def peak_at(family: Family, optimum: Optimum, root: Array | None = None) -> Peak:
-    if not np.isfinite(optimum.curvature).all() or not np.isfinite(optimum.value):
+    """The normal approximation at an optimum; by default its covariance is that of the optimum."""
+    if not is_finite(optimum):
         return Peak(optimum.point, np.eye(len(optimum.point)), -np.inf)
-    root = inverse_root(optimum.curvature) if root is None else root
+    if root is None:
+        root = inverse_root(optimum.curvature)
     return Peak(optimum.point, root, log_mass(family, optimum, root))
