@@ -46,7 +46,7 @@ class _LinearPanel:
         """The contrast of generalised least squares, and its profile deviance."""
         inflation = 1 + self._sizes * ratio**2
         gram = self._within + self._means.T * (self._sizes / inflation) @ self._means
-        ridge = 1e-15 * np.trace(gram[:-1, :-1]) * np.eye(len(gram) - 1)
+        ridge = 1e-13 * np.trace(gram[:-1, :-1]) * np.eye(len(gram) - 1)
         contrast = np.append(-np.linalg.solve(gram[:-1, :-1] + ridge, gram[:-1, -1]), 1)
         squares = abs(contrast @ gram @ contrast)
         return contrast, self._sizes.sum() * np.log(squares) + np.log(inflation).sum()

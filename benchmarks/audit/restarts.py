@@ -57,9 +57,9 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("csv")
     parser.add_argument("--seed", type=int, default=11)
-    parser.add_argument("--fits", type=int, default=2000, help="cases to draw, before the filter")
+    parser.add_argument("--fits", type=int, default=1800, help="cases to draw, before the filter")
     parser.add_argument("--grouped", type=int, default=500, help="the same, for slow group= cases")
-    parser.add_argument("--against", help="the file of another run with the same cases")
+    parser.add_argument("--against", help="the file of another run that has these cases")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     rows = {}
@@ -73,7 +73,7 @@ def main():
     table.to_csv(options.csv, encoding="utf-8")
     print(f"{len(table)} cases in {table.seconds.sum():.0f} s")
     if options.against:
-        other = pd.read_csv(options.against, index_col=0, encoding="utf-8")
+        other = pd.read_csv(options.against, index_col=0, encoding="utf-8").loc[table.index]
         print("Missed here:", misses(table, other))
         print("Missed there:", misses(other, table))
 
