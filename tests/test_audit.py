@@ -12,6 +12,7 @@ from benchmarks.audit.verdicts import build, verdict
 
 
 @pytest.mark.parametrize("first", range(0, 120, 20))
+@pytest.mark.slow
 def test_no_miss(first):
     for number in range(first, first + 20):
         case = draw(2, number)
@@ -22,7 +23,7 @@ def test_no_miss(first):
 
 def test_the_judge_sees_a_lower_maximum(monkeypatch):
     assert verdict(draw(1, 92)).outcome == "agrees"
-    monkeypatch.setattr(Search, "try_other_hills", lambda self: None)
+    monkeypatch.setattr(Search, "restart", lambda self: None)
     assert verdict(draw(1, 92)).outcome == "miss: maximum"
 
 
@@ -33,9 +34,10 @@ def test_the_judge_sees_a_wrong_effect(monkeypatch):
 
 
 def test_the_judge_sees_a_wide_interval(monkeypatch):
-    def widened(self, model, natural, *others):
-        centre = natural.mean(axis=(0, 1))
-        init(self, model, centre + 1.7 * (natural - centre), *others)
+    def widened(self, model, run, *others):
+        centre = run.natural.mean(axis=(0, 1))
+        wide = dataclasses.replace(run, natural=centre + 1.7 * (run.natural - centre))
+        init(self, model, wide, *others)
 
     init, case = bt.Posterior.__init__, dataclasses.replace(draw(1, 5), method="fit")
     assert verdict(case).outcome == "agrees"

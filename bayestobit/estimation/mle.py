@@ -72,7 +72,7 @@ def uncorrected_modes(
     tolerance = newton_tolerance(family)
     start = family.layout.start if start is None else start
     search = Search(family, start, None, fixed, tolerance)
-    search.try_other_hills()
+    search.restart()
     search.scan_correlations()
     landscape = search.landscape()
 
