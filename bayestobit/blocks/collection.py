@@ -67,6 +67,7 @@ class Blocks(tuple[Block, ...]):
         """For a method section. A remark follows the last block that makes it."""
         sentences: list[str] = []
         for block in self:
-            sentence, remark = block.words.sentence, block.words.remark
+            sentence = block.words.sentence
+            remark = block.words.remark
             sentences = [known for known in sentences if known != remark] + [sentence, remark]
         return [sentence for sentence in sentences if sentence]

@@ -117,9 +117,11 @@ class Grouped(Block):
         return [constant(name, "correlation", name) for name in names]
 
     def _describe(self) -> Words:
-        kind, effects = "intercept", "a normal random intercept"
+        kind = "intercept"
+        effects = "a normal random intercept"
         if self.has_slopes:
-            kind, effects = "effects", f"normal random effects ({', '.join(self.terms)})"
+            kind = "effects"
+            effects = f"normal random effects ({', '.join(self.terms)})"
         return Words(
             feature=f"random {kind} by {self.name}",
             sentence=f"Each of the {self.level_count:,} levels of {self.name} had {effects}, "

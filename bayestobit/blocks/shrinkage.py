@@ -122,7 +122,8 @@ class Shrinkage(Block):
         pm.modelcontext(None).add_coords(self.coordinates)
         local = pm.HalfCauchy(_LOCAL, 1, dims=_DIMENSION)
         shared = pm.HalfCauchy(_GLOBAL, self.global_scale)
-        df, scale = self.slab.df, self.slab.scale
+        df = self.slab.df
+        scale = self.slab.scale
         variance = pm.InverseGamma(_SLAB, df / 2, df * scale**2 / 2)
 
         def sds(variables: Mapping[str, Any]) -> Any:
@@ -200,7 +201,8 @@ class _Scales(LocalScales):
 
         Slopes that the data leave to the prior follow the global scale, and the others stay.
         """
-        theta, block = conditional.theta, self._block
+        theta = conditional.theta
+        block = self._block
         step = rng.normal(0, _GLOBAL_STEP, self.shared.shape)
         common = self._common(theta)
         old = self.local * common

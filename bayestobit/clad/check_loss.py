@@ -173,7 +173,8 @@ class CheckLoss:
         inside = self.inside(point)
         informative = self._on_rows(inside if inside.any() else ~inside)
         kernel = informative._kernel_density(point)
-        columns, weights = informative.columns, informative.weights
+        columns = informative.columns
+        weights = informative.weights
 
         # Few informative rows are fitted too well. So the sparsity, which is one over the density,
         # is raised towards that of a normal with the residuals of all the uncensored rows.

@@ -107,7 +107,8 @@ class LatentVector:
         return corners[..., None] + np.array(np.tril_indices(side))[:, None, None]
 
     def prior(self, constants: Predictors) -> LatentPrior:
-        precisions, log_sds = [], []
+        precisions = []
+        log_sds = []
         log_volume = 0.0
         for block in self.blocks:
             precision, log_diagonal = precision_from_root(block.root(constants))

@@ -16,20 +16,36 @@ def draw_between(low: float, high: float, rng: np.random.Generator) -> float:
         low, high = -high, -low
     if not low < high:
         return sign * low
-    nearest = max(low, 0.0)
-    if (high - low) * (1 + nearest) < 2:  # the density is nearly level
-        while True:
-            z = low + (high - low) * rng.random()
-            if rng.standard_exponential() > (z - nearest) * (z + nearest) / 2:
-                return sign * z
+    if (high - low) * (1 + max(low, 0.0)) < 2:  # the density is nearly level
+        return sign * _from_uniforms(low, high, rng)
     if low < _PLAIN_UP_TO:
-        while True:
-            z = rng.standard_normal()
-            z = abs(z) if low >= 0 else z
-            if low < z < high:
-                return sign * z
+        return sign * _from_normals(low, high, rng)
+    return sign * _from_exponentials(low, high, rng)
+
+
+@compiled
+def _from_uniforms(low: float, high: float, rng: np.random.Generator) -> float:
+    mode = max(low, 0.0)
+    while True:
+        z = low + (high - low) * rng.random()
+        if rng.standard_exponential() > (z - mode) * (z + mode) / 2:
+            return z
+
+
+@compiled
+def _from_normals(low: float, high: float, rng: np.random.Generator) -> float:
+    while True:
+        z = rng.standard_normal()
+        if low >= 0:
+            z = abs(z)
+        if low < z < high:
+            return z
+
+
+@compiled
+def _from_exponentials(low: float, high: float, rng: np.random.Generator) -> float:
     rate = (low + np.hypot(low, 2.0)) / 2
     while True:
         z = low + rng.standard_exponential() / rate
         if z <= high and not rng.standard_exponential() < (z - rate) ** 2 / 2:
-            return sign * z
+            return z

@@ -7,7 +7,8 @@ from bayestobit.sampling.target import Target
 
 
 def rough_mode(target: Target) -> Optimum:
-    family, prior = target.family, target.prior
+    family = target.family
+    prior = target.prior
     if target.is_marginal:
         return target.landscape.modes[0]
     if family.is_multilevel:

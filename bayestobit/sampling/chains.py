@@ -78,14 +78,20 @@ def run_until_converged(family: Family, chains: MarkovChains, request: Request) 
         paths = _record(family, chains, request, thinning)
         shortfall = _shortfall(family, paths, request)
         if shortfall <= 1:
-            details = f"acceptance {paths.moved.mean():.2f}"
-            details += f", thinned by {thinning}" if thinning > 1 else ""
+            details = _details(paths, thinning)
             return _as_requested(family, paths, request, Method.fast(chains.kind, details))
         if not np.isfinite(shortfall):
             break
         chains.retune()
         thinning = int(np.ceil(thinning * min(_MARGIN * shortfall, _MOST_GROWTH)))
     return None
+
+
+def _details(paths: _Paths, thinning: int) -> str:
+    details = [] if paths.moved.all() else [f"acceptance {paths.moved.mean():.2f}"]
+    if thinning > 1 or not details:
+        details.append(f"thinned by {thinning}" if thinning > 1 else "not thinned")
+    return ", ".join(details)
 
 
 def _record(family: Family, chains: MarkovChains, request: Request, thinning: int) -> _Paths:
@@ -98,7 +104,9 @@ def _record(family: Family, chains: MarkovChains, request: Request, thinning: in
         grouping: np.empty((chains.count, with_effects, block.width, block.level_count))
         for grouping, block in family.blocks.by_grouping.items()
     }
-    theta, moved, scales = [], [], []
+    theta = []
+    moved = []
+    scales = []
     for draw in tracked(range(draws), draws):
         moved.append(np.any([chains.step() for _ in range(thinning)], axis=0))
         theta.append(chains.theta())

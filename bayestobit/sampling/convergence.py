@@ -107,7 +107,8 @@ def _size_and_r_hat(series: Array) -> tuple[Array, Array]:
         goes_on = ~(pair <= _FAINT) if lag == 0 else pair > _FAINT
         total[active[goes_on]] += pair[goes_on]
         if not goes_on.all():
-            active, series = active[goes_on], series[goes_on]
+            active = active[goes_on]
+            series = series[goes_on]
         if not len(active):
             break
     autocorrelation_time = np.maximum(2 * total - 1, 0.5)
@@ -127,7 +128,8 @@ def slowest_effects(effects: Effects, chains: int) -> tuple[list[str], Array]:
     Their lag-one autocorrelation about the mean of all chains ranks them, since it is high both
     for slow chains and for chains that lie apart.
     """
-    names, series = [], []
+    names = []
+    series = []
     for grouping, values in effects.items():
         flat = values.reshape(-1, values.shape[2])
         mean_square = flat.mean(axis=1) ** 2

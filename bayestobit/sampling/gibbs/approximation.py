@@ -21,14 +21,16 @@ from bayestobit.sampling.target import Target
 
 _CHAINS = 32
 _MATCHED = 8  # chains whose derivatives are averaged
-_ROUNDS, _STEPS = 4, 10  # of matching and tuning
+_ROUNDS = 4
+_STEPS = 10
 _LEAST_ACCEPTANCE = 0.3  # below it, a move renews a smaller share of the parameters
 _LEAST_SHARE = 0.05
 
 
 class ApproximatedChains(GibbsChains):
     def __init__(self, target: Target, request: Request):
-        family, prior = target.family, target.prior
+        family = target.family
+        prior = target.prior
         layout = family.layout
         self._likelihood = family.likelihood
         start = self._start(prior.with_defaults_at(t_priors(prior)))

@@ -27,7 +27,8 @@ from bayestobit.sampling.target import Target
 # More chains share the fixed cost of a step, but each has to warm up. This many rows in all chains
 # together make that cost small.
 _ROWS_IN_ALL_CHAINS = 16_000
-_FEWEST_CHAINS, _MOST_CHAINS = 4, 16
+_FEWEST_CHAINS = 4
+_MOST_CHAINS = 16
 _JITTER = 0.3  # of the constants' starts, on their link scales
 
 
@@ -38,7 +39,8 @@ class AugmentedChains(GibbsChains):
     """
 
     def __init__(self, target: Target, request: Request):
-        family, prior = target.family, target.prior
+        family = target.family
+        prior = target.prior
         rows = repeated_rows(family.sample.weights)
         assert rows is not None
         wanted = int(np.clip(_ROWS_IN_ALL_CHAINS // len(rows), _FEWEST_CHAINS, _MOST_CHAINS))
@@ -108,7 +110,8 @@ class AugmentedChains(GibbsChains):
 
     def _update_free(self, weights: Array, state: BlockState | None) -> None:
         """Jointly with one block's coefficients, if there is one."""
-        columns, loads = self._columns.free, self._columns.loads[: self._free]
+        columns = self._columns.free
+        loads = self._columns.loads[: self._free]
         gradient = weights[:, None] * (self.residuals @ columns) - self._prior_gaps() @ loads.T
         precision = weights[:, None, None] * self._free_gram + loads @ loads.T
         if state:
@@ -119,7 +122,8 @@ class AugmentedChains(GibbsChains):
         self.residuals -= change @ columns.T
 
     def _update_covered(self, weights: Array) -> None:
-        columns, loads = self._columns.covered, self._columns.loads[self._free :]
+        columns = self._columns.covered
+        loads = self._columns.loads[self._free :]
         scores = self.residuals @ columns
         quadratic = Quadratic(self._covered_gram, weights, scores, loads, self._prior_gaps())
         coefficients = self.coordinates[:, self._free :].copy()

@@ -106,7 +106,8 @@ def _interweave(
     for chain in range(len(roots)):
         is_forwards = rng.random() < 0.5
         rows = np.arange(len(widths)) if is_forwards else np.arange(len(widths) - 1, -1, -1)
-        root, coefficients = roots[chain], values[chain]
+        root = roots[chain]
+        coefficients = values[chain]
         if is_forwards:
             _centred(root, coefficients, positions, widths, rows, rng)
         _non_centred(
@@ -156,7 +157,8 @@ def _centred(
                 for m in range(j + 1):
                     scatter[j, m] += values[level, at[j]] * values[level, at[m]]
     factorise(scatter, min(size, count))
-    inverse, tried = np.zeros((size, size)), np.zeros((size, size))
+    inverse = np.zeros((size, size))
+    tried = np.zeros((size, size))
     invert_lower(root, inverse)
     log_prior = _log_prior_of_inverse(root, widths)
     for j in rows:
@@ -198,7 +200,8 @@ def _regression(
     standard: Array, scores: Array, gram: Array, at: Array, size: int
 ) -> tuple[Array, Array]:
     """The Gram matrix and the scores of a row of L, which moves the coefficients `at`."""
-    products, sums = np.zeros((size, size)), np.zeros(size)
+    products = np.zeros((size, size))
+    sums = np.zeros(size)
     for level in range(len(standard)):
         for s in range(len(at)):
             for m in range(size):
@@ -227,7 +230,8 @@ def _move_row(
 @compiled
 def _quadratic(row: Array, precision: Array, linear: Array) -> tuple[float, float]:
     """row' precision row, and row' linear."""
-    square, product = 0.0, 0.0
+    square = 0.0
+    product = 0.0
     for m in range(len(row)):
         product += linear[m] * row[m]
         for k in range(len(row)):

@@ -49,7 +49,8 @@ def _is_normal_given_scale(choice: Choice) -> bool:
 
 def can_augment(target: Target) -> bool:
     """One equation with normal errors, and coefficients that are normal given their scales."""
-    family, prior = target.family, target.prior
+    family = target.family
+    prior = target.prior
     latent = family.latent
     if target.design or not (prior.is_fast and family.is_generative and latent):
         return False
@@ -62,7 +63,8 @@ def can_augment(target: Target) -> bool:
 
 def can_approximate(target: Target) -> bool:
     """Any likelihood without random terms, under priors that have local scales."""
-    family, prior = target.family, target.prior
+    family = target.family
+    prior = target.prior
     if target.design or family.blocks or not prior.is_fast:
         return False
     blocks = scale_mixtures(prior)
