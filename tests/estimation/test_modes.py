@@ -227,7 +227,7 @@ def test_t_errors_see_past_a_cluster_of_high_leverage_in_many_rows(rows):
     r = np.random.default_rng(rows)
     x = r.standard_normal((rows, 4))
     y = 1 + 1.5 * x[:, 0] + 0.4 * r.standard_normal(rows)
-    x[r.random(rows) < 0.05, 0] += 12
+    x[r.random(rows) < 0.07, 0] += 14
     data = pd.DataFrame(x, columns=list("abcd")).assign(y=y.clip(0))
     model = bt.Tobit("y ~ a + b + c + d", data, lower=0, errors="t")
     single_climb = Search(model.family, model.family.layout.start).best
