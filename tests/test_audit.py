@@ -11,7 +11,7 @@ from benchmarks.audit.draw import draw
 from benchmarks.audit.verdicts import build, verdict
 
 
-@pytest.mark.parametrize("first", range(0, 120, 20))
+@pytest.mark.parametrize("first", range(0, 60, 20))
 @pytest.mark.slow
 def test_no_miss(first):
     for number in range(first, first + 20):

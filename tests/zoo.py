@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 
 import bayestobit as bt
+from bayestobit.sampling.run import Run
 
 
 def simulate(rows=300, seed=0, group_size=6):
@@ -203,6 +204,26 @@ EVERY_MODEL = MODELS | {"clad": ("CLAD", {"formula": f"y ~ {TERMS}", "lower": 0,
 # With instruments, other rows have other errors, so differences of predictions are no effects.
 EXOGENOUS = [name for name in EVERY_MODEL if "instrumented" not in name]
 
+# One of each family and each kind of block, for checks that are too dear for all.
+KINDS = [
+    "tobit_row_limits",
+    "tobit_scale",
+    "truncated",
+    "interval_logistic",
+    "hurdle",
+    "hurdle_gamma",
+    "logit",
+    "linear",
+    "type_3",
+    "switching",
+    "panel_probit",
+    "panel_heckman",
+    "instrumented",
+    "slopes",
+    "crossed",
+    "smooth",
+]
+
 
 def build(name, data=None, **more):
     kind, keywords, *rows = EVERY_MODEL[name]
@@ -234,3 +255,13 @@ def somewhere(name, seed=0):
     delta = mle(name).uncertainty
     step = delta.root @ np.random.default_rng(seed).standard_normal(delta.root.shape[1])
     return model(name).family.layout.points(delta.estimate + step)[: model(name).family.layout.size]
+
+
+@cache
+def short_fit(name):
+    """The first 150 draws of each chain, for work that is done at every draw and row."""
+    whole = unadjusted_fit(name)
+    tree = whole._tree.isel(draw=slice(150), missing_dims="ignore")
+    return bt.Posterior(
+        whole.model, Run.of_tree(whole.family, tree, whole.facts), whole.settings, []
+    )

@@ -29,7 +29,8 @@ def require_proper(family: Family, prior: JointPrior) -> None:
     for grouping, block in family.blocks.by_grouping.items():
         first_sd = family.layout.positions(block.hyperparameters)[0]
         if block.level_count <= 2 and prior.flat[first_sd]:
-            raise _improper(f"{grouping.name!r} has only two levels")
+            name = family.layout.names[first_sd]
+            raise _improper(f"{grouping.name!r} has only two levels, which do not bound {name}")
     require_identified(family, "flat priors")
     for key, response in family.responses.items():
         names = family.layout.predictors[key].names

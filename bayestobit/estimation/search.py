@@ -26,11 +26,14 @@ from bayestobit.estimation.ridges import (
 from bayestobit.families.family import Family
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.newton import Optimum
+from bayestobit.numerics.newton import Optimum, inverse_root
 
 _SAME_MODE = 0.5  # a `distance` within which two points are one mode
 _SAME_SCALE = 0.7  # and so must be their log scales and other constants
 _ROUGH = 0.02  # the tolerance of a climb whose quadrature is not yet tuned to its end
+
+# An SD of atanh(rho), which is about 1 over the root of the first stage's F: here, F = 44.
+_STRONG_INSTRUMENTS = 0.15
 
 
 class Landscape(NamedTuple):
@@ -131,10 +134,9 @@ class Search:
 
     def scan_correlations(self) -> None:
         """Profile each rho. Given rho there is one maximum, so a grid of it passes every mode."""
-        stages = self.family.stages
-        if stages and not stages.is_binary and self.best.converged:
-            return  # given linear first stages, the outcome's equation is a concave problem
         is_rho = self.family.layout.mask(lambda p: p.role == "rho")
+        if self._has_one_mode_in_rho(is_rho):
+            return
         indices = np.flatnonzero(is_rho & ~self.objective.fixed).tolist()
         known = len(self.modes)
         self._profile_correlations(self.best, indices)
@@ -144,6 +146,19 @@ class Search:
                 self._profile_correlations(origin, indices)
             if len(self.modes) > 1:
                 self._restart_at_random(THOROUGH)
+
+    def _has_one_mode_in_rho(self, is_rho: Array) -> bool:
+        """Given linear first stages, the outcome's equation is a concave problem.
+
+        But a weak instrument's posterior also has mass where its coefficient has the other sign.
+        """
+        stages = self.family.stages
+        if not stages or stages.is_binary or not self.best.converged:
+            return False
+        if self.objective.penalty is None:
+            return True
+        sds = np.linalg.norm(inverse_root(self.best.curvature)[is_rho], axis=1)
+        return bool(sds.max() < _STRONG_INSTRUMENTS)
 
     def _profile_correlations(self, origin: Optimum, indices: list[int]) -> None:
         if not np.isfinite(origin.value):

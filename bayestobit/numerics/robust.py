@@ -66,9 +66,3 @@ def without_outliers(
     mean = np.average(values, weights=weights)
     held_mean = float(np.clip(mean, centre - largest_sd, centre + largest_sd))
     return held_mean, min(largest_sd / sd, 1.0)
-
-
-def outlyingness(matrix: Array) -> Array:
-    """Each row's greatest distance from a column's median, in that column's typical distances."""
-    distances, typical = _distances(matrix)
-    return (distances / typical).max(axis=1, initial=0)

@@ -10,6 +10,7 @@ from scipy import stats
 import bayestobit as bt
 from bayestobit.estimation.uncertainty import Draws
 from bayestobit.families.row_masks import informing_rows
+from bayestobit.results.draws import DrawSource
 from tests import monte_carlo as mc
 from tests import zoo
 from tests.inputs import assert_same_table, with_terms
@@ -44,6 +45,7 @@ def fixed(fit, count=4000):
     """A result all of whose draws are the estimate."""
     other = copy.copy(fit)
     other.uncertainty = Draws(np.tile(fit.uncertainty.estimate, (count, 1)), 1)
+    other.draw_source = DrawSource(other.family, other.uncertainty)
     return other
 
 
@@ -229,7 +231,7 @@ def test_residuals_are_normal_and_latent_values_agree_with_what_was_seen(name):
     seen = informing_rows(fit.family)
     assert np.isfinite(latent).all()
     assert ((latent.values >= low - 1e-12) & (latent.values <= high + 1e-12))[..., seen].all()
-    ends = fit.predictive_interval(prob=0.8)
+    ends = zoo.short_fit(name).predictive_interval(prob=0.8)
     inside = ((ends.low <= high) & (ends.high >= low))[~np.isnan(low)]
     assert 0.72 < inside.mean() <= 1
     assert fit.plot("qq") and fit.plot("residuals") and fit.plot("residuals", "x")

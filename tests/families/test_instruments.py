@@ -104,7 +104,8 @@ def test_the_first_stage_s_tests():
 
 @pytest.mark.stochastic
 @pytest.mark.slow
-def test_a_weak_instrument_s_posterior_is_that_of_the_reduced_form():
+@pytest.mark.parametrize("seed", [1, 4, 5])
+def test_a_weak_instrument_s_posterior_is_that_of_the_reduced_form(seed):
     """With one instrument, importance sampling from the reduced form is independent of the
     sampler.
     """
@@ -116,7 +117,7 @@ def test_a_weak_instrument_s_posterior_is_that_of_the_reduced_form():
         model = bt.Linear(
             "y ~ w1", data, endogenous="w1 ~ z1", priors={"w1": bt.Prior("Normal", sigma=2)}
         )
-    fit, layout, count = model.fit(2500, seed=1), model.family.layout, 100_000
+    fit, layout, count = model.fit(2500, seed=seed), model.family.layout, 100_000
     z, values = np.column_stack([np.ones(200), data.z1]), data[["y", "w1"]].to_numpy()
     estimate = np.linalg.lstsq(z, values)[0]
     squares = (values - z @ estimate).T @ (values - z @ estimate)

@@ -14,26 +14,19 @@ from scipy import stats
 
 import bayestobit as bt
 from bayestobit.pymc.idata import fingerprint
-from bayestobit.sampling.run import Run
 from tests import monte_carlo as mc
 from tests import zoo
 from tests.results.test_saving import SAVED
+from tests.zoo import short_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
 every_model = pytest.mark.parametrize("name", zoo.MODELS)
+every_kind = pytest.mark.parametrize("name", zoo.KINDS)
 QUIET = {"progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
 
 
 def few(tree, step=20):
     return tree.isel(draw=slice(None, None, step), missing_dims="ignore")
-
-
-@cache
-def short_fit(name):
-    """The first 150 draws of each chain, for work that is done at every draw and row."""
-    fit = zoo.unadjusted_fit(name)
-    tree = fit._tree.isel(draw=slice(150), missing_dims="ignore")
-    return bt.Posterior(fit.model, Run.of_tree(fit.family, tree, fit.facts), fit.settings, [])
 
 
 @cache
@@ -89,7 +82,7 @@ def test_pointwise_log_likelihood(name):
     )
 
 
-@every_model
+@every_kind
 @pytest.mark.stochastic
 @pytest.mark.slow
 def test_other_rows(name, pymc_seed):
@@ -115,7 +108,7 @@ def shifted(fit, term):
     return fit.model.from_idata(tree)
 
 
-@every_model
+@every_kind
 @pytest.mark.slow
 def test_an_added_constant_is_a_larger_intercept(name, tmp_path):
     fit = short_fit(name)

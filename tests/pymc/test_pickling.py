@@ -17,5 +17,7 @@ def test_a_model_with_a_custom_outcome_draws_the_same_after_pickling(other_rows)
 
     restored = pickle.loads(cloudpickle.dumps(model))
 
-    expected, drawn = (pm.draw(m["y"], random_seed=1) for m in (model, restored))
+    expected, drawn = (
+        pm.draw(m["y"], random_seed=1, mode="FAST_COMPILE") for m in (model, restored)
+    )
     np.testing.assert_array_equal(drawn, expected)

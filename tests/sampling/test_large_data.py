@@ -129,7 +129,7 @@ def test_every_model_evaluates_rows_at_draws_of_their_own(name):
     rows, rng = np.arange(20), np.random.default_rng(0)
     predictions, picks = zoo.fit(name).predict()._compute, rng.integers(0, 4000, (20, 5))
     np.testing.assert_allclose(
-        predictions.at_own_draws(rows, picks),
+        predictions.at_picked_draws(rows, picks),
         np.take_along_axis(predictions(rows), picks, axis=1),
         1e-7,
     )
