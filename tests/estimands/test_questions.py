@@ -10,7 +10,7 @@ from scipy import stats
 import bayestobit as bt
 from bayestobit.estimation.uncertainty import Draws
 from bayestobit.families.row_masks import informing_rows
-from bayestobit.results.draws import DrawSource
+from bayestobit.results.result import Result
 from tests import monte_carlo as mc
 from tests import zoo
 from tests.inputs import assert_same_table, with_terms
@@ -45,7 +45,7 @@ def fixed(fit, count=4000):
     """A result all of whose draws are the estimate."""
     other = copy.copy(fit)
     other.uncertainty = Draws(np.tile(fit.uncertainty.estimate, (count, 1)), 1)
-    other.draw_source = DrawSource(other.family, other.uncertainty)
+    other.__class__ = type("Fixed", (type(fit),), {"draw_source": Result.draw_source})
     return other
 
 

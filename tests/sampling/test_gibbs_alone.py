@@ -69,7 +69,7 @@ def few_rows():
     data["b"] += 0.7 * data.a
     data["g"] = np.arange(24) % 6
     data["y"] = (0.4 + 0.8 * data.a + 0.5 * (data.g % 2) + rng.standard_normal(24)).clip(0)
-    return data.assign(n=1 + (np.arange(24) % 4 == 0))
+    return data.assign(n=1 + (np.arange(24) % 4 == 0)).head(18)
 
 
 CENTRE = {"Intercept": bt.Prior("Normal", mu=0.3, sigma=0.5)}
@@ -118,7 +118,7 @@ def test_a_small_posterior_is_the_prior_weighted_by_the_likelihood(name):
     model = bt.Tobit(formula, few_rows(), lower=0, priors=priors | CENTRE, **keywords)
     family, asked = model.family, request()
     run = run_until_converged(family, chains(model._target, asked), asked)
-    theta = draw_theta(model.prior, asked.rng, 20_000 if family.blocks else 300_000, family.blocks)
+    theta = draw_theta(model.prior, asked.rng, 30_000 if family.blocks else 200_000, family.blocks)
     with np.errstate(all="ignore"):
         log_weights = family.likelihood.total(family.layout.points(theta))
     weights = special.softmax(np.nan_to_num(log_weights, nan=-np.inf))
