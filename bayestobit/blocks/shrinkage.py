@@ -78,7 +78,7 @@ class Shrinkage(Block):
 
     def sds(self, scales: Any, slab_variance: Any) -> Any:
         """The slopes' prior SDs, from the products of their scales, as arrays or tensors."""
-        return self.units * (1 / scales**2 + 1 / slab_variance) ** -0.5
+        return self.units / (1 / scales**2 + 1 / slab_variance) ** 0.5
 
     def _log_noise(self, log_scales: Mapping[str, Any]) -> Any:
         """For each slope (... x slopes), from those entries of theta that are given by key."""

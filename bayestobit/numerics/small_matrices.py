@@ -3,10 +3,10 @@
 import numpy as np
 
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.compiling import compiled
+from bayestobit.numerics.compiling import compiled, inlined
 
 
-@compiled
+@inlined
 def factorise(matrix: Array, size: int) -> None:
     """Turn the lower triangle of the leading `size` rows into its Cholesky factor."""
     for j in range(size):
@@ -17,7 +17,7 @@ def factorise(matrix: Array, size: int) -> None:
             matrix[j, m] = np.sqrt(total) if m == j else total / matrix[m, m]
 
 
-@compiled
+@inlined
 def solve_lower(lower: Array, x: Array, size: int) -> None:
     for j in range(size):
         total = x[j]
@@ -26,7 +26,7 @@ def solve_lower(lower: Array, x: Array, size: int) -> None:
         x[j] = total / lower[j, j]
 
 
-@compiled
+@inlined
 def solve_transposed(lower: Array, x: Array, size: int) -> None:
     for j in range(size - 1, -1, -1):
         total = x[j]
@@ -47,10 +47,10 @@ def invert_lower(lower: Array, inverse: Array) -> None:
 
 
 @compiled
-def draw_normal(precision: Array, x: Array, size: int, rng: np.random.Generator) -> None:
-    """Replace `x` by a draw with that `precision`, and with `x` as precision times mean."""
+def to_normal(precision: Array, x: Array, noise: Array, size: int) -> None:
+    """Turn `x`, a normal's precision times its mean, into a draw, given standard `noise`."""
     factorise(precision, size)
     solve_lower(precision, x, size)
     for j in range(size):
-        x[j] += rng.standard_normal()
+        x[j] += noise[j]
     solve_transposed(precision, x, size)

@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from bayestobit.numerics.compiling import compiled
+from bayestobit.numerics.compiling import inlined
 
 _PLAIN_UP_TO = 0.45  # a lower limit, beyond which exponential proposals waste less than normal ones
+_FURTHEST = 1e100  # a limit from which a draw could not differ
 
 
-@compiled
+@inlined
 def draw_between(low: float, high: float, rng: np.random.Generator) -> float:
     """Either limit may be infinite. NaN limits, as an overflow gives, return NaN."""
     sign = 1.0
     if high < -low:  # mirror the range, so that `low` is the limit nearer to the bulk
         sign = -1.0
         low, high = -high, -low
-    if not low < high:
+    if not low < min(high, _FURTHEST):
         return sign * low
     if (high - low) * (1 + max(low, 0.0)) < 2:  # the density is nearly level
         return sign * _from_uniforms(low, high, rng)
@@ -23,7 +24,7 @@ def draw_between(low: float, high: float, rng: np.random.Generator) -> float:
     return sign * _from_exponentials(low, high, rng)
 
 
-@compiled
+@inlined
 def _from_uniforms(low: float, high: float, rng: np.random.Generator) -> float:
     mode = max(low, 0.0)
     while True:
@@ -32,7 +33,7 @@ def _from_uniforms(low: float, high: float, rng: np.random.Generator) -> float:
             return z
 
 
-@compiled
+@inlined
 def _from_normals(low: float, high: float, rng: np.random.Generator) -> float:
     while True:
         z = rng.standard_normal()
@@ -42,9 +43,9 @@ def _from_normals(low: float, high: float, rng: np.random.Generator) -> float:
             return z
 
 
-@compiled
+@inlined
 def _from_exponentials(low: float, high: float, rng: np.random.Generator) -> float:
-    rate = (low + np.hypot(low, 2.0)) / 2
+    rate = (low + np.sqrt(low * low + 4)) / 2
     while True:
         z = low + rng.standard_exponential() / rate
         if z <= high and not rng.standard_exponential() < (z - rate) ** 2 / 2:

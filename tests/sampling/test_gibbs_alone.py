@@ -12,7 +12,7 @@ from bayestobit.sampling import gibbs, latent
 from bayestobit.sampling.chains import run_until_converged
 from bayestobit.sampling.gibbs.approximation import ApproximatedChains
 from bayestobit.sampling.gibbs.augmentation import AugmentedChains
-from bayestobit.sampling.gibbs.covariances import _interweave
+from bayestobit.sampling.gibbs.covariances import interweave
 from bayestobit.sampling.run import Request
 from tests import monte_carlo as mc
 from tests import zoo
@@ -54,7 +54,15 @@ def test_without_data_a_covariance_keeps_its_default_prior(levels):
     for _ in range(15):
         values = rng.standard_normal((chains, levels, 3)) @ roots.mT
         no_data = (np.zeros_like(values), np.zeros((levels, 3, 3)))
-        _interweave(roots, values, *no_data, np.arange(3)[None], widths, np.ones(chains), rng)
+        interweave(
+            roots,
+            values,
+            *no_data,
+            np.arange(3, dtype=np.uint32)[:, None],
+            widths,
+            np.ones(chains),
+            rng,
+        )
     sds = np.linalg.norm(roots, axis=2)
     correlations = (roots @ roots.mT / sds[:, None] / sds[..., None])[:, [0, 0, 1], [1, 2, 2]]
     uniform = np.hstack(

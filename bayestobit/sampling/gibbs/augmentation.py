@@ -13,7 +13,7 @@ from bayestobit.likelihood.repeated_rows import repeated_rows
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.metropolis import accepts
-from bayestobit.numerics.small_matrices import draw_normal
+from bayestobit.numerics.small_matrices import to_normal
 from bayestobit.numerics.truncated_normal import draw_between
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.gibbs.base import GibbsChains
@@ -26,9 +26,9 @@ from bayestobit.sampling.target import Target
 
 # More chains share the fixed cost of a step, but each has to warm up. This many rows in all chains
 # together make that cost small.
-_ROWS_IN_ALL_CHAINS = 16_000
+_ROWS_IN_ALL_CHAINS = 24_000
 _FEWEST_CHAINS = 4
-_MOST_CHAINS = 16
+_MOST_CHAINS = 24
 _JITTER = 0.3  # of the constants' starts, on their link scales
 
 
@@ -82,7 +82,12 @@ class AugmentedChains(GibbsChains):
         latent = np.clip(fitted, low, high)
         self.residuals = latent - fitted
         hidden = np.flatnonzero(low < high)
-        self._hidden = (hidden, low[hidden], high[hidden], np.ascontiguousarray(latent[:, hidden]))
+        self._hidden = (
+            hidden.astype(np.uint32),
+            low[hidden],
+            high[hidden],
+            np.ascontiguousarray(latent[:, hidden]),
+        )
 
     def _sigma(self) -> Array:
         """That of a probit is 1."""
@@ -115,9 +120,12 @@ class AugmentedChains(GibbsChains):
         gradient = weights[:, None] * (self.residuals @ columns) - self._prior_gaps() @ loads.T
         precision = weights[:, None, None] * self._free_gram + loads @ loads.T
         if state:
-            change = state.draw(self.residuals, weights, precision, gradient, self.rng)
-        else:
-            change = _draw_normals(precision, gradient, self.rng)
+            lost_precision, lost_gradient = state.eliminate(self.residuals, weights)
+            precision -= lost_precision
+            gradient -= lost_gradient
+        change = _to_normals(precision, gradient, self.rng.standard_normal(gradient.shape))
+        if state:
+            state.draw(change, self.rng)
         self.coordinates[:, : self._free] += change
         self.residuals -= change @ columns.T
 
@@ -198,7 +206,8 @@ def _draw_hidden(
     """The `latent` outcomes of the `rows` that show only a range, and their residuals."""
     for chain in range(len(sigma)):
         inverse = 1 / sigma[chain]
-        for i, row in enumerate(rows):
+        for i in range(len(rows)):
+            row = rows[i]
             mean = latent[chain, i] - residuals[chain, row]
             z = draw_between((low[i] - mean) * inverse, (high[i] - mean) * inverse, rng)
             residuals[chain, row] = sigma[chain] * z
@@ -206,7 +215,7 @@ def _draw_hidden(
 
 
 @compiled
-def _draw_normals(precision: Array, gradient: Array, rng: np.random.Generator) -> Array:
+def _to_normals(precision: Array, gradient: Array, noise: Array) -> Array:
     for chain in range(len(gradient)):
-        draw_normal(precision[chain], gradient[chain], gradient.shape[1], rng)
+        to_normal(precision[chain], gradient[chain], noise[chain], gradient.shape[1])
     return gradient

@@ -13,9 +13,8 @@ from bayestobit.sampling.gibbs.domain import scale_mixtures
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
 
-_FIRST_WARM_UP = 100  # steps, of which the second half tells how well the chains mix
+_FIRST_WARM_UP = 80  # steps, of which the second half tells how well the chains mix
 _SETTLED = 8  # a warm-up ends when it is this many times as long as the chains' memory
-_MARGIN = 1.15  # on the thinning, since a failed attempt costs far more
 
 
 class GibbsChains(ABC):
@@ -84,4 +83,5 @@ class GibbsChains(ABC):
             if length > _SETTLED * memory or memory > 4 * self.most_thinning:
                 break
             length *= 2
-        return int(np.ceil(_MARGIN * memory * AMPLE.centre / JUDGED_DRAWS))
+        # The least of many noisy sizes errs low, which leaves a margin.
+        return int(np.ceil(memory * AMPLE.centre / JUDGED_DRAWS))

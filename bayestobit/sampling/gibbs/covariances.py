@@ -14,16 +14,10 @@ from bayestobit.blocks.block import Component
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.metropolis import accepts
-from bayestobit.numerics.small_matrices import (
-    factorise,
-    invert_lower,
-    solve_lower,
-    solve_transposed,
-)
+from bayestobit.numerics.small_matrices import invert_lower
 from bayestobit.priors.joint import JointPrior
+from bayestobit.sampling.gibbs.cholesky_rows import draw_centred, draw_non_centred_row
 from bayestobit.sampling.gibbs.effects import BlockState
-
-_MOVES_OF_A_ROW = 6  # which cost little beside the sums over levels that they share
 
 
 class CovarianceState:
@@ -38,7 +32,8 @@ class CovarianceState:
         theta: Array,
     ):
         self._state = state
-        self._covariance, self._positions = component
+        self._covariance = component.covariance
+        self._positions = np.ascontiguousarray(component.positions.T, np.uint32)
         self._prior = prior
         self._defaults = defaults
         self.at = prior.layout.positions(self._covariance.predictors)
@@ -65,11 +60,11 @@ class CovarianceState:
         arrays = (self._roots, state.values, state.scores)
         settings = (state.gram, self._positions, self._widths, weights, rng)
         if self._is_default:
-            _interweave(*arrays, *settings)
+            interweave(*arrays, *settings)
         else:
             copies = [array.copy() for array in arrays]
             before = self._log_prior_ratio()
-            _interweave(*arrays, *settings)
+            interweave(*arrays, *settings)
             stays = ~accepts(self._log_prior_ratio() - before, rng)
             for array, copy in zip(arrays, copies, strict=True):
                 array[stays] = copy[stays]
@@ -87,12 +82,12 @@ def _set_precision(roots: Array, positions: Array, precision: Array) -> None:
                 total = 0.0
                 for k in range(max(j, m), size):
                     total += inverse[k, j] * inverse[k, m]
-                for at in positions:
-                    precision[chain, at[j], at[m]] = total
+                for s in range(positions.shape[1]):
+                    precision[chain, positions[j, s], positions[m, s]] = total
 
 
 @compiled
-def _interweave(
+def interweave(
     roots: Array,
     values: Array,
     scores: Array,
@@ -102,181 +97,61 @@ def _interweave(
     weights: Array,
     rng: np.random.Generator,
 ) -> None:
-    """All rows by both updates, forwards or backwards, which makes the whole reversible."""
+    """All rows by both updates, forwards or backwards, which makes the whole reversible.
+
+    `positions` (size x sets) are those of a level's coefficients that have this covariance.
+    """
+    size, sets = positions.shape
+    rows = np.empty(size, np.int64)
+    standard = np.empty((len(gram), sets, size))
     for chain in range(len(roots)):
         is_forwards = rng.random() < 0.5
-        rows = np.arange(len(widths)) if is_forwards else np.arange(len(widths) - 1, -1, -1)
+        for j in range(size):
+            rows[j] = j if is_forwards else size - 1 - j
         root = roots[chain]
-        coefficients = values[chain]
-        if is_forwards:
-            _centred(root, coefficients, positions, widths, rows, rng)
-        _non_centred(
-            root, coefficients, scores[chain], gram, positions, widths, weights[chain], rows, rng
-        )
-        if not is_forwards:
-            _centred(root, coefficients, positions, widths, rows, rng)
+        for is_centred in (is_forwards, not is_forwards):
+            if is_centred:
+                scatter = _scatter(values[chain], positions)
+                draw_centred(root, scatter, len(gram) * sets, widths, rows, rng)
+            else:
+                _standardise(root, values[chain], positions, standard)
+                state = (values[chain], scores[chain], gram, positions)
+                _non_centred(root, standard, *state, widths, weights[chain], rows, rng)
 
 
 @compiled
-def _log_prior_of_row(row: Array, j: int, size: int) -> tuple[float, float]:
-    """Flat SDs and uniform correlations, as a density of L's row j; and that row's variance."""
-    variance = 0.0
-    for m in range(j + 1):
-        variance += row[m] ** 2
-    return (size - j) * np.log(abs(row[j])) - size * np.log(variance) / 2, variance
-
-
-@compiled
-def _log_prior_of_inverse(root: Array, widths: Array) -> float:
-    """The default prior, as a density of the entries of L^-1."""
-    total = 0.0
-    for j in range(len(root)):
-        log_density, variance = _log_prior_of_row(root[j], j, len(root))
-        total += (
-            log_density - variance / (2 * widths[j] ** 2) + (len(root) + 1) * np.log(root[j, j])
-        )
-    return total
-
-
-@compiled
-def _centred(
-    root: Array,
-    values: Array,
-    positions: Array,
-    widths: Array,
-    rows: Array,
-    rng: np.random.Generator,
-) -> None:
-    """Each row of L^-1 is proposed from a Wishart's, by Bartlett's decomposition."""
-    size = len(root)
-    count = len(values) * len(positions)
+def _scatter(values: Array, positions: Array) -> Array:
+    """Its lower triangle."""
+    size, sets = positions.shape
     scatter = np.zeros((size, size))
-    for level in range(len(values)):
-        for at in positions:
-            for j in range(size):
-                for m in range(j + 1):
-                    scatter[j, m] += values[level, at[j]] * values[level, at[m]]
-    factorise(scatter, min(size, count))
-    inverse = np.zeros((size, size))
-    tried = np.zeros((size, size))
-    invert_lower(root, inverse)
-    log_prior = _log_prior_of_inverse(root, widths)
-    for j in rows:
-        if j >= count:  # the scatter matrix is singular from here on
-            continue
-        df = max(count + j - size, 1)
-        old = inverse[j].copy()
-        for m in range(j):
-            inverse[j, m] = rng.standard_normal()
-        inverse[j, j] = np.sqrt(rng.chisquare(df))
-        solve_transposed(scatter, inverse[j], j + 1)
-        invert_lower(inverse, tried)
-        new_log_prior = _log_prior_of_inverse(tried, widths)
-        log_ratio = new_log_prior - log_prior + (count + 1 - df) * np.log(inverse[j, j] / old[j])
-        if log_ratio > -rng.standard_exponential():
-            root[:] = tried
-            log_prior = new_log_prior
-        else:
-            inverse[j] = old
-
-
-@compiled
-def _standardised(root: Array, values: Array, positions: Array) -> Array:
-    """a = L^-1 b (levels x sets x size)."""
-    size = len(root)
-    inverse = np.zeros((size, size))
-    invert_lower(root, inverse)
-    standard = np.zeros((len(values), len(positions), size))
-    for level in range(len(values)):
-        for s in range(len(positions)):
-            for j in range(size):
-                for m in range(j + 1):
-                    standard[level, s, j] += inverse[j, m] * values[level, positions[s, m]]
-    return standard
-
-
-@compiled
-def _regression(
-    standard: Array, scores: Array, gram: Array, at: Array, size: int
-) -> tuple[Array, Array]:
-    """The Gram matrix and the scores of a row of L, which moves the coefficients `at`."""
-    products = np.zeros((size, size))
-    sums = np.zeros(size)
-    for level in range(len(standard)):
-        for s in range(len(at)):
-            for m in range(size):
-                sums[m] += scores[level, at[s]] * standard[level, s, m]
-                for t in range(len(at)):
-                    factor = gram[level, at[s], at[t]] * standard[level, s, m]
-                    for k in range(size):
-                        products[m, k] += factor * standard[level, t, k]
-    return products, sums
-
-
-@compiled
-def _move_row(
-    change: Array, standard: Array, at: Array, values: Array, scores: Array, gram: Array
-) -> None:
-    for level in range(len(standard)):
-        for s in range(len(at)):
-            step = 0.0
-            for m in range(len(change)):
-                step += change[m] * standard[level, s, m]
-            values[level, at[s]] += step
-            for k in range(scores.shape[1]):
-                scores[level, k] -= gram[level, at[s], k] * step
-
-
-@compiled
-def _quadratic(row: Array, precision: Array, linear: Array) -> tuple[float, float]:
-    """row' precision row, and row' linear."""
-    square = 0.0
-    product = 0.0
-    for m in range(len(row)):
-        product += linear[m] * row[m]
-        for k in range(len(row)):
-            square += precision[m, k] * row[m] * row[k]
-    return square, product
-
-
-@compiled
-def _draw_row(
-    row: Array, precision: Array, linear: Array, size: int, rng: np.random.Generator
-) -> None:
-    """Move a row of L, whose density is a normal times `_log_prior_of_row`, in place.
-
-    A draw from the normal suits a row that the data pin. Others are ruled by the prior's spike at
-    zero, and need their length and their direction drawn apart.
-    """
-    j = len(row) - 1
-    lower, whitened, tried = precision.copy(), linear.copy(), np.empty(j + 1)
-    factorise(lower, j + 1)
-    solve_lower(lower, whitened, j + 1)
-    for _ in range(_MOVES_OF_A_ROW if j else 1):
-        kind = rng.random() if j else 0.0
-        square, product = _quadratic(row, precision, linear)
-        log_prior, variance = _log_prior_of_row(row, j, size)
-        if kind < 1 / 3:  # its length, whose prior is flat
-            row *= product / square + rng.standard_normal() / np.sqrt(square)
-            continue
+    for j in range(size):
         for m in range(j + 1):
-            tried[m] = rng.standard_normal()
-        if kind < 2 / 3:  # its direction, from the prior
-            tried[j] = np.sign(tried[j]) * np.sqrt(rng.chisquare(size - j + 1))
-            tried *= np.sqrt(variance / _log_prior_of_row(tried, j, size)[1])
-            new_square, new_product = _quadratic(tried, precision, linear)
-            log_ratio = new_product - product - (new_square - square) / 2
-        else:
-            tried += whitened
-            solve_transposed(lower, tried, j + 1)
-            log_ratio = _log_prior_of_row(tried, j, size)[0] - log_prior
-        if log_ratio > -rng.standard_exponential():
-            row[:] = tried
+            total = 0.0
+            for s in range(sets):
+                for level in range(len(values)):
+                    total += values[level, positions[j, s]] * values[level, positions[m, s]]
+            scatter[j, m] = total
+    return scatter
+
+
+@compiled
+def _standardise(root: Array, values: Array, positions: Array, standard: Array) -> None:
+    """a = L^-1 b, into `standard` (levels x sets x size)."""
+    size, sets = positions.shape
+    for s in range(sets):
+        for j in range(size):
+            inverse = 1 / root[j, j]
+            for level in range(len(values)):
+                total = values[level, positions[j, s]]
+                for m in range(j):
+                    total -= root[j, m] * standard[level, s, m]
+                standard[level, s, j] = total * inverse
 
 
 @compiled
 def _non_centred(
     root: Array,
+    standard: Array,
     values: Array,
     scores: Array,
     gram: Array,
@@ -286,21 +161,56 @@ def _non_centred(
     rows: Array,
     rng: np.random.Generator,
 ) -> None:
-    """Given a, a row of L is the coefficients of a regression. The half-normal is conjugate."""
-    standard = _standardised(root, values, positions)
+    """Given the `standard` coefficients a, a row of L is the coefficients of a regression."""
+    size = len(root)
+    products = np.zeros((size, size))
+    sums = np.empty(size)
+    change = np.empty(size)
     for j in rows:
-        at = positions[:, j]
-        precision, linear = _regression(standard, scores, gram, at, j + 1)
-        row = root[j, : j + 1].copy()
-        precision *= weight
-        linear *= weight
-        for m in range(j + 1):
-            for k in range(j + 1):
-                linear[m] += precision[m, k] * row[k]
-            precision[m, m] += 1 / widths[j] ** 2
-        _draw_row(row, precision, linear, len(root), rng)
-        _move_row(row - root[j, : j + 1], standard, at, values, scores, gram)
-        root[j, : j + 1] = row
-    for j in range(len(root)):  # a column's sign changes nothing, since a can take it
-        if root[j, j] < 0:
-            root[:, j] *= -1
+        _regression(standard, scores, gram, positions[j], j + 1, products, sums)
+        draw_non_centred_row(root[j], j, products, sums, weight, widths[j], change, rng)
+        _move(change, standard, positions[j], values, scores, gram)
+    for m in range(size):  # a column's sign changes nothing, since a can take it
+        if root[m, m] < 0:
+            for j in range(m, size):
+                root[j, m] = -root[j, m]
+
+
+@compiled
+def _regression(
+    standard: Array, scores: Array, gram: Array, at: Array, size: int, products: Array, sums: Array
+) -> None:
+    """The Gram matrix and the scores of the row of L that moves the coefficients `at`."""
+    for m in range(size):
+        for k in range(m + 1):
+            product = 0.0
+            for s in range(len(at)):
+                for t in range(len(at)):
+                    for level in range(len(gram)):
+                        product += (
+                            gram[level, at[s], at[t]]
+                            * standard[level, s, m]
+                            * standard[level, t, k]
+                        )
+            products[m, k] = product
+            products[k, m] = product
+        total = 0.0
+        for s in range(len(at)):
+            for level in range(len(gram)):
+                total += scores[level, at[s]] * standard[level, s, m]
+        sums[m] = total
+
+
+@compiled
+def _move(
+    change: Array, standard: Array, at: Array, values: Array, scores: Array, gram: Array
+) -> None:
+    """Let the coefficients `at`, and all scores, follow a `change` of their row of L."""
+    for s in range(len(at)):
+        for level in range(len(gram)):
+            step = 0.0
+            for m in range(standard.shape[2]):
+                step += change[m] * standard[level, s, m]
+            values[level, at[s]] += step
+            for k in range(scores.shape[1]):
+                scores[level, k] -= gram[level, at[s], k] * step

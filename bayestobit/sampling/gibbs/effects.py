@@ -5,13 +5,15 @@ fixed part. With crossed factors, this collapsed sampler takes time in proportio
 (Papaspiliopoulos, Roberts and Zanella, 2020).
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
 from bayestobit.blocks.block import Block
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.compiling import compiled
-from bayestobit.numerics.small_matrices import draw_normal, factorise, solve_transposed
+from bayestobit.numerics.compiling import compiled, inlined, unrolling
+from bayestobit.numerics.small_matrices import factorise, solve_lower, solve_transposed
 
 
 class BlockState:
@@ -22,146 +24,129 @@ class BlockState:
         scores: Z' times the residuals, in the same shape.
         precision: Of a level's prior (chains x width x width).
         gram: Z'Z in each level.
-        cross: Z'X in each level.
     """
 
     def __init__(self, block: Block, rows: Array, fixed: Array, chains: int):
         self.block = block
-        self._codes = block.codes[rows]
+        self._terms = unrolling(block.width)
+        self._codes = block.codes[rows].astype(np.uint32)  # unsigned indices need no wrapping
         self._columns = np.ascontiguousarray(block.centred_columns()[rows])
-        cells = (self._codes, np.arange(len(rows)))
+        cells = (block.codes[rows], np.arange(len(rows)))
         shape = (block.level_count, len(rows))
         sums = [sparse.csr_array((column, cells), shape) for column in self._columns.T]
         self.gram = np.stack([summing @ self._columns for summing in sums], axis=1)
-        self.cross = np.stack([summing @ fixed for summing in sums], axis=1)
+        cross = np.stack([summing @ fixed for summing in sums], axis=1)
+        self._cross = np.ascontiguousarray(np.moveaxis(cross, 2, 0))  # X'Z: fixed x levels x width
         self.values = np.zeros((chains, block.level_count, block.width))
         self.scores = np.zeros_like(self.values)
         self.precision = np.zeros((chains, block.width, block.width))
         self._in_residuals = np.zeros_like(self.values)
+        # Each level's Cholesky factor, and with it whitened, its cross products and its gradient.
+        self._roots = np.empty((chains, *self.gram.shape))
+        self._whitened = np.empty((chains, fixed.shape[1] + 1, block.size))
 
-    def draw(
-        self,
-        residuals: Array,
-        weights: Array,
-        fixed_precision: Array,
-        fixed_gradient: Array,
-        rng: np.random.Generator,
-    ) -> Array:
-        """Returns the change of the fixed coefficients. `weights` are the errors' precisions."""
-        _sum_by_level(self._codes, self._columns, residuals, self.scores)
-        state = (self.values, self.scores, self.precision, self.gram, self.cross)
-        return _draw_jointly(*state, weights, fixed_precision, fixed_gradient, rng)
+    def eliminate(self, residuals: Array, weights: Array) -> tuple[Array, Array]:
+        """What integrating out this block takes from the fixed precision, and from its gradient.
+
+        `weights` are the errors' precisions.
+        """
+        self.scores.fill(0)
+        _sum_by_level(self._terms, self._codes, self._columns, residuals, self.scores)
+        state = (self.values, self.scores, self.precision, self.gram, self._cross)
+        _eliminate(self._terms, *state, weights, self._roots, self._whitened)
+        products = self._whitened @ self._whitened.mT
+        return products[:, :-1, :-1], products[:, -1, :-1]
+
+    def draw(self, fixed_change: Array, rng: np.random.Generator) -> None:
+        """After `eliminate`, given how the fixed coefficients have changed."""
+        moved = (fixed_change[:, None] @ self._whitened[:, :-1])[:, 0]
+        means = (self._whitened[:, -1] - moved).reshape(self.values.shape)
+        cross = self._cross.reshape(len(self._cross), self.block.size)
+        self.scores -= (fixed_change @ cross).reshape(self.values.shape)
+        whitened = means + rng.standard_normal(means.shape)
+        _substitute(self._terms, whitened, self._roots, self.gram, self.values, self.scores)
 
     def update_residuals(self, residuals: Array) -> None:
         """For all that its coefficients have changed since the last call."""
-        _subtract(self._codes, self._columns, self.values - self._in_residuals, residuals)
+        change = self.values - self._in_residuals
+        _subtract(self._terms, self._codes, self._columns, change, residuals)
         self._in_residuals[:] = self.values
 
 
 @compiled
-def _sum_by_level(codes: Array, columns: Array, residuals: Array, sums: Array) -> None:
-    sums[:] = 0
-    for chain in range(len(residuals)):
-        for row in range(len(codes)):
-            residual = residuals[chain, row]
-            for j in range(columns.shape[1]):
-                sums[chain, codes[row], j] += columns[row, j] * residual
+def _sum_by_level(terms: Any, codes: Array, columns: Array, residuals: Array, sums: Array) -> None:
+    for row in range(len(codes)):
+        for chain in range(len(residuals)):
+            for j in range(len(terms)):
+                sums[chain, codes[row], j] += columns[row, j] * residuals[chain, row]
 
 
 @compiled
-def _subtract(codes: Array, columns: Array, change: Array, residuals: Array) -> None:
+def _subtract(terms: Any, codes: Array, columns: Array, change: Array, residuals: Array) -> None:
     for chain in range(len(residuals)):
         for row in range(len(codes)):
             total = 0.0
-            for j in range(columns.shape[1]):
+            for j in range(len(terms)):
                 total += columns[row, j] * change[chain, codes[row], j]
             residuals[chain, row] -= total
 
 
+@inlined
+def _whiten(root: Array, x: Array, width: int, out: Array, start: int) -> None:
+    solve_lower(root, x, width)
+    for j in range(width):
+        out[start + j] = x[j]
+
+
 @compiled
-def _draw_jointly(
+def _eliminate(
+    terms: Any,
     values: Array,
     scores: Array,
     precision: Array,
     gram: Array,
     cross: Array,
     weights: Array,
-    fixed_precision: Array,
-    fixed_gradient: Array,
-    rng: np.random.Generator,
-) -> Array:
-    levels, width, fixed = cross.shape
-    roots = np.empty_like(gram)
-    whitened = np.empty((levels, width, fixed + 1))
-    stacked = whitened.reshape(levels * width, fixed + 1)
-    changes = np.empty_like(fixed_gradient)
-    for chain in range(len(weights)):
-        weight = weights[chain]
-        _eliminate(
-            values[chain], scores[chain], precision[chain], gram, cross, weight, roots, whitened
-        )
-        products = stacked.T @ stacked
-        change = changes[chain]
-        change[:] = fixed_gradient[chain] - products[fixed, :fixed]
-        draw_normal(fixed_precision[chain] - products[:fixed, :fixed], change, fixed, rng)
-        _substitute(values[chain], scores[chain], gram, cross, roots, whitened, change, rng)
-    return changes
-
-
-@compiled
-def _eliminate(
-    values: Array,
-    scores: Array,
-    precision: Array,
-    gram: Array,
-    cross: Array,
-    weight: float,
     roots: Array,
     whitened: Array,
 ) -> None:
-    """Factorise each level's precision, and whiten its cross products and then its gradient."""
-    levels, width, fixed = cross.shape
-    for level in range(levels):
-        for j in range(width):
-            gradient = weight * scores[level, j]
-            for m in range(width):
-                roots[level, j, m] = weight * gram[level, j, m] + precision[j, m]
-                gradient -= precision[j, m] * values[level, m]
-            whitened[level, j, fixed] = gradient
-            for k in range(fixed):
-                whitened[level, j, k] = weight * cross[level, j, k]
-        factorise(roots[level], width)
-        for j in range(width):
-            for m in range(j):
-                for k in range(fixed + 1):
-                    whitened[level, j, k] -= roots[level, j, m] * whitened[level, m, k]
-            inverse = 1 / roots[level, j, j]
-            for k in range(fixed + 1):
-                whitened[level, j, k] *= inverse
+    width = len(terms)
+    x = np.empty(width)
+    for chain in range(len(weights)):
+        weight = weights[chain]
+        for level in range(len(gram)):
+            root = roots[chain, level]
+            for j in range(width):
+                x[j] = weight * scores[chain, level, j]
+                for m in range(width):
+                    root[j, m] = weight * gram[level, j, m] + precision[chain, j, m]
+                    x[j] -= precision[chain, j, m] * values[chain, level, m]
+            factorise(root, width)
+            _whiten(root, x, width, whitened[chain, len(cross)], level * width)
+            for k in range(len(cross)):
+                for j in range(width):
+                    x[j] = weight * cross[k, level, j]
+                _whiten(root, x, width, whitened[chain, k], level * width)
 
 
 @compiled
 def _substitute(
+    terms: Any,
+    whitened: Array,
+    roots: Array,
+    gram: Array,
     values: Array,
     scores: Array,
-    gram: Array,
-    cross: Array,
-    roots: Array,
-    whitened: Array,
-    fixed_change: Array,
-    rng: np.random.Generator,
 ) -> None:
-    """Draw each level's coefficients given the fixed ones, and keep the scores up to date."""
-    levels, width, fixed = cross.shape
+    """Add each level's change, given `whitened`, and keep the scores up to date."""
+    width = len(terms)
     change = np.empty(width)
-    for level in range(levels):
-        for j in range(width):
-            change[j] = whitened[level, j, fixed] + rng.standard_normal()
-            for k in range(fixed):
-                change[j] -= whitened[level, j, k] * fixed_change[k]
-                scores[level, j] -= cross[level, j, k] * fixed_change[k]
-        solve_transposed(roots[level], change, width)
-        for j in range(width):
-            values[level, j] += change[j]
-            for m in range(width):
-                scores[level, j] -= gram[level, j, m] * change[m]
+    for chain in range(len(whitened)):
+        for level in range(len(gram)):
+            for j in range(width):
+                change[j] = whitened[chain, level, j]
+            solve_transposed(roots[chain, level], change, width)
+            for j in range(width):
+                values[chain, level, j] += change[j]
+                for m in range(width):
+                    scores[chain, level, j] -= gram[level, j, m] * change[m]
