@@ -1,27 +1,53 @@
-"""The table that chooses the sampler. The first that applies and makes a good run is taken."""
+"""The table that chooses the sampler.
+
+Those that suit a posterior are tried first, and then any other that applies, in the table's order.
+The first good run is taken.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+from bayestobit.likelihood.fill import factorisation_work
 from bayestobit.sampling import gibbs, latent
-from bayestobit.sampling.gibbs.domain import t_priors
+from bayestobit.sampling.gibbs.domain import can_augment, t_priors
 from bayestobit.sampling.independence.posterior import sample_independently
 from bayestobit.sampling.nuts import sample_by_nuts
 from bayestobit.sampling.run import Request, Run
 from bayestobit.sampling.target import Target
 
 _MANY_T_PRIORS = 12  # their modes are then too many to list
+_MANY_HYPERPARAMETERS = 6  # from here on, the latent sampler's joint proposal of them is poor
+# Multiplications in a sparse factorisation, for each row. From the first, a Gibbs step is cheaper
+# than one of the latent sampler; beyond the second in all, that sampler would not finish.
+_MUCH_FILL = 100
+_MOST_WORK = 1e9
 
 
 class Sampler(NamedTuple):
     name: str
     applies: Callable[[Target], bool]
+    suits: Callable[[Target], bool]
     sample: Callable[[Target, Request], Run | None]
 
 
 def _has_local_scales(target: Target) -> bool:
-    is_needed = bool(target.prior.blocks) or len(t_priors(target.prior)) >= _MANY_T_PRIORS
-    return is_needed and gibbs.applies(target)
+    return bool(target.prior.blocks) or len(t_priors(target.prior)) >= _MANY_T_PRIORS
+
+
+def _can_gibbs(target: Target) -> bool:
+    if _has_local_scales(target):
+        return gibbs.applies(target)
+    return bool(target.family.blocks) and can_augment(target)
+
+
+def _suits_gibbs(target: Target) -> bool:
+    blocks = target.family.blocks
+    if _has_local_scales(target):
+        return True
+    if target.is_marginal:
+        return False
+    has_much_fill = factorisation_work(blocks) > _MUCH_FILL * len(target.family.sample)
+    return has_much_fill or len(blocks.hyperparameters) >= _MANY_HYPERPARAMETERS
 
 
 def _has_marginal_density(target: Target) -> bool:
@@ -31,34 +57,42 @@ def _has_marginal_density(target: Target) -> bool:
 
 
 def _has_latent_field(target: Target) -> bool:
-    is_plain = target.prior.is_fast and not (target.prior.blocks or target.design)
-    return target.family.is_multilevel and is_plain
+    family = target.family
+    if target.prior.blocks or target.design or not (target.prior.is_fast and family.is_multilevel):
+        return False
+    return factorisation_work(family.blocks) < _MOST_WORK
+
+
+def _always(target: Target) -> bool:
+    return True
 
 
 SAMPLERS = (
-    # Priors that give many coefficients a scale each: the horseshoe, or narrow t priors.
-    Sampler("Gibbs", _has_local_scales, gibbs.sample),
-    # No random terms, or one intercept that quadrature integrates out; and any sandwich.
-    Sampler("independence", _has_marginal_density, sample_independently),
+    # Priors with a scale for each coefficient; or normal errors, and many variances or crossings.
+    Sampler("Gibbs", _can_gibbs, _suits_gibbs, gibbs.sample),
+    # No random terms, or those that quadrature integrates out cheaply; and any sandwich.
+    Sampler("independence", _has_marginal_density, _always, sample_independently),
     # Slopes, several factors and smooths, under any likelihood.
-    Sampler("latent", _has_latent_field, latent.sample),
-    # Any model that PyMC has.
-    Sampler("NUTS", lambda target: target.design is None, sample_by_nuts),
+    Sampler("latent", _has_latent_field, _always, latent.sample),
+    # Any model that PyMC has, as the last resort.
+    Sampler("NUTS", lambda target: target.design is None, lambda target: False, sample_by_nuts),
 )
 *OWN_SAMPLERS, NUTS = SAMPLERS
 
 
+def candidates(target: Target, engine: str = "auto") -> list[Sampler]:
+    """In the order in which to try them. The `engine` "fast" leaves NUTS out."""
+    allowed = {"auto": SAMPLERS, "fast": OWN_SAMPLERS, "nuts": [NUTS]}[engine]
+    applicable = [sampler for sampler in allowed if sampler.applies(target)]
+    return sorted(applicable, key=lambda sampler: not sampler.suits(target))
+
+
 def sample(target: Target, request: Request, engine: str = "auto") -> Run | None:
-    """`engine` is as in `fit()`, or `"fast"` for any but NUTS. None if no sampler succeeds."""
-    samplers = {"auto": SAMPLERS, "fast": OWN_SAMPLERS, "nuts": [NUTS]}[engine]
-    has_failed = False
-    for sampler in samplers:
-        if not sampler.applies(target):
-            continue
+    """None if no sampler succeeds."""
+    for failures, sampler in enumerate(candidates(target, engine)):
         run = sampler.sample(target, request)
-        if run and has_failed and sampler is NUTS:
+        if run and failures and sampler is NUTS:
             return run.described(", since the fast sampler could not make a good run")
         if run:
             return run
-        has_failed = True
     return None

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bayestobit as bt
-from bayestobit.sampling.choose import SAMPLERS
+from bayestobit.sampling.choose import candidates
 from tests import zoo
 
 HORSESHOE = {"priors": {"coefficients": bt.Horseshoe(1)}}
@@ -23,6 +23,7 @@ MANY_T = {
         ("panel_tobit", {"formula": "grouped_y ~ x + (1 | id)", "group": None}, "independence"),
         ("slopes", {}, "latent"),
         ("panel_hurdle", {}, "latent"),
+        ("slopes", {"formula": "sloped ~ x + (1 + v + x | id)"}, "Gibbs"),
         ("tobit", HORSESHOE, "Gibbs"),
         ("slopes", HORSESHOE, "Gibbs"),
         ("heckman", HORSESHOE, "Gibbs"),
@@ -33,7 +34,7 @@ MANY_T = {
 )
 def test_the_first_choice(name, keywords, expected):
     target = zoo.build(name, **keywords)._target
-    assert next(sampler.name for sampler in SAMPLERS if sampler.applies(target)) == expected
+    assert candidates(target)[0].name == expected
 
 
 def test_the_keyword_is_only_a_spelling():

@@ -15,6 +15,7 @@ from bayestobit.sampling.target import Target
 
 _FIRST_WARM_UP = 80  # steps, of which the second half tells how well the chains mix
 _SETTLED = 8  # a warm-up ends when it is this many times as long as the chains' memory
+_NOISE = 5  # an autocorrelation time's relative variance, times the effective sample size
 
 
 class GibbsChains(ABC):
@@ -79,9 +80,10 @@ class GibbsChains(ABC):
                 path.append(self.theta()[:, : self.layout.size])
             diagnosis = diagnose(np.stack(path[length // 2 :], axis=2).swapaxes(0, 1))
             draws = self.count * length // 2
-            memory = draws / np.nan_to_num(diagnosis.centre, nan=1).min()
-            if length > _SETTLED * memory or memory > 4 * self.most_thinning:
+            longest = draws / np.nan_to_num(diagnosis.centre, nan=1).min()
+            # The longest of many noisy autocorrelation times errs high by about its own error.
+            memory = longest / (1 + np.sqrt(_NOISE * longest / draws))
+            if length > _SETTLED * longest or memory > 4 * self.most_thinning:
                 break
             length *= 2
-        # The least of many noisy sizes errs low, which leaves a margin.
         return int(np.ceil(memory * AMPLE.centre / JUDGED_DRAWS))
