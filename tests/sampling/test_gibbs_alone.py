@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import bayestobit as bt
+from bayestobit.numerics.compiled_random import new_seed, reseed
 from bayestobit.numerics.truncated_normal import draw_between
 from bayestobit.priors.drawing import draw_theta
 from bayestobit.sampling import gibbs, latent
@@ -41,8 +42,8 @@ def request():
     ],
 )
 def test_truncated_normal_draws_follow_scipys_law(low, high):
-    rng = np.random.default_rng(0)
-    draws = [draw_between(low, high, rng) for _ in range(4000)]
+    reseed(0)
+    draws = [draw_between(low, high) for _ in range(4000)]
     assert stats.kstest(draws, stats.truncnorm(low, high).cdf).pvalue > mc.FALSE_ALARM
 
 
@@ -61,7 +62,7 @@ def test_without_data_a_covariance_keeps_its_default_prior(levels):
             np.arange(3, dtype=np.uint32)[:, None],
             widths,
             np.ones(chains),
-            rng,
+            new_seed(rng),
         )
     sds = np.linalg.norm(roots, axis=2)
     correlations = (roots @ roots.mT / sds[:, None] / sds[..., None])[:, [0, 0, 1], [1, 2, 2]]

@@ -11,6 +11,7 @@ import numpy as np
 from bayestobit.blocks.block import Effects
 from bayestobit.likelihood.repeated_rows import repeated_rows
 from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.compiled_random import new_seed, reseed
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.metropolis import accepts
 from bayestobit.numerics.small_matrices import to_normal
@@ -99,7 +100,7 @@ class AugmentedChains(GibbsChains):
     def step(self) -> Array:
         sigma = self._sigma()
         weights = sigma**-2
-        _draw_hidden(*self._hidden, self.residuals, sigma, self.rng)
+        _draw_hidden(*self._hidden, self.residuals, sigma, new_seed(self.rng))
         if self.local:
             self._update_covered(weights)
         for state in self._blocks:
@@ -201,15 +202,16 @@ def _draw_hidden(
     latent: Array,
     residuals: Array,
     sigma: Array,
-    rng: np.random.Generator,
+    seed: int,
 ) -> None:
     """The `latent` outcomes of the `rows` that show only a range, and their residuals."""
+    reseed(seed)
     for chain in range(len(sigma)):
         inverse = 1 / sigma[chain]
         for i in range(len(rows)):
             row = rows[i]
             mean = latent[chain, i] - residuals[chain, row]
-            z = draw_between((low[i] - mean) * inverse, (high[i] - mean) * inverse, rng)
+            z = draw_between((low[i] - mean) * inverse, (high[i] - mean) * inverse)
             residuals[chain, row] = sigma[chain] * z
             latent[chain, i] = mean + sigma[chain] * z
 

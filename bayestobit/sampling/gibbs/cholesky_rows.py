@@ -7,6 +7,7 @@ matrices. These moves read only sums over the levels, so they cost next to nothi
 import numpy as np
 
 from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.compiled_random import chi, exponential, normal, uniform
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.small_matrices import (
     factorise,
@@ -50,14 +51,7 @@ def _copy(source: Array, target: Array) -> None:
 
 
 @compiled
-def _chi(df: int, rng: np.random.Generator) -> float:
-    return np.sqrt(2 * rng.standard_gamma(df / 2))
-
-
-@compiled
-def draw_centred(
-    root: Array, scatter: Array, count: int, widths: Array, rows: Array, rng: np.random.Generator
-) -> None:
+def draw_centred(root: Array, scatter: Array, count: int, widths: Array, rows: Array) -> None:
     """Given the `scatter` matrix of `count` sets of coefficients, which it overwrites.
 
     Each row of L^-1 is proposed from a Wishart's, by Bartlett's decomposition.
@@ -74,13 +68,13 @@ def draw_centred(
         df = max(count + j - size, 1)
         _copy(inverse[j], old)
         for m in range(j):
-            inverse[j, m] = rng.standard_normal()
-        inverse[j, j] = _chi(df, rng)
+            inverse[j, m] = normal()
+        inverse[j, j] = chi(df)
         solve_transposed(scatter, inverse[j], j + 1)
         invert_lower(inverse, root)
         log_ratio = _log_prior_of_inverse(root, widths) - log_prior
         log_ratio += (count + 1 - df) * np.log(inverse[j, j] / old[j])
-        if not log_ratio > -rng.standard_exponential():
+        if not log_ratio > -exponential():
             _copy(old, inverse[j])
             invert_lower(inverse, root)
 
@@ -105,14 +99,7 @@ def _stretch(row: Array, factor: float) -> None:
 
 @compiled
 def draw_non_centred_row(
-    row: Array,
-    j: int,
-    products: Array,
-    sums: Array,
-    weight: float,
-    width: float,
-    change: Array,
-    rng: np.random.Generator,
+    row: Array, j: int, products: Array, sums: Array, weight: float, width: float, change: Array
 ) -> None:
     """Move L's row j, given the Gram matrix and scores of its regression, and note its `change`.
 
@@ -128,26 +115,24 @@ def draw_non_centred_row(
             sums[m] += products[m, k] * row[k]
         products[m, m] += 1 / (width * width)
     for _ in range(_MOVES_OF_A_ROW if j else 1):
-        kind = rng.random() if j else 0.0
+        kind = uniform() if j else 0.0
         if kind < 1 / 3:  # its length, whose prior is flat
             square, product = _quadratic(row, j, products, sums)
-            _stretch(row, product / square + rng.standard_normal() / np.sqrt(square))
+            _stretch(row, product / square + normal() / np.sqrt(square))
         else:
-            _offer_row(row, j, products, sums, kind < 2 / 3, rng)
+            _offer_row(row, j, products, sums, kind < 2 / 3)
     for m in range(len(row)):
         change[m] = row[m] - change[m]
 
 
 @compiled
-def _offer_row(
-    row: Array, j: int, precision: Array, linear: Array, turns: bool, rng: np.random.Generator
-) -> None:
+def _offer_row(row: Array, j: int, precision: Array, linear: Array, turns: bool) -> None:
     """If it `turns`, a new direction from the prior; otherwise a draw from the normal."""
     tried = np.zeros(len(row))
     for m in range(j + 1):
-        tried[m] = rng.standard_normal()
+        tried[m] = normal()
     if turns:
-        tried[j] = np.copysign(_chi(len(row) - j + 1, rng), tried[j])
+        tried[j] = np.copysign(chi(len(row) - j + 1), tried[j])
         _stretch(tried, np.sqrt(_variance(row, j) / _variance(tried, j)))
         square, product = _quadratic(row, j, precision, linear)
         new_square, new_product = _quadratic(tried, j, precision, linear)
@@ -157,5 +142,5 @@ def _offer_row(
         _copy(linear[: j + 1], tried)
         to_normal(precision.copy(), tried, noise, j + 1)
         log_ratio = _log_prior_of_row(tried, j) - _log_prior_of_row(row, j)
-    if log_ratio > -rng.standard_exponential():
+    if log_ratio > -exponential():
         _copy(tried, row)

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayestobit.blocks.block import Component
 from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.compiled_random import new_seed, reseed, uniform
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.metropolis import accepts
 from bayestobit.numerics.small_matrices import invert_lower
@@ -58,7 +59,7 @@ class CovarianceState:
         """`weights` are the errors' precisions."""
         state = self._state
         arrays = (self._roots, state.values, state.scores)
-        settings = (state.gram, self._positions, self._widths, weights, rng)
+        settings = (state.gram, self._positions, self._widths, weights, new_seed(rng))
         if self._is_default:
             interweave(*arrays, *settings)
         else:
@@ -95,28 +96,29 @@ def interweave(
     positions: Array,
     widths: Array,
     weights: Array,
-    rng: np.random.Generator,
+    seed: int,
 ) -> None:
     """All rows by both updates, forwards or backwards, which makes the whole reversible.
 
     `positions` (size x sets) are those of a level's coefficients that have this covariance.
     """
+    reseed(seed)
     size, sets = positions.shape
     rows = np.empty(size, np.int64)
     standard = np.empty((len(gram), sets, size))
     for chain in range(len(roots)):
-        is_forwards = rng.random() < 0.5
+        is_forwards = uniform() < 0.5
         for j in range(size):
             rows[j] = j if is_forwards else size - 1 - j
         root = roots[chain]
         for is_centred in (is_forwards, not is_forwards):
             if is_centred:
                 scatter = _scatter(values[chain], positions)
-                draw_centred(root, scatter, len(gram) * sets, widths, rows, rng)
+                draw_centred(root, scatter, len(gram) * sets, widths, rows)
             else:
                 _standardise(root, values[chain], positions, standard)
                 state = (values[chain], scores[chain], gram, positions)
-                _non_centred(root, standard, *state, widths, weights[chain], rows, rng)
+                _non_centred(root, standard, *state, widths, weights[chain], rows)
 
 
 @compiled
@@ -159,7 +161,6 @@ def _non_centred(
     widths: Array,
     weight: float,
     rows: Array,
-    rng: np.random.Generator,
 ) -> None:
     """Given the `standard` coefficients a, a row of L is the coefficients of a regression."""
     size = len(root)
@@ -168,7 +169,7 @@ def _non_centred(
     change = np.empty(size)
     for j in rows:
         _regression(standard, scores, gram, positions[j], j + 1, products, sums)
-        draw_non_centred_row(root[j], j, products, sums, weight, widths[j], change, rng)
+        draw_non_centred_row(root[j], j, products, sums, weight, widths[j], change)
         _move(change, standard, positions[j], values, scores, gram)
     for m in range(size):  # a column's sign changes nothing, since a can take it
         if root[m, m] < 0:

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayestobit.blocks.block import LocalScales
 from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.compiled_random import exponential, new_seed, normal, reseed
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.truncated_normal import draw_between
 
@@ -54,7 +55,7 @@ def sweep(
     """
     sds, log_weights = scales.candidates(theta, rng)
     laws = (scales.centres, scales.is_positive, sds, log_weights)
-    return _sweep(*quadratic, coefficients, at.start, order, *laws, rng)
+    return _sweep(*quadratic, coefficients, at.start, order, *laws, new_seed(rng))
 
 
 @compiled
@@ -66,12 +67,7 @@ def _log_cdf(z: float) -> float:
 
 @compiled
 def _choose_scale(
-    estimate: float,
-    variance: float,
-    is_positive: bool,
-    sds: Array,
-    log_weights: Array,
-    rng: np.random.Generator,
+    estimate: float, variance: float, is_positive: bool, sds: Array, log_weights: Array
 ) -> int:
     """Iterated importance resampling (Andrieu, Doucet and Holenstein, 2010)."""
     best = 0
@@ -79,7 +75,7 @@ def _choose_scale(
     for k in range(len(sds)):
         total = sds[k] ** 2 + variance
         height = log_weights[k] - estimate**2 / (2 * total)
-        height -= math.log(math.sqrt(total) * rng.standard_exponential())
+        height -= math.log(math.sqrt(total) * exponential())
         if is_positive:
             height += _log_cdf(estimate * sds[k] / math.sqrt(total * variance))
         if height > highest:
@@ -102,8 +98,9 @@ def _sweep(
     is_positive: Array,
     sds: Array,
     log_weights: Array,
-    rng: np.random.Generator,
+    seed: int,
 ) -> Array:
+    reseed(seed)
     chosen = np.zeros((len(weights), len(centres)), np.int64)
     for i in order:
         j = first + i
@@ -115,11 +112,11 @@ def _sweep(
                 gradient -= loads[j, k] * gaps[chain, k]
             estimate = coefficients[chain, j] + gradient / precision - centres[i]
             chosen[chain, i] = _choose_scale(
-                estimate, 1 / precision, is_positive[i], sds[chain, i], log_weights[chain, i], rng
+                estimate, 1 / precision, is_positive[i], sds[chain, i], log_weights[chain, i]
             )
             sd = 1 / math.sqrt(precision + 1 / sds[chain, i, chosen[chain, i]] ** 2)
             mean = estimate * precision * sd**2
-            z = draw_between(-mean / sd, np.inf, rng) if is_positive[i] else rng.standard_normal()
+            z = draw_between(-mean / sd, np.inf) if is_positive[i] else normal()
             change = centres[i] + mean + sd * z - coefficients[chain, j]
             coefficients[chain, j] = centres[i] + mean + sd * z
             for k in range(gram.shape[1]):
