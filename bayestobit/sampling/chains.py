@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bayestobit.blocks.block import Effects
+from bayestobit.data.grouping import Grouping
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.progress import tracked
@@ -22,11 +23,9 @@ from bayestobit.sampling.convergence import (
 from bayestobit.sampling.run import Method, Request, Run
 
 MOST_EFFECTS = 25_000_000  # values that are kept; beyond that, those of fewer draws
-_ATTEMPTS = 4
 _FEWEST_TO_JUDGE = 8  # draws of effects in each chain
-# The next attempt is thinned by the shortfall times a margin, but within these factors.
-_MARGIN = 1.3
-_MOST_GROWTH = 4
+_NEARLY_GOOD = 4  # a shortfall
+_GROWTH = 4  # of the thinning, after a larger shortfall
 
 
 class MarkovChains(Protocol):
@@ -64,27 +63,65 @@ class _Paths(NamedTuple):
     theta: Array
     moved: Array
     scales: dict[str, Array]
-    effects: Effects
+    effects: dict[Grouping, Array]
     stride: int
+
+    @property
+    def effects_by_draw(self) -> Effects:
+        return {
+            grouping: np.moveaxis(values.reshape(-1, *values.shape[2:]), 0, 2)
+            for grouping, values in self.effects.items()
+        }
 
 
 @np.errstate(all="ignore")  # a wild proposal may overflow; it is then rejected
 def run_until_converged(family: Family, chains: MarkovChains, request: Request) -> Run | None:
     """A run that passed the check, or None."""
     thinning = chains.warm_up()
-    for _ in range(_ATTEMPTS):
-        if thinning > chains.most_thinning:
-            break
-        paths = _record(family, chains, request, thinning)
+    draws, stride = _recorded_draws(family, chains, request)
+    earlier = None
+    while thinning <= chains.most_thinning:
+        if earlier is None:
+            paths = _record(family, chains, draws, stride, thinning)
+        else:
+            paths = _joined(earlier, _record(family, chains, draws // 2, stride, thinning))
         shortfall = _shortfall(family, paths, request)
         if shortfall <= 1:
-            details = _details(paths, thinning)
-            return _as_requested(family, paths, request, Method.fast(chains.kind, details))
+            method = Method.fast(chains.kind, _details(paths, thinning))
+            return _as_requested(family, paths, request, method)
         if not np.isfinite(shortfall):
             break
         chains.retune()
-        thinning = int(np.ceil(thinning * min(_MARGIN * shortfall, _MOST_GROWTH)))
+        # Chains that are nearly good go on for as long again. The others may not have settled.
+        earlier = paths if shortfall <= _NEARLY_GOOD else None
+        thinning *= 2 if earlier else _GROWTH
     return None
+
+
+def _recorded_draws(family: Family, chains: MarkovChains, request: Request) -> tuple[int, int]:
+    """How many draws each chain records, and of every how many it keeps the effects."""
+    total = request.chains * request.length
+    stride = max(-(-family.blocks.effect_count * total // MOST_EFFECTS), 1)
+    pairs_with_effects = -(-total // (2 * chains.count * stride))
+    return 2 * stride * max(pairs_with_effects, -(-2 // stride)), stride
+
+
+def _joined(earlier: _Paths, later: _Paths) -> _Paths:
+    """Every second one of the `earlier` draws, and then the `later` ones."""
+
+    def join(first: Array, second: Array) -> Array:
+        return np.concatenate([first[:, ::2], second], axis=1)
+
+    return _Paths(
+        join(earlier.theta, later.theta),
+        join(earlier.moved, later.moved),
+        {name: join(values, later.scales[name]) for name, values in earlier.scales.items()},
+        {
+            grouping: join(values, later.effects[grouping])
+            for grouping, values in earlier.effects.items()
+        },
+        earlier.stride,
+    )
 
 
 def _details(paths: _Paths, thinning: int) -> str:
@@ -94,14 +131,9 @@ def _details(paths: _Paths, thinning: int) -> str:
     return ", ".join(details)
 
 
-def _record(family: Family, chains: MarkovChains, request: Request, thinning: int) -> _Paths:
-    total = request.chains * request.length
-    stride = max(-(-family.blocks.effect_count * total // MOST_EFFECTS), 1)
-    with_effects = -(-total // (chains.count * stride))
-    draws = max(with_effects * stride, 4)
-    with_effects = -(-draws // stride)
+def _record(family: Family, chains: MarkovChains, draws: int, stride: int, thinning: int) -> _Paths:
     effects = {
-        grouping: np.empty((chains.count, with_effects, block.width, block.level_count))
+        grouping: np.empty((chains.count, draws // stride, block.width, block.level_count))
         for grouping, block in family.blocks.by_grouping.items()
     }
     theta = []
@@ -118,7 +150,7 @@ def _record(family: Family, chains: MarkovChains, request: Request, thinning: in
         np.stack(theta, axis=1),
         np.stack(moved, axis=1),
         {name: np.stack([each[name] for each in scales], axis=1) for name in scales[0]},
-        {g: np.moveaxis(x.reshape(-1, *x.shape[2:]), 0, 2) for g, x in effects.items()},
+        effects,
         stride,
     )
 
@@ -133,7 +165,7 @@ def _shortfall(family: Family, paths: _Paths, request: Request) -> float:
         shortfalls.append(diagnose(joined).shortfall(standard))
     others = [np.moveaxis(paths.theta[..., family.layout.size :], 2, 0)]
     if paths.effects and draws // paths.stride >= _FEWEST_TO_JUDGE:
-        others.append(slowest_effects(paths.effects, count)[1])
+        others.append(slowest_effects(paths.effects_by_draw, count)[1])
     for values in filter(len, others):
         standard = USABLE.for_draws(min(values[0].size, JUDGED_DRAWS))
         shortfalls.append(diagnose(values).shortfall(standard))
@@ -149,7 +181,7 @@ def _as_requested(family: Family, paths: _Paths, request: Request, method: Metho
         np.tile(np.arange(draws) % paths.stride == 0, count // request.chains)
     )
     is_kept = positions < request.draws
-    effects = paths.effects
+    effects = paths.effects_by_draw
     if not is_kept.all():
         effects = {g: x[..., np.tile(is_kept, request.chains)] for g, x in effects.items()}
     theta = joined(paths.theta)

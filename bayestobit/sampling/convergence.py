@@ -33,7 +33,7 @@ class Standard(NamedTuple):
 
 
 USABLE = Standard(400, 400, 1.01)  # Vehtari et al.'s; below it, a fit warns
-AMPLE = Standard(1000, 600, 1.008)  # the package's own samplers go on until they reach this
+AMPLE = Standard(1200, 600, 1.008)  # the package's own samplers go on until they reach this
 
 
 class Diagnosis(NamedTuple):
@@ -117,8 +117,10 @@ def _size_and_r_hat(series: Array) -> tuple[Array, Array]:
 
 
 def _autocovariance(centred: Array, lag: int) -> Array:
+    """Over the number of products, since on short chains any other divisor would add a drift."""
     _, chains, draws = centred.shape
-    return np.vecdot(centred[..., lag:], centred[..., : draws - lag]).sum(axis=1) / (chains * draws)
+    sums = np.vecdot(centred[..., lag:], centred[..., : draws - lag])
+    return sums.sum(axis=1) / (chains * (draws - lag))
 
 
 @np.errstate(all="ignore")

@@ -21,6 +21,9 @@ from bayestobit.sampling.latent.proposals import Proposals, Proposed
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
 
+# On few rows a step's time is all overhead, which more chains share.
+_FEW_ROWS = 400
+_CHAINS_ON_FEW_ROWS = 64
 _JITTER = 0.15  # of the Hamiltonian step's length, against resonance
 
 # The number of leapfrog steps is tuned to keep their acceptance rate between these two.
@@ -56,7 +59,8 @@ class Chains:
         self._layout = target.family.layout
         modes = Modes(target.family, target.prior, self._rng)
         self._density = modes.density
-        self.count = chain_count(request, modes.batch)
+        is_small = len(target.family.sample) <= _FEW_ROWS
+        self.count = chain_count(request, _CHAINS_ON_FEW_ROWS if is_small else modes.batch)
         self._proposals = Proposals(modes, self.count, self._rng)
         self._leapfrogs = 2
         self._takes_random_walk = True
