@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +20,13 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import CELLS, each, spans
 
 MANY_ROWS = 20_000  # beyond which all draws share the residuals at the posterior mean
+_DRAWS_AT_ONCE = 16  # whose predictors are computed together, among that many rows
 _MOST_REPEATS = 12  # simulations of one weighted row
 _HEAVY = 'the tails are heavy; try errors="t" where the model has it, or look for outliers'
 _SKEWED = 'the outcome is skewed; try its logarithm, or Hurdle(amount="lognormal")'
 _IF_TOO_HIGH = {"tail": _HEAVY, "residual tail": _HEAVY, "skew": _SKEWED, "residual skew": _SKEWED}
+
+type _Measures = tuple[dict[Any, Array], dict[Any, Array]]  # of the data, and of replicates
 
 
 def advice(family: Family, hints: dict[str, str], statistic: str, too_high: bool) -> str:
@@ -79,6 +83,18 @@ def _in_rows(p: Predictors, rows: Array) -> Predictors:
     return {key: values[rows] if len(values) > 1 else values for key, values in p.items()}
 
 
+def _of_each_draw(family: Family, theta: Array) -> list[Predictors]:
+    """The fitted rows' predictors, draw by draw, from one pass over the design matrices."""
+    by_draw: list[Predictors] = [{} for _ in theta]
+    for key, values in family.equations.at_rows(theta).items():
+        columns = np.empty_like(values, order="F")
+        for rows in spans(len(values), 1024):  # blocks are transposed within the cache
+            columns[rows] = values[rows]
+        for draw, p in enumerate(by_draw):
+            p[key] = columns[:, draw : draw + 1] if columns.shape[1] > 1 else columns
+    return by_draw
+
+
 def _shares(data: Observed, share: Array) -> dict[str, Array]:
     if data.selector:
         return {"share selected": share @ data.event}
@@ -96,9 +112,16 @@ def _binary_statistics(y: Array, share: Array, chances: Array | None) -> dict[st
 
 def _moments(y: Array, counted: Array, share: Array, means: Array | None) -> dict[str, Array]:
     """Of the values that are `counted`, and with `means` of their residuals too."""
+    has_trend = means is not None and (means[:, 0] != means[0, 0]).any()
+    if y.shape[1] == 1:  # a lone column can drop the rows that do not count
+        rows = np.flatnonzero(counted)
+        y = y.take(rows, axis=0)
+        weights = share.take(rows)[None]
+        means = None if means is None else means.take(rows, axis=0)
+    else:
+        weights = np.ascontiguousarray(counted.T) * share
     # Sums are several times faster with each replicate's values side by side in memory.
     y = np.ascontiguousarray(y.T)
-    weights = np.ascontiguousarray(counted.T) * share
     is_missing = np.isnan(y)
     if is_missing.any():
         y = np.where(is_missing, 0.0, y)
@@ -115,7 +138,7 @@ def _moments(y: Array, counted: Array, share: Array, means: Array | None) -> dic
         return statistics
     means = np.ascontiguousarray(means.T)
     residuals = _shape(y - means, weights)
-    if (means[0] != means[0, 0]).any():  # the correlation of the residuals with the means
+    if has_trend:  # the correlation of the residuals with the means
         centred = means - np.vecdot(weights, means)[:, None]
         weighted = weights * centred
         covariance = np.vecdot(weighted, residuals.deviations)
@@ -174,11 +197,10 @@ class _Replicator:
             measures[check] = check.variation(inside.value - means[-1])
         return measures
 
-    def means(self, theta: Array) -> Array | None:
+    def means(self, p: Predictors) -> Array | None:
         """What the exact values should be (regimes x rows x draws), if residuals are checked."""
         if not self._has_residuals:
             return None
-        p = self._family.equations.at_rows(theta)
         return expected_in_rows(self._family, p, self._family.means_inside)
 
     def measure_data(self, means: Array | None, imputed: Array | None) -> dict[Any, Array]:
@@ -190,10 +212,10 @@ class _Replicator:
         return self._measured(self._data, seen, self._share, means)
 
     def measure_replicates(
-        self, theta: Array, means: Array | None, rng: np.random.Generator
+        self, p: Predictors, means: Array | None, rng: np.random.Generator
     ) -> dict[Any, Array]:
         family = self._family
-        p = given_new_groups(family, family.equations.at_rows(theta), rng)
+        p = given_new_groups(family, p, rng)
         replicate = stack([family.draw(p, rng, family.row_limits) for _ in self._rounds])
         inside = replicate
         if family.is_partial:
@@ -221,25 +243,33 @@ def predictive_statistics(
     is_large = rows > MANY_ROWS
     if is_large:
         # Residuals from one line make as valid a check, and the data's need computing only once.
-        shared_means = replicator.means(theta.mean(axis=0)[None])
+        shared_means = replicator.means(family.equations.at_rows(theta.mean(axis=0)[None]))
         shared_observed = replicator.measure_data(shared_means, imputed)
 
-    def work(job: tuple[slice, np.random.Generator]) -> tuple[dict[Any, Array], dict[Any, Array]]:
-        span, stream = job
+    def measure(span: slice, p: Predictors, stream: np.random.Generator) -> _Measures:
         if is_large:
             means = shared_means
             turns = np.arange(span.start, span.stop)
             observed = {k: v.take(turns, axis=-1, mode="wrap") for k, v in shared_observed.items()}
         else:
-            means = replicator.means(theta[span])
+            means = replicator.means(p)
             observed = replicator.measure_data(means, None if imputed is None else imputed[span])
-        return observed, replicator.measure_replicates(theta[span], means, stream)
+        return observed, replicator.measure_replicates(p, means, stream)
 
     batches = spans(len(theta), 1 if is_large else 2 * CELLS // rows)
-    jobs = list(zip(batches, rng.spawn(len(batches)), strict=True))
+    streams = rng.spawn(len(batches))
+
+    def work(job: slice) -> list[_Measures]:
+        if is_large:
+            predictors = _of_each_draw(family, theta[job])
+        else:
+            predictors = [family.equations.at_rows(theta[span]) for span in batches[job]]
+        return list(map(measure, batches[job], predictors, streams[job]))
+
+    jobs = spans(len(batches), min(_DRAWS_AT_ONCE, 32 * CELLS // rows) if is_large else 1)
     # A pair has the data's values and then the replicates', with draws along its last axis.
     by_batch: dict[Any, list[Array]] = defaultdict(list)
-    for observed, replicated in each(work, jobs, 10 * rows * len(theta)):
+    for observed, replicated in chain.from_iterable(each(work, jobs, 10 * rows * len(theta))):
         for key, values in replicated.items():
             by_batch[key].append(np.array(np.broadcast_arrays(observed[key], values)))
     pairs = {key: np.concatenate(parts, axis=-1) for key, parts in by_batch.items()}

@@ -1,7 +1,4 @@
-"""Leave-one-out cross-validation by Pareto smoothing (Vehtari, Gelman and Gabry, 2017).
-
-ArviZ does the smoothing, a batch of rows at a time.
-"""
+"""Leave-one-out cross-validation by Pareto smoothing (Vehtari, Gelman and Gabry, 2017)."""
 
 from __future__ import annotations
 
@@ -10,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from bayestobit.arguments import refuse_oversize
+from bayestobit.diagnostics import pareto
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.parallel import spans
+from bayestobit.numerics.parallel import CELLS, spans
 from bayestobit.numerics.sigma_points import SigmaPoints
 
 _SMOOTH_ALL_UP_TO = 5_000  # rows or groups
@@ -36,39 +34,56 @@ def units(likelihood: MarginalLikelihood) -> tuple[str, Array]:
     return likelihood.unit, np.repeat(np.arange(len(weights)), weights.astype(int))
 
 
-def _tail_shape(ratios: Array) -> Array:
-    """Each row's Pareto k, by probability-weighted moments (Hosking and Wallis, 1987)."""
-    count = int(3 * np.sqrt(ratios.shape[1]))
-    tail = np.sort(np.partition(ratios, -count - 1, axis=1)[:, -count - 1 :], axis=1)
-    excess = tail[:, 1:] - tail[:, :1]
-    mean = excess.mean(axis=1)
-    weighted = excess @ np.linspace(1, 0, count) / count
-    return np.where(mean > 0, 2 - mean / (mean - 2 * weighted + 1e-300), -np.inf)
+def _smoothed(log_ratios: Array, ratios: Array, efficiency: float) -> tuple[Array, Array]:
+    """Each unit's log density left out, less its lowest, and its k. Ratios are in descending order.
+
+    A ratio times its likelihood is the same in every draw, unless smoothing has changed the ratio.
+    """
+    draws = ratios.shape[1]
+    length = pareto.tail_length(draws, efficiency)
+    tails = log_ratios[:, length::-1]
+    log_weights, pareto_k = pareto.smoothed(tails)
+    changes = log_weights - tails[:, 1:]
+    top = np.maximum(changes.max(axis=1), 0)
+    products = (draws - length) * np.exp(-top) + np.exp(changes - top[:, None]).sum(axis=1)
+    weights = ratios[:, length:].sum(axis=1) + np.exp(log_weights).sum(axis=1)
+    return top + np.log(products) - np.log(weights), pareto_k
+
+
+def _log_mean_likelihood(ascending: Array, ratios: Array) -> Array:
+    """The ratios' reciprocals spare a second exponential, unless they could overflow."""
+    if ratios[:, -1].min() > 1e-200:
+        return ascending[:, 0] + np.log(np.einsum("ij->i", 1 / ratios) / ratios.shape[1])
+    return ascending[:, -1] + np.log(np.exp(ascending - ascending[:, -1:]).mean(axis=1))
+
+
+def _block_of_table(log_lik: Array, efficiency: float, smooth_all: bool) -> Array:
+    draws = log_lik.shape[1]
+    ascending = np.sort(log_lik, axis=1)
+    low = ascending[:, 0]
+    high = ascending[:, -1]
+    log_ratios = low[:, None] - ascending
+    ratios = np.exp(log_ratios)  # importance weights, of which the largest is 1
+    mean_ratio = np.einsum("ij->i", ratios) / draws
+    left_out = low - np.log(mean_ratio)
+    within = _log_mean_likelihood(ascending, ratios)
+    # A row that every draw predicts with certainty has equal weights, which cannot be smoothed.
+    varies = high - low > 1e-9
+    pareto_k = np.where(varies, pareto.rough_shape(ratios[:, int(3 * draws**0.5) :: -1]), -np.inf)
+    to_smooth = pareto_k > -np.inf
+    if not smooth_all:
+        to_smooth &= mean_ratio < 1 / _SMALL_WEIGHT
+    if to_smooth.any():
+        rows = slice(None) if to_smooth.all() else to_smooth  # a slice saves copying
+        gains, pareto_k[rows] = _smoothed(log_ratios[rows], ratios[rows], efficiency)
+        left_out[rows] = low[rows] + gains
+    return np.column_stack([left_out, within, pareto_k])
 
 
 def _unit_table(log_lik: Array, efficiency: float, smooth_all: bool = False) -> Array:
     """The table of some units, from their log-likelihoods (units x draws)."""
-    from arviz_stats.base import array_stats
-
-    low, high = log_lik.min(axis=1), log_lik.max(axis=1)
-    ratios = np.exp(low[:, None] - log_lik)  # importance weights, of which the largest is 1
-    mean_ratio = ratios.mean(axis=1)
-    left_out = low - np.log(mean_ratio)
-    within = high + np.log(np.exp(log_lik - high[:, None]).mean(axis=1))
-    pareto_k = _tail_shape(ratios)
-    # A row that every draw predicts with certainty has equal weights, which cannot be smoothed.
-    varies = high - low > 1e-9
-    to_smooth = varies & (pareto_k > -np.inf)
-    if not smooth_all:
-        to_smooth &= mean_ratio < 1 / _SMALL_WEIGHT
-    if to_smooth.any():
-        with np.errstate(all="ignore"):
-            log_weights, shapes = array_stats.psislw(log_lik[to_smooth], r_eff=efficiency)
-        pareto_k[to_smooth] = shapes
-        terms = log_weights + log_lik[to_smooth]
-        top = terms.max(axis=1)
-        left_out[to_smooth] = top + np.log(np.exp(terms - top[:, None]).sum(axis=1))
-    return np.column_stack([left_out, within, np.where(varies, pareto_k, -np.inf)])
+    blocks = spans(len(log_lik), 2 * CELLS // log_lik.shape[1])
+    return np.vstack([_block_of_table(log_lik[rows], efficiency, smooth_all) for rows in blocks])
 
 
 def _by_sigma_points(

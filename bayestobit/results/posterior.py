@@ -186,6 +186,12 @@ class Posterior(Result):
             >>> set(fit.prior_sensitivity().diagnosis)
             {'robust'}
         """
+        sensitivity.warn_if_unreliable(self._sensitivity, self.own_notes)
+        return self._sensitivity.copy()
+
+    @cached_property
+    def _sensitivity(self) -> pd.DataFrame:
+        """Kept, since the report needs it too."""
         return sensitivity.prior_sensitivity(self)
 
     @shows_progress("Refitting")

@@ -31,11 +31,13 @@ def prior_sensitivity(fit: SampledFit) -> pd.DataFrame:
         log_priors = log_priors[has_effects]
 
     in_conflict = partial(sensitivity.priors_in_conflict, fit.family, fit.model.prior)
-    table = sensitivity.power_scaling(labels, values, log_priors, log_likelihood, in_conflict)
+    return sensitivity.power_scaling(labels, values, log_priors, log_likelihood, in_conflict)
+
+
+def warn_if_unreliable(table: pd.DataFrame, notes: list[str]) -> None:
     if (table["diagnosis"] == sensitivity.UNRELIABLE).any():
         message = "The prior's sensitivity cannot be found by reweighting. Use prior_study()."
-        notify(fit.own_notes, ConvergenceWarning, message)
-    return table
+        notify(notes, ConvergenceWarning, message)
 
 
 def _parameters_and_effects(fit: SampledFit) -> tuple[list[str], Array]:
