@@ -12,6 +12,8 @@ import bayestobit as bt
 from benchmarks.peers import nutpie_rate, our_rate, smallest_ess
 
 SLOPES, NESTED = "y ~ t + x + (1 + t | a)", "y ~ t + x + (1 | a) + (1 | b)"
+MAXIMAL = "y ~ t * x + (1 + t * x | a) + (1 + t * x | b)"
+MAXIMAL_IN_R = "~us(1 + t * x):a + us(1 + t * x):b"
 
 
 def simulate(first: int, second: int, kind: str, censored: float = 0.3) -> pd.DataFrame:
@@ -32,6 +34,28 @@ def simulate(first: int, second: int, kind: str, censored: float = 0.3) -> pd.Da
         y = 0.4 * data.x - 0.5 * data.t + 0.9 * u[a] + 0.7 * e
         y += (0.6 * v[a] - 0.2 * u[a]) * data.t if kind == "slopes" else 0.5 * w[b]
     return data.assign(y=(y - y.quantile(censored)).clip(0))
+
+
+def factorial(subjects: int, items: int, cells: int = 1) -> pd.DataFrame:
+    """A 2 x 2 experiment. Each subject `a` meets each item `b` in that many of its `cells`."""
+    rng = np.random.default_rng(0)
+    a, b, turn = np.indices((subjects, items, cells)).reshape(3, -1)
+    t, x = np.array(np.divmod((a + b + turn) % 4, 2)) - 0.5
+    by_subject = rng.normal(0, [0.8, 0.4, 0.3, 0.2], (subjects, 4))
+    by_item = rng.normal(0, [0.5, 0.3, 0.2, 0.2], (items, 4))
+    coefficients = np.array([0, 0.5, 0.3, 0.2]) + by_subject[a] + by_item[b]
+    y = np.vecdot(coefficients, np.column_stack([np.ones(len(a)), t, x, t * x]))
+    y += rng.standard_normal(len(a))
+    return pd.DataFrame({"a": a, "b": b, "t": t, "x": x, "y": (y - np.quantile(y, 0.3)).clip(0)})
+
+
+def sparsely_crossed(levels: int) -> pd.DataFrame:
+    """Ten rows for each level of two factors that meet at random."""
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(levels, size=(2, 10 * levels))
+    t, x, e, u, v = rng.standard_normal((5, 10 * levels))
+    y = 0.4 * x - 0.5 * t + 0.9 * u[a] + 0.5 * v[b] + 0.7 * e
+    return pd.DataFrame({"a": a, "b": b, "t": t, "x": x, "y": (y - np.quantile(y, 0.3)).clip(0)})
 
 
 def _mcmcglmm_rate(data: pd.DataFrame, random: str, iterations: int) -> float:
@@ -60,6 +84,8 @@ def multilevel() -> Iterator[dict[str, str]]:
             simulate(200, 4, "slopes", 0.7),
             "~us(1 + t):a",
         ),
+        "Maximal 2 x 2, 40 subjects x 24 items": (MAXIMAL, factorial(40, 24), MAXIMAL_IN_R),
+        "Maximal 2 x 2, 40 subjects x 4 items": (MAXIMAL, factorial(40, 4, 4), MAXIMAL_IN_R),
         "Two smooths, 5,000 rows": ("y ~ s(t) + s(x)", simulate(50, 100, "smooths"), ""),
         "Horseshoe, 200 rows x 500": ("y ~ .", wide, ""),
         "Random slopes, 3,000 x 6": (SLOPES, simulate(3000, 6, "slopes"), "~us(1 + t):a"),

@@ -13,7 +13,14 @@ if (arguments[1] == "MCMCtobit") {
   suppressMessages(library(MCMCglmm))
   data <- transform(data, a = factor(a), b = factor(b), low = ifelse(y > 0, y, -Inf))
   set.seed(1)
-  seconds <- cpu(fit <- MCMCglmm(cbind(low, y) ~ t + x, as.formula(arguments[5]), data = data,
+  fixed <- cbind(low, y) ~ t + x
+  prior <- NULL
+  if (grepl("t * x", arguments[5], fixed = TRUE)) {  # its default priors let these become singular
+    fixed <- cbind(low, y) ~ t * x
+    expanded <- list(V = diag(4), nu = 5, alpha.mu = rep(0, 4), alpha.V = 25 * diag(4))
+    prior <- list(R = list(V = 1, nu = 0.002), G = list(G1 = expanded, G2 = expanded))
+  }
+  seconds <- cpu(fit <- MCMCglmm(fixed, as.formula(arguments[5]), data = data, prior = prior,
     family = "cengaussian", nitt = count, burnin = count / 10, thin = 1, verbose = FALSE))
   write.csv(cbind(fit$Sol, fit$VCV), arguments[4], row.names = FALSE)
 } else {

@@ -20,6 +20,7 @@ from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
 from benchmarks import peers, workloads
 from benchmarks.calls import analysis, calls, questions
+from benchmarks.corpus import corpus
 from benchmarks.multilevel import multilevel
 from benchmarks.pages import DOCS
 from benchmarks.peers import Rows, figure_of, median_seconds, timed
@@ -282,6 +283,7 @@ SECTIONS: dict[str, Callable[[], Rows]] = {
         for f in (versions, tobit, models, panels, mle, start, effects, cores, size, study, real)
     },
     "multilevel": multilevel,
+    "corpus": corpus,
     "analysis": analysis,
     "questions": questions,
     "small": partial(calls, 500),
