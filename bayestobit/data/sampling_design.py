@@ -153,18 +153,16 @@ class SamplingDesign:
         counts = np.append(np.ones(len(sums)), empty_clusters)
         return np.concatenate([sums, zeros]), strata, counts
 
-    def stratum_means(self, sums: Array) -> Array:
-        """The mean of the clusters' `sums` in each stratum, where empty clusters count as zero."""
+    def averaging(self) -> Any:
+        """The sparse matrix (strata x clusters) of means, where empty clusters count as zero."""
         shares = 1 / self.sizes[self.strata]
-        averaging = sparse.csr_array((shares, (self.strata, np.arange(len(sums)))))
-        means = averaging @ sums.reshape(len(sums), -1)
-        return means.reshape(-1, *sums.shape[1:])
+        return sparse.csr_array((shares, (self.strata, np.arange(len(shares)))))
 
     def deviations(self, sums: Array) -> Array:
         """Rows whose cross-products are the covariance of the total of the clusters' `sums`."""
         padded, strata, counts = self.in_strata(sums)
         corrections = self.unsampled * self.sizes / (self.sizes - 1)
-        centred = padded - self.stratum_means(sums)[strata]
+        centred = padded - (self.averaging() @ sums)[strata]
         return centred * np.sqrt(counts * corrections[strata])[:, None]
 
     def sandwich_root(self, scores: Array, weights: Array, units: Array | None = None) -> Array:

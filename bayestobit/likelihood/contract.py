@@ -6,11 +6,12 @@ it is. `points` are draws x parameters, on the scale that `Layout` calls points.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bayestobit.blocks.block import Effects
+from bayestobit.likelihood.curvatures import Curvatures, by_differences
 from bayestobit.likelihood.equations import Equations
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives
@@ -72,6 +73,10 @@ class MarginalLikelihood(ABC):
     @abstractmethod
     def scores(self, point: Array) -> Array:
         """Each unit's unweighted gradient (units x parameters)."""
+
+    def cluster_curvatures(self, point: Array, root: Array, summing: Any) -> Curvatures:
+        """Those of the clusters that `summing` makes of the units; see `curvatures.py`."""
+        return by_differences(self.scores, point, root, summing)
 
     # Accuracy. The defaults are those of a likelihood that is exact.
 

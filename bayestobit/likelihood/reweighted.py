@@ -1,17 +1,19 @@
 """Likelihoods under a sampling design: groups with sampling weights, and a sandwich adjustment."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import special
 
 from bayestobit.blocks.block import Effects
-from bayestobit.likelihood.contract import MarginalLikelihood
+from bayestobit.likelihood.contract import MarginalLikelihood, Picked
 from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.differences import by_central_differences
 from bayestobit.numerics.newton import Derivatives, Peak
 
-_STEP = 1e-4  # of the differences of scores, in the standard errors that one unit would give
+_STEP = 2e-3  # of central differences, in the standard errors that one row would give
 _LAST_SHRUNK = 0.999  # the quantile of the t at which the shrinking of distances stops
 
 
@@ -47,20 +49,25 @@ class WeightedUnits(MarginalLikelihood):
     def pointwise(self, points: Array) -> Iterator[tuple[slice | Array, Array]]:
         return self._unweighted.pointwise(points)
 
+    @cached_property
+    def _as_subsample(self) -> MarginalLikelihood:
+        """A subsample that holds every unit, with its weight. Its values are off by a constant."""
+        everyone = Picked(np.arange(len(self.weights)), self.weights)
+        subsample, _ = self._unweighted.on_subsample([everyone])
+        return subsample
+
     def derivatives(self, point: Array) -> Derivatives:
-        """The Hessian is from central differences of the weighted scores."""
+        if not self._unweighted.subsample_population:
+            return by_central_differences(self.total, point, np.diag(self._steps(point)))
+        _, gradient, hessian = self._as_subsample.derivatives(point)
+        return float(self.total(point[None])[0]), gradient, hessian
+
+    def _steps(self, point: Array) -> Array:
         _, _, unweighted_hessian = self._unweighted.derivatives(point)
-        unit_information = np.abs(np.diag(unweighted_hessian)) / len(self.weights)
-        steps = _STEP / np.sqrt(unit_information + 1e-12)
-        is_bounded = np.isfinite(self.layout.bounds[0])
-        steps = np.where(is_bounded, np.minimum(steps, _STEP), steps)
-        gradient = self.weights @ self.scores(point)
-        differences = [
-            self.weights @ (self.scores(point + step) - self.scores(point - step))
-            for step in np.diag(steps)
-        ]
-        hessian = np.array(differences) / (2 * steps[:, None])
-        return float(self.total(point[None])[0]), gradient, (hessian + hessian.T) / 2
+        row_information = np.abs(np.diag(unweighted_hessian)) / len(self._row_weights)
+        steps = _STEP / np.sqrt(row_information + 1e-12)
+        is_location = self.layout.mask(lambda p: p.role == "location")
+        return np.where(is_location, steps, np.minimum(steps, _STEP))
 
     def scores(self, point: Array) -> Array:
         return self._unweighted.scores(point)

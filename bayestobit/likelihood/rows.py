@@ -4,12 +4,13 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from bayestobit.blocks.block import Effects
 from bayestobit.likelihood.contract import MarginalLikelihood, Picked
+from bayestobit.likelihood.curvatures import Curvatures, by_rows
 from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.pieces import (
     DERIVATIVE_ROWS,
@@ -26,6 +27,7 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives
 from bayestobit.numerics.parallel import CELLS, each, spans
 
+_FEW_PARAMETERS = 12  # up to here, a pass over the rows for each beats a loop over the clusters
 _KEPT_WHOLE = 250  # a subsample keeps all rows of a piece this small, which saves too little
 _CURVATURE_FLOOR = 0.05  # of the mean, so that a row that is flat at the mode can yet be picked
 
@@ -122,6 +124,11 @@ class Likelihood(MarginalLikelihood):
                 for key, slope in slopes.items():
                     scores[span][piece.rows, self.layout.slices[key]] += slope * piece.design(key)
         return scores
+
+    def cluster_curvatures(self, point: Array, root: Array, summing: Any) -> Curvatures:
+        if len(point) <= _FEW_PARAMETERS:
+            return super().cluster_curvatures(point, root, summing)
+        return by_rows(self.equations, self.terms, point, root, summing)
 
     def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
         return {}

@@ -11,6 +11,7 @@ from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.estimation.jackknife import jackknife_spread
 from bayestobit.estimation.posterior_modes import posterior_modes
 from bayestobit.families.family import Family
+from bayestobit.likelihood.interpolated import Interpolated
 from bayestobit.likelihood.pieces import add_up
 from bayestobit.likelihood.reweighted import Adjusted
 from bayestobit.likelihood.subsampled import can_subsample, normal_draws, subsamples
@@ -20,7 +21,7 @@ from bayestobit.numerics.olsen import Olsen
 from bayestobit.priors.conflict import opposed_at
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.independence.axes import turned_axes
-from bayestobit.sampling.independence.sampler import Draws, LogDensity, Sampler
+from bayestobit.sampling.independence.sampler import Correction, Draws, LogDensity, Sampler
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
 
@@ -56,24 +57,57 @@ def sample_adjusted(target: Target, request: Request) -> Draws | None:
     prior = target.prior
     adjusted = adjusted_likelihood(family, prior, target.design)
     peaks = _peaks(adjusted, prior)
-
-    def run(log_likelihood: LogDensity) -> Draws | None:
-        def log_density(points: Array) -> Array:
-            return log_likelihood(adjusted.unadjusted(points)) + prior.log_density(points)
-
-        turn = partial(turned_axes, family, prior, peaks[0].point)
-        sampler = Sampler(log_density, peaks, Olsen(), turn, family.layout.to_theta, request.rng)
-        return sampler.run(request.chains, request.draws, skewed=False)
-
+    run = partial(_run, target, request, adjusted, peaks)
     likelihood = adjusted.likelihood
-    needs_all_rows = request.exact or len(peaks) > 1 or family.groupings
-    if not needs_all_rows and can_subsample(likelihood):
-        mode = adjusted.peak
+    mode = adjusted.peak
+    if request.exact or len(peaks) > 1:
+        return run(likelihood.total)
+    if family.groupings:
+        interpolated = Interpolated(likelihood, mode)
+        draws = run(interpolated.total, interpolated.correction)
+        if draws and interpolated.is_checked:
+            return draws._replace(details=f"{draws.details}; {interpolated}")
+        if draws or not interpolated.is_in_use:
+            return draws
+    elif can_subsample(likelihood):
         for subsample in subsamples(likelihood, mode, is_concave=False, draws=normal_draws(mode)):
             draws = run(subsample.total)
             if draws and subsample.holds_at(adjusted.unadjusted(draws.all_points)):
                 return draws._replace(details=f"{draws.details}; {subsample}")
     return run(likelihood.total)
+
+
+def _run(
+    target: Target,
+    request: Request,
+    adjusted: Adjusted,
+    peaks: list[Peak],
+    log_likelihood: LogDensity,
+    correction: Correction | None = None,
+) -> Draws | None:
+    """`log_likelihood` and its `correction` are functions of the unadjusted points."""
+    family = target.family
+    prior = target.prior
+
+    def log_density(points: Array) -> Array:
+        return log_likelihood(adjusted.unadjusted(points)) + prior.log_density(points)
+
+    def adjusted_correction(draws: Array) -> LogDensity | None:
+        added = correction(adjusted.unadjusted(draws)) if correction else None
+        if added is None:
+            return None
+        return lambda points: added(adjusted.unadjusted(points))
+
+    sampler = Sampler(
+        log_density=log_density,
+        peaks=peaks,
+        olsen=Olsen(),
+        turn=partial(turned_axes, family, prior, peaks[0].point),
+        reported=family.layout.to_theta,
+        rng=request.rng,
+        correction=adjusted_correction,
+    )
+    return sampler.run(request.chains, request.draws, skewed=False)
 
 
 def _peaks(adjusted: Adjusted, prior: JointPrior) -> list[Peak]:
