@@ -46,7 +46,7 @@ MODELS = [
     ("nlme/Wafer", "current ~ voltage + I(voltage**2) + (1 | Wafer/Site)"),
     ("nlme/Dialyzer", "rate ~ poly(pressure, 4) * C(QB) + (1 + pressure | Subject)"),
     ("datasets/ChickWeight", "weight ~ Time * C(Diet) + (1 + Time | Chick)"),
-    ("datasets/CO2", "uptake ~ s(conc, k=5) + Type * Treatment + (1 | Plant)"),
+    ("datasets/Loblolly", "height ~ s(age, k=5) + (1 | Seed)"),
     ("datasets/npk", "harvest ~ N * P + K + (1 | block)"),
     ("datasets/airquality", "Ozone ~ s(Solar_R) + s(Wind) + s(Temp)"),
     ("datasets/trees", "Volume ~ s(Girth) + s(Height)"),
