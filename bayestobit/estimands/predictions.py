@@ -78,7 +78,7 @@ class Predictions:
             self._codes = {grouping: grouping.codes_in(table) for grouping in effects}
         for codes in self._codes.values():
             complete = complete & (codes != MISSING_LEVEL)
-        self._complete = complete
+        self.complete = complete
         self.bounds = which.range(*self._limits)
 
     def under(self, uncertainty: Uncertainty) -> "Predictions":
@@ -98,7 +98,7 @@ class Predictions:
         """Rows x `count`. `by_term` takes some positions among the `rows`, and their matrices."""
         family = self._family
         values = np.full((len(rows), count), np.nan)
-        complete = np.flatnonzero(self._complete[rows])
+        complete = np.flatnonzero(self.complete[rows])
         for part, window in windows(*(end[rows[complete]] for end in self._limits)):
             positions = complete[part]
             batch = rows[positions]

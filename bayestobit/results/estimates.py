@@ -36,6 +36,8 @@ from bayestobit.report.document import Document, Passage
 _MOST_PRINTED_ROWS = 120  # a longer table prints only its ends
 _MOST_PROFILES = 200  # each end of an interval takes several fits
 _MOST_DENSITIES = 500  # more than any figure holds
+_FEWEST_IN_BATCH = 16  # rows, which share the fixed cost of computing a batch
+_MOST_CELLS = 2**21  # rows x vectors of theta in such a batch
 
 
 def labelled(values: Array, index: pd.Index) -> xr.DataArray:
@@ -138,7 +140,9 @@ class Estimates(Document):
         vectors = len(self._uncertainty.theta)
         cells = len(rows) * vectors
         interpolation.prepare(cells)
-        batches = [rows[span] for span in spans(len(rows), CELLS // vectors)]
+        # Pooled posteriors have so many draws that a usual block would hold a single row.
+        fewest_rows = min(_FEWEST_IN_BATCH, _MOST_CELLS // vectors)
+        batches = [rows[span] for span in spans(len(rows), max(CELLS // vectors, fewest_rows))]
         return np.vstack(list(each(reduce, batches or [rows], 5 * cells)))
 
     @shows_progress("Computing")
@@ -258,7 +262,12 @@ class Estimates(Document):
                 )
             statistics = (table["estimate"] - null) / table["std_error"]
             table[uncertainty.statistic] = statistics
-            table["p_value"] = uncertainty.p_values(self._compute(self._all_rows), statistics)
+
+            def p_values(rows: Array) -> Array:
+                values = self._compute(rows)
+                return uncertainty.p_values(values, statistics.to_numpy()[rows])[:, None]
+
+            table[["p_value"]] = self._in_batches(self._all_rows, p_values)
             return table
 
         def shares(rows: Array) -> Array:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate
 
 import numpy as np
 import pandas as pd
 
-from bayestobit.arguments import refuse_oversize
+from bayestobit.estimands.predictions import Predictions
 from bayestobit.estimation.uncertainty import Delta, Draws, Uncertainty
 from bayestobit.families.description import model_title
 from bayestobit.numerics.autodiff import Array
@@ -49,7 +49,19 @@ class _Rubin(Delta):
         return 1 / (share_between**2 / (self.imputations - 1) + 1 / observed_df)
 
 
-def _by_rubins_rules(values: list[Array], deltas: list[Delta]) -> tuple[Array, Uncertainty]:
+def _rubin(deltas: Sequence[Delta]) -> _Rubin:
+    """It has no parameters: only the number of its columns matters."""
+    columns = sum(delta.root.shape[1] for delta in deltas) + len(deltas)
+    return _Rubin(
+        estimate=np.zeros(0),
+        root=np.zeros((0, columns)),
+        unbounded=np.zeros((0, 0)),
+        df=min(delta.df for delta in deltas),
+        imputations=len(deltas),
+    )
+
+
+def _by_rubins_rules(deltas: Sequence[Delta], values: list[Array]) -> Array:
     """The mean estimate, with the variance within and between imputations (Rubin, 1987)."""
     count = len(deltas)
     estimates = np.column_stack([fit_values[:, 0] for fit_values in values])
@@ -57,25 +69,31 @@ def _by_rubins_rules(values: list[Array], deltas: list[Delta]) -> tuple[Array, U
     within = [delta.deviations(v) for delta, v in zip(deltas, values, strict=True)]
     between = (estimates - mean) * np.sqrt((count + 1) / (count - 1))
     deviations = np.hstack([*within, between]) / np.sqrt(count)
-    # It has no parameters: only the number of its columns matters.
-    pooled = _Rubin(
-        estimate=np.zeros(0),
-        root=np.zeros((0, deviations.shape[1])),
-        unbounded=np.zeros((0, 0)),
-        df=min(delta.df for delta in deltas),
-        imputations=count,
-    )
-    return mean + pooled.along(deviations), pooled
+    return mean + _rubin(deltas).along(deviations)
 
 
-def _by_mixing(values: list[Array], chains: int) -> tuple[Array, Uncertainty]:
-    """The draws of all imputations, each of which has this many `chains`, as one posterior."""
-    mixed = np.hstack(values)
-    return mixed, Draws(theta=np.zeros((mixed.shape[1], 0)), chains=chains * len(values))
+def _mixed(posteriors: Sequence[Draws]) -> Draws:
+    """The draws of all imputations as one posterior, of which only the shape matters."""
+    draw_count = sum(len(posterior.theta) for posterior in posteriors)
+    chains = sum(posterior.chains for posterior in posteriors)
+    return Draws(theta=np.zeros((draw_count, 0)), chains=chains)
+
+
+def _pooled_rows(
+    join: Callable[[list[Array]], Array], sources: Sequence[Callable[[Array], Array]], rows: Array
+) -> Array:
+    """The values of some `rows`, which each imputation's source gives."""
+    return join([source(rows) for source in sources])
+
+
+def _lacks_error(part: Estimates) -> Array:
+    if part.is_posterior and isinstance(part._compute, Predictions):
+        return ~part._compute.complete  # which spares a pass over all rows and draws
+    return part.summary()["std_error"].isna().to_numpy()
 
 
 def _joined(parts: Sequence[Estimates]) -> Estimates:
-    """The same estimates from each imputation, pooled."""
+    """The same estimates from each imputation. Rows are pooled only when they are read."""
     first = parts[0]
     if not all(first.index.equals(part.index) for part in parts):
         raise ValueError(
@@ -83,21 +101,21 @@ def _joined(parts: Sequence[Estimates]) -> Estimates:
             "levels."
         )
     uncertainties: list[Any] = [part._uncertainty for part in parts]
-    vector_count = sum(len(uncertainty.theta) for uncertainty in uncertainties)
-    refuse_oversize(len(first), vector_count, "Ask for fewer rows.")
-
-    values = [part._compute(part._all_rows) for part in parts]
+    uncertainty: Uncertainty
+    join: Callable[[list[Array]], Array]
     if first.is_posterior:
-        pooled_values, uncertainty = _by_mixing(values, uncertainties[0].chains)
+        uncertainty = _mixed(uncertainties)
+        join = np.hstack
     else:
-        pooled_values, uncertainty = _by_rubins_rules(values, uncertainties)
+        uncertainty = _rubin(uncertainties)
+        join = partial(_by_rubins_rules, uncertainties)
     title = f"{first.title}, pooled over {len(parts)} imputations"
     return Estimates(
         first.index,
-        pooled_values,
+        partial(_pooled_rows, join, [part._compute for part in parts]),
         uncertainty,
         first.captions._replace(title=title),
-        no_error=np.any([part.summary()["std_error"].isna() for part in parts], axis=0),
+        no_error=np.any([_lacks_error(part) for part in parts], axis=0),
         bounds=first._bounds,
         has_mean=first._has_mean,
         reach=first._reach,
