@@ -24,6 +24,21 @@ from bayestobit.numerics.roots import rising_root
 _DRAWS = 128  # solved together
 
 
+def _can_foretell(theta: Array, first_roots: Array) -> bool:
+    """Whether there are other draws, and enough sound roots for a regression on theta."""
+    draws, parameters = theta.shape
+    return draws > len(first_roots) > 2 * parameters and bool(np.isfinite(first_roots).all())
+
+
+def _foretold(theta: Array, first_roots: Array) -> tuple[Array, float]:
+    """Each draw's root by a regression on theta in the first draws, and how far it may be off."""
+    count = len(first_roots)
+    design = np.column_stack([np.ones(len(theta)), theta - theta[0]])
+    coefficients = np.linalg.lstsq(design[:count], first_roots)[0]
+    guesses = design @ coefficients
+    return guesses, 3 * float(np.std(guesses[:count] - first_roots))
+
+
 class PooledQuantile:
     """Of a `population`, with the variable `name` set to `level` if one is given."""
 
@@ -74,26 +89,49 @@ class PooledQuantile:
         nearest = limits[np.minimum(limits.searchsorted(c - tolerance), len(limits) - 1)]
         return np.where(np.abs(nearest - c) < tolerance, nearest, c)
 
-    def _solve(self, rows: Array, weights: Array, theta: Array, slopes: Slopes | None) -> Array:
-        """The quantile and then its `slopes` (rows), for a few draws."""
-        share_above = partial(self._share_above, rows, weights, theta)
+    def _roots(
+        self, rows: Array, weights: Array, theta: Array, guess: Array, step: float
+    ) -> tuple[Array, Array]:
+        """The quantile in a few draws, and whether it lies between the outer limits."""
 
         def excess(c: Array) -> Array:
             """How far the distribution function at `c` exceeds the quantile's share."""
-            return 1 - self._share_below - share_above(self._means, c)[0]
+            above = self._share_above(rows, weights, theta, self._means, c)
+            return 1 - self._share_below - above[0]
 
+        # On a pile at the lowest or the highest limit, the search would only bisect.
+        limit = self._on_outer_limit(excess, rows, len(theta))
+        is_free = np.isnan(limit)
+        c = rising_root(lambda c: np.where(is_free, excess(c), c - guess), guess, np.array(step))
+        return np.where(is_free, c, limit), is_free
+
+    def _solve(self, rows: Array, weights: Array, theta: Array, slopes: Slopes | None) -> Array:
+        """The quantile and then its `slopes` (rows), for each vector of theta."""
         row_quantiles, _ = weighted_sums(self._means, self.population, rows, weights, theta[:1])
         guess = row_quantiles.item() / weights.sum()
         step = 0.1 * self._spread
         if not self.quantity.has_mean:
             step += 0.05 * abs(guess)
-        # On a pile at the lowest or the highest limit, the search would only bisect.
-        limit = self._on_outer_limit(excess, rows, len(theta))
-        is_free = np.isnan(limit)
-        c = rising_root(lambda c: excess(c) * is_free, np.full(len(theta), guess), np.array(step))
-        c = np.where(is_free, c, limit)
-        if self.quantity.within_limits:
-            c = self._snapped_to_limits(c, rows, 1e-9 * step)
+        guesses = np.full(len(theta), guess)
+        error = step
+        solutions = []
+        for batch in spans(len(theta), _DRAWS):
+            c, is_free = self._roots(rows, weights, theta[batch], guesses[batch], error)
+            if batch.start == 0 and _can_foretell(theta, c):
+                guesses, error = _foretold(theta, c)
+                error += 1e-3 * step
+            if self.quantity.within_limits:
+                c = self._snapped_to_limits(c, rows, 1e-9 * step)
+            share_above = partial(self._share_above, rows, weights, theta[batch])
+            solution = self._with_slopes(share_above, c, slopes, step)
+            solution[1:, ~is_free] = 0.0
+            solutions.append(solution)
+        return np.hstack(solutions)
+
+    def _with_slopes(
+        self, share_above: Callable[..., Array], c: Array, slopes: Slopes | None, step: float
+    ) -> Array:
+        """The quantile `c` in the units that are asked for, and then its `slopes`."""
         logarithm = self.quantity.logarithm
         value = logarithm.undone(c) if logarithm else c
         if slopes is None:
@@ -104,7 +142,7 @@ class PooledQuantile:
         density = (share_above(self._means, c - h) - share_above(self._means, c + h))[0] / (2 * h)
         stretch = (value + logarithm.offset) * logarithm.rate if logarithm else 1.0
         derivatives = share_above(slopes, c) / density * stretch
-        return np.vstack([value, np.where(is_free, derivatives, 0.0)])
+        return np.vstack([value, derivatives])
 
     def values(self, uncertainty: Uncertainty, slopes: Slopes | None = None) -> Array:
         """The quantile and then its `slopes` (rows), for each vector of theta."""
@@ -118,8 +156,7 @@ class PooledQuantile:
             """As `weighted_sums`, with the Jacobian from central differences."""
             if jacobian:
                 theta = theta + np.vstack([np.zeros_like(steps), np.diag(steps), -np.diag(steps)])
-            batches = spans(len(theta), _DRAWS)
-            solutions = np.hstack([self._solve(rows, weights, theta[s], slopes) for s in batches])
+            solutions = self._solve(rows, weights, theta, slopes)
             if not jacobian:
                 return solutions[None], np.zeros(0)
             up, down = np.split(solutions[None, :, 1:], 2, axis=2)
