@@ -17,8 +17,11 @@ from bayestobit.blocks.predictors import Predictors, constant
 from bayestobit.data.limits import Window
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
+from bayestobit.families.given_probit import GivenProbit
+from bayestobit.families.means import CensoredMeans
 from bayestobit.families.mixed import MixedMeans
 from bayestobit.families.responses import Binary, Exact, LatentResponse
+from bayestobit.families.selected_normal import SelectedNormal
 from bayestobit.formula.design import Design
 from bayestobit.likelihood.terms import Columns, Term
 from bayestobit.numerics import autodiff as ad
@@ -150,6 +153,20 @@ class FirstStages:
             return response.averaged(p, window)
         if not self.is_binary:
             return response.averaged(self.given(p), window)
+        by_quadrature = partial(self._mixed_over_errors, response)
+        plain = response.averaged(p, window)
+        if not isinstance(plain, CensoredMeans) or plain.is_truncated:
+            return by_quadrature(p, window)
+        sign = self._sign(p)
+        covariance = ad.tanh(p[self.rhos[0]]) * ad.exp(p.get("scale", 0.0))
+        correlation = covariance / plain.sigma * sign
+        outcome = SelectedNormal(plain.latent, plain.sigma, p[self.keys[0]] * sign, correlation)
+        return GivenProbit(outcome, p, Window(plain.lower, plain.upper), by_quadrature)
+
+    def _mixed_over_errors(
+        self, response: LatentResponse, p: Predictors, window: Window
+    ) -> MixedMeans:
+        """By quadrature over a probit's error, which keeps its precision far out in the tails."""
         log_probability = NORMAL.log_cdf(self._sign(p) * p[self.keys[0]])
         shares = []
         parts = []

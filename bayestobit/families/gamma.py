@@ -16,6 +16,7 @@ from bayestobit.families.responses import Response
 from bayestobit.likelihood.terms import Columns, Term
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
+from bayestobit.numerics.surfaces import across_rows_and_draws
 
 
 def _log_density(power: float, p: Predictors, c: Columns) -> Value:
@@ -36,6 +37,33 @@ def _log_quantile(log_odds: Array, log_shape: Array) -> Array:
     return np.log(np.maximum(quantile, 1e-300)) - log_shape
 
 
+def _log_quantile_at_score(score: Array, log_shape: Array) -> Array:
+    """The same at a normal quantile. Each tail is inverted from its own side, for precision."""
+    shape = np.exp(log_shape)
+    tail = special.ndtr(-np.abs(score))
+    from_below = special.gammaincinv(shape, tail)
+    from_above = special.gammainccinv(shape, tail)
+    return np.log(np.where(score < 0, from_below, from_above)) - log_shape
+
+
+def _log_quantile_with_slope(q: Value, log_shape: Value) -> Value:
+    """`_log_quantile` at the probability `q`, with its derivatives."""
+    if isinstance(log_shape, ad.Dual):
+        return ad.by_differences(_log_quantile, ad.log(q / (1.0 - q)), log_shape)
+    share = ad.value_of(q)
+    # It is nearly linear in the normal score, so that a short polynomial fits it.
+    log_ratio = across_rows_and_draws(_log_quantile_at_score, special.ndtri(share), log_shape)
+    if log_ratio is None:
+        log_ratio = _log_quantile(special.logit(share), log_shape)
+    if not isinstance(q, ad.Dual):
+        return log_ratio
+    # A quantile's slope is the inverse of the density there.
+    shape = np.exp(log_shape)
+    ratio = np.exp(log_ratio)
+    slope = np.exp(special.gammaln(shape) - shape * (log_shape + log_ratio - ratio))
+    return ad.chain(q, log_ratio, slope, lambda: shape * (ratio - 1) * slope**2)
+
+
 class _GammaMeans:
     is_truncated = True  # it concerns only the rows that pass
 
@@ -50,7 +78,7 @@ class _GammaMeans:
         return ad.by_differences(_tail, log_ratio, self.log_shape)
 
     def quantile(self, q: Value, latent: bool) -> Value:
-        log_ratio = ad.by_differences(_log_quantile, ad.log(q / (1.0 - q)), self.log_shape)
+        log_ratio = _log_quantile_with_slope(q, self.log_shape)
         return ad.exp(self.latent + log_ratio) + self.lower
 
 

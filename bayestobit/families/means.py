@@ -85,13 +85,7 @@ class CensoredMeans:
     def above(self, c: Value, latent: bool) -> Value:
         """The probability that the outcome exceeds `c`."""
         tail = ad.exp(self.errors.log_cdf((self.latent - c) * (1.0 / self.sigma)))
-        if latent:
-            return tail
-        if self.upper is not None:
-            tail = tail * (c < self.upper)
-        if self.lower is not None:
-            tail = ad.where(c < self.lower, 1.0, tail)
-        return tail
+        return tail if latent else censored_tail(tail, c, Window(self.lower, self.upper))
 
     def quantile(self, q: Value, latent: bool) -> Value:
         value = self.latent + self.errors.inverse(ad.log(q)) * self.sigma
@@ -113,6 +107,16 @@ class CensoredMeans:
         if self._original is None:
             self._original = OriginalUnits(self, logarithm.rate, logarithm.offset)
         return self._original
+
+
+def censored_tail(tail: Value, c: Value, window: Window) -> Value:
+    """The probability that a censored outcome exceeds `c`, from that of the latent one."""
+    lower, upper = window
+    if upper is not None:
+        tail = tail * (c < upper)
+    if lower is not None:
+        tail = ad.where(c < lower, 1.0, tail)
+    return tail
 
 
 def normal_score(below: Array, above: Array) -> Array:

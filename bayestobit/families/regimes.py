@@ -5,21 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-from scipy import special
-
 from bayestobit.blocks.fixed import EquationNames
 from bayestobit.blocks.levels import group_covariance
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import Window
 from bayestobit.families.means import CensoredMeans
+from bayestobit.families.selected_normal import SelectedNormal, quantile_of
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.likelihood import terms
 from bayestobit.numerics import autodiff as ad
-from bayestobit.numerics.autodiff import Value, value_of
-from bayestobit.numerics.bivariate import both_below
+from bayestobit.numerics.autodiff import Value
 from bayestobit.numerics.distributions import NORMAL
-from bayestobit.numerics.roots import rising_root
 
 SELECTOR = EquationNames(
     formula="selection",
@@ -126,13 +122,15 @@ class SelectedMeans:
         untreated = self.mean(SWITCHING[0], False)
         return untreated + (self.mean(SWITCHING[1], True) - untreated) * self.probability
 
+    def _outcome(self, regime: Regime) -> SelectedNormal:
+        sign = 1.0 if regime.selected else -1.0
+        sd = ad.sqrt(self._variance(regime))
+        correlation = self._covariance(regime) / sd * sign
+        return SelectedNormal(self.p[regime.names.key], sd, self.index * sign, correlation)
+
     def share_beyond(self, regime: Regime, c: Value, side: float = 1.0) -> Value:
         """The probability of being in a regime with an outcome above `c`, or with -1 below."""
-        sign = 1.0 if regime.selected else -1.0
-        inverse_sd = 1.0 / ad.sqrt(self._variance(regime))
-        distance = (self.p[regime.names.key] - c) * (inverse_sd * side)
-        correlation = self._covariance(regime) * inverse_sd * (sign * side)
-        return both_below(distance, self.index * sign, correlation)
+        return self._outcome(regime).share_beyond(c, side)
 
     def _alone(self) -> CensoredMeans:
         """With one regime, the outcome is that of all rows, selected or not."""
@@ -149,17 +147,4 @@ class SelectedMeans:
     def quantile(self, q: float, latent: bool) -> Value:
         if len(self.regimes) == 1:
             return self._alone().quantile(q, True)
-        plain = self._without_derivatives()
-        sd = np.sqrt(plain._variance(self.regimes[0]))
-        guess = plain.observed_mean() + special.ndtri(q) * sd
-        root = rising_root(lambda c: 1 - q - plain.above(c, False), guess, 0.5 * sd)
-        slope = plain.above(ad.seed("c", root, 1), False).grad["c"]
-        return ad.solve(lambda c: self.above(c, False) - (1 - q), root, slope)
-
-    def _without_derivatives(self) -> "SelectedMeans":
-        plain = copy.copy(self)
-        plain.p = {key: value_of(value) for key, value in self.p.items()}
-        plain.index = value_of(self.index)
-        plain._inverse_sigma = value_of(self._inverse_sigma)
-        vars(plain).pop("probability", None)
-        return plain
+        return quantile_of([self._outcome(regime) for regime in self.regimes], q)

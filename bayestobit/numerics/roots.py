@@ -1,6 +1,7 @@
 """Many searches along a line at once: for a root, or for where a condition stops holding."""
 
 from collections.abc import Callable
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from bayestobit.numerics.autodiff import Array
 _MOST_EXPANSIONS = 60
 _MOST_REFINEMENTS = 80
 _SECANT_STEPS = 8  # a search that needs more has probably met a jump, which defeats the secant
+_LAST_STEP = 1e-4  # of a function's width; Halley's method then errs by about its cube
+_FEW_LEFT = 0.2  # the share of unfinished searches below which they go on alone
 
 
 def bisect(
@@ -72,3 +75,51 @@ def rising_root(
         b = new
         fb = value
     return np.where(np.isnan(fb), np.nan, b)
+
+
+class SmoothRise(Protocol):
+    """An array of rising functions that know their derivatives."""
+
+    def __call__(self, x: Array) -> tuple[Array, Array, Array]:
+        """The values, with their first and second derivatives."""
+
+    def only(self, mask: Array) -> Self:
+        """The functions that the `mask` marks, in one dimension."""
+
+
+@np.errstate(all="ignore")
+def smooth_root(
+    function: SmoothRise,
+    guess: Array,
+    bracket: tuple[Array, Array],
+    width: Array,
+    steps: int = _MOST_REFINEMENTS,
+) -> Array:
+    """The roots inside a `bracket` by Halley's method, which bisects where that would leave it.
+
+    `width` is the least distance over which a function's slope changes much.
+    """
+    low, high = bracket
+    x = np.clip(guess, low, high)
+    for taken in range(1, steps + 1):
+        value, slope, curvature = function(x)
+        newton = value / slope
+        proposal = x - newton / np.clip(1 - newton * curvature / (2 * slope), 0.5, 2)
+        is_close = np.abs(newton) < _LAST_STEP * width
+        low = np.where(value < 0, x, low)
+        high = np.where(value < 0, high, x)
+        # Later steps bisect by turns, so that none can creep.
+        may_step = taken < _SECANT_STEPS or taken % 2 == 0
+        is_inside = (proposal > low) & (proposal < high) & may_step
+        x = np.where(is_close | is_inside, proposal, (low + high) / 2)
+        x[np.isnan(value)] = np.nan
+        is_open = ~is_close & (high - low > 1e-12 * width) & ~np.isnan(x)
+        if not is_open.any():
+            break
+        if is_open.mean() < _FEW_LEFT:
+            rest = function.only(is_open)
+            widths = np.broadcast_to(width, x.shape)[is_open]
+            ends = (low[is_open], high[is_open])
+            x[is_open] = smooth_root(rest, x[is_open], ends, widths, steps - taken)
+            break
+    return x

@@ -1,0 +1,31 @@
+"""Some cells of an array, taken out and put back together with their derivatives."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayestobit.numerics.autodiff import Array, Dual, Value
+
+
+def _each_array(function: Callable[[Array], Array], x: Value) -> Value:
+    if not isinstance(x, Dual):
+        return function(x)
+    grad = {key: function(slope) for key, slope in x.grad.items()}
+    hess = None if x.hess is None else {pair: function(curve) for pair, curve in x.hess.items()}
+    return Dual(function(x.value), grad, hess)
+
+
+def taken(x: Value, mask: Array) -> Value:
+    """The cells that the `mask` marks, in one dimension. `x` is broadcast to its shape."""
+    return _each_array(lambda array: np.broadcast_to(array, mask.shape)[mask], x)
+
+
+def placed(cells: Value, mask: Array) -> Value:
+    """The `cells` where the `mask` marks them, among zeros."""
+
+    def place(array: Array) -> Array:
+        whole = np.zeros(mask.shape)
+        whole[mask] = array
+        return whole
+
+    return _each_array(place, cells)
