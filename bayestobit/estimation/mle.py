@@ -21,6 +21,7 @@ from bayestobit.estimation.search import Landscape, Search
 from bayestobit.estimation.uncertainty import Delta
 from bayestobit.families.family import Family
 from bayestobit.families.identification import require_identified
+from bayestobit.likelihood.marginal.choose import refuse_dense_crossing
 from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum
@@ -50,6 +51,7 @@ def maximise(
         is_local: Whether to take the maximum above `start`, and look for no other.
         notes: If given, rival maxima and a failed correction are noted there, with warnings.
     """
+    refuse_dense_crossing(family.blocks)
     find_modes = _mode_above if is_local else uncorrected_modes
     landscape = find_modes(family, fixed, start)
     if notes is not None:
@@ -118,6 +120,7 @@ def _starting_point(family: Family, start: Any) -> Array:
     if not given or not is_constant[given].all():
         return point
     # Constants alone are given, as in {"rho": 0}, so the rest first suits itself to them.
+    refuse_dense_crossing(family.blocks)
     require_identified(family, "maximum likelihood")
     held = np.isin(np.arange(layout.size), given)
     return Search(family, point, None, held, _ROUGH_TOLERANCE).best.point
