@@ -10,13 +10,13 @@ import numpy as np
 
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.newton import Optimum, inverse_root
+from bayestobit.numerics.newton import Optimum, maximise
 
-_MOST_STEPS = 6  # each costs an importance sample at two points for every parameter
-# These three are in standard errors.
-_DIFFERENCE = 0.1
+_MOST_ROUNDS = 8  # each adapts the importance sampler anew
+_STEPS_IN_A_ROUND = 3
+# These two are in standard errors.
 _NEGLIGIBLE_STEP = 0.03
-_UNSETTLED_STEP = 0.2  # a last step this long means that the correction has failed
+_SUITED = 0.5  # so far from where it was adapted, an importance sampler still serves
 _LEAST_SHARE = 0.15  # of the importance sample, that the weights must leave effective
 
 
@@ -34,46 +34,62 @@ def corrected_maximum(
     if not likelihood.approximation:
         return Maximum(likelihood, start, "maximum likelihood")
     method = f"maximum likelihood, with {likelihood.approximation}"
-    exact = likelihood.corrected()
-    if exact is likelihood:
+    if likelihood.corrected() is likelihood:
         return Maximum(likelihood, start, f"{method}, which is exact here")
-    bounds = likelihood.layout.bounds
-    best, last_step = _newton_steps(exact, start, _directions(start, bounds, fixed))
-    if not (exact.effective_share(best.point) > _LEAST_SHARE and last_step < _UNSETTLED_STEP):
+    if fixed is None:
+        fixed = np.zeros(len(start.point), dtype=bool)
+    is_flat = _is_flat(start, likelihood.layout.bounds) & ~fixed
+    exact, best = _climb(likelihood, start.point, fixed | is_flat)
+    has_moved = not np.array_equal(best.point, start.point)
+    if has_moved and best.converged:
+        exact, best = _off_the_boundary(exact, best, is_flat, fixed)
+    if not (best.converged and exact.effective_share(best.point) > _LEAST_SHARE):
         return Maximum(likelihood, start, method, is_approximate=True)
-    if best.point is start.point:
-        return Maximum(exact, best, f"{method}, checked by importance sampling")
-    _, _, hessian = likelihood.derivatives(best.point)
-    best = best._replace(curvature=-hessian)
+    if not has_moved:
+        checked = start._replace(value=best.value)
+        return Maximum(exact, checked, f"{method}, checked by importance sampling")
+    best = best._replace(converged=start.converged)
     return Maximum(exact, best, f"{method}, corrected by importance sampling")
 
 
-def _directions(start: Optimum, bounds: tuple[Array, Array], fixed: Array | None) -> Array:
-    """Columns of one standard error each, which move no parameter that is fixed or at a bound."""
+def _is_flat(optimum: Optimum, bounds: tuple[Array, Array]) -> Array:
+    """Which constants are at a bound, or on the plateau before one."""
     low, high = bounds
-    is_bounded = np.isfinite(low)
-    is_interior = (start.point > low + 3) & (start.point < high - 1)
-    is_curved = np.abs(np.diag(start.curvature)) > 1e-2
-    free = ~is_bounded | (is_interior & is_curved)
-    if fixed is not None:
-        free &= ~fixed
-    root = np.eye(len(free))[:, free] @ inverse_root(start.curvature[np.ix_(free, free)])
-    # The likelihood is not quadratic over more than one unit of a log scale.
-    return root / np.maximum(1, np.abs(root[is_bounded]).max(axis=0, initial=0))
+    is_interior = (optimum.point > low + 3) & (optimum.point < high - 1)
+    is_curved = np.abs(np.diag(optimum.curvature)) > 1e-2
+    return np.isfinite(low) & ~(is_interior & is_curved)
 
 
-def _newton_steps(exact: MarginalLikelihood, start: Optimum, root: Array) -> tuple[Optimum, float]:
-    """The maximum of `exact`, and the last step's length. Along `root` the curvature is 1."""
-    point = start.point
-    moves = _DIFFERENCE * np.vstack([np.zeros(len(point)), root.T, -root.T])
-    for _ in range(_MOST_STEPS):
-        values = exact.total(point + moves)
-        value = float(values[0])
-        up, down = np.split(values[1:], 2)
-        step = (up - down) / (2 * _DIFFERENCE)
-        length = float(np.linalg.norm(step))
-        if not length > _NEGLIGIBLE_STEP:
-            break
-        point = np.clip(point + root @ step, *exact.layout.bounds)
-        value += float(step @ step) / 2
-    return start._replace(point=point, value=value), length
+def _climb(
+    likelihood: MarginalLikelihood, point: Array, held: Array
+) -> tuple[MarginalLikelihood, Optimum]:
+    """Adapt the correction to a point and climb from there, in turn, until the point stays near."""
+    for _ in range(_MOST_ROUNDS):
+        exact = likelihood.tuned(point[None], likelihood.error).corrected()
+        best = maximise(
+            exact.derivatives,
+            point,
+            bounds=likelihood.layout.bounds,
+            fixed=held,
+            tolerance=_NEGLIGIBLE_STEP**2 / 2,
+            steps=_STEPS_IN_A_ROUND,
+        )
+        move = best.point - point
+        if not move.any() or (best.converged and move @ best.curvature @ move < _SUITED**2):
+            return exact, best
+        point = best.point
+    return exact, best._replace(converged=False)
+
+
+def _off_the_boundary(
+    exact: MarginalLikelihood, best: Optimum, is_flat: Array, fixed: Array
+) -> tuple[MarginalLikelihood, Optimum]:
+    """Free the SDs that the approximation put at zero, if the corrected likelihood rises there."""
+    layout = exact.layout
+    is_sd = layout.mask(lambda p: p.role == "sigma_group")
+    rises = is_flat & is_sd & (best.gradient > 0) & (best.point < layout.start - 1)
+    if not rises.any():
+        return exact, best
+    start = np.where(rises, layout.start - 1, best.point)
+    other, freed = _climb(exact, start, fixed | (is_flat & ~rises))
+    return (other, freed) if freed.converged and freed.value > best.value else (exact, best)

@@ -13,6 +13,7 @@ from scipy import sparse
 from bayestobit.blocks.block import Block, Effects
 from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.predictors import Predictors
+from bayestobit.likelihood.fill import elimination_order
 from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.terms import Term
 from bayestobit.numerics import autodiff as ad
@@ -54,7 +55,7 @@ class LatentVector:
         with_fixed: bool,
     ):
         self.layout = layout
-        self.blocks = Blocks(sorted(blocks, key=lambda block: -block.level_count))
+        self.blocks = Blocks(elimination_order(blocks))
         self.at: dict[Block, slice] = {}
         self.size = 0
         self.fixed = np.flatnonzero(layout.mask(lambda p: with_fixed and p.design is not None))
@@ -122,6 +123,17 @@ class LatentVector:
         for entries, precision in zip(self._prior_entries, prior.precisions, strict=True):
             rows, columns = np.tril_indices(precision.shape[1])
             values[entries] += precision[:, rows, columns]
+
+    def precision_adjoints(self, values: Array) -> list[Array]:
+        """The transpose of `add_precision`: a lower triangle for each block."""
+        adjoints = []
+        for block, entries in zip(self.blocks, self._prior_entries, strict=True):
+            squares = entries.shape[1]
+            side = block.width // squares
+            adjoint = np.zeros((squares, side, side, values.shape[1]))
+            adjoint[:, *np.tril_indices(side)] = values[entries].sum(axis=0)
+            adjoints.append(adjoint)
+        return adjoints
 
     def precision_times(self, prior: LatentPrior, x: Array) -> Array:
         product = np.zeros_like(x)

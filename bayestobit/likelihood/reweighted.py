@@ -49,6 +49,8 @@ class WeightedUnits(MarginalLikelihood):
 
     def derivatives(self, point: Array) -> Derivatives:
         """The Hessian is from central differences of the weighted scores."""
+        if direct := self._unweighted.weighted_derivatives(point, self.weights):
+            return direct
         _, _, unweighted_hessian = self._unweighted.derivatives(point)
         unit_information = np.abs(np.diag(unweighted_hessian)) / len(self.weights)
         steps = _STEP / np.sqrt(unit_information + 1e-12)

@@ -97,6 +97,43 @@ def _divide_by_root_of_first(column: Array, scratch: Array) -> None:
 
 
 @compiled
+def _reverse_factorisation(
+    adjoints: Array,
+    factors: Array,
+    starts: Array,
+    rows: Array,
+    row_starts: Array,
+    entries_by_row: Array,
+    columns_by_row: Array,
+) -> None:
+    """The chain rule through the steps of `_factorise`, last to first (Smith, 1995)."""
+    matrices = factors.shape[1]
+    entry_of_row = np.zeros(len(starts) - 1, np.int64)
+    total = np.empty(matrices)
+    for j in range(len(starts) - 2, -1, -1):
+        diagonal = starts[j]
+        entry_of_row[j] = diagonal
+        for entry in range(diagonal + 1, starts[j + 1]):
+            entry_of_row[rows[entry]] = entry
+            for m in range(matrices):
+                adjoints[entry, m] /= factors[diagonal, m]
+                adjoints[diagonal, m] -= adjoints[entry, m] * factors[entry, m]
+        for m in range(matrices):
+            adjoints[diagonal, m] /= 2 * factors[diagonal, m]
+        for k in range(row_starts[j], row_starts[j + 1] - 1):
+            in_row_j = entries_by_row[k]
+            total[:] = 0
+            for entry in range(in_row_j, starts[columns_by_row[k] + 1]):
+                target = entry_of_row[rows[entry]]
+                for m in range(matrices):
+                    adjoint = adjoints[target, m]
+                    total[m] += adjoint * factors[entry, m]
+                    adjoints[entry, m] -= adjoint * factors[in_row_j, m]
+            for m in range(matrices):
+                adjoints[in_row_j, m] -= total[m]
+
+
+@compiled
 def _forward(values: Array, starts: Array, rows: Array, x: Array) -> None:
     solved = np.empty(x.shape[1])
     for j in range(len(starts) - 1):
@@ -169,6 +206,15 @@ class SparseCholesky:
         """Overwrite `values` with those of the factors L, and return each log det L."""
         _factorise(values, self._starts, self._rows, *self._by_row)
         return np.log(values[self.diagonal]).sum(axis=0)
+
+    def adjoint(self, factors: Array, adjoints: Array) -> Array:
+        """Overwrite a function's derivatives in the `factors` with those in the matrices."""
+        _reverse_factorisation(adjoints, factors, self._starts, self._rows, *self._by_row)
+        return adjoints
+
+    def outer(self, left: Array, right: Array) -> Array:
+        """The values of the outer products of the columns, where the factor has entries."""
+        return left[self._rows] * np.repeat(right, np.diff(self._starts), axis=0)
 
     def forward(self, factors: Array, x: Array) -> Array:
         """Overwrite x with L^-1 x, and return it."""

@@ -13,7 +13,7 @@ def test_derivatives(name):
     point = zoo.somewhere(name)
     likelihood = zoo.model(name).family.likelihood.tuned(point[None], 1e-11)
     if isinstance(likelihood, LaplaceLikelihood):
-        pytest.skip("its derivatives are differences themselves")
+        pytest.skip("its scores are differences themselves; see test_laplace_gradient.py")
     value, gradient, hessian = likelihood.derivatives(point)
     steps = 1e-4 * np.eye(len(point))
     if name == "clad":  # its derivatives are those of the smoothed loss

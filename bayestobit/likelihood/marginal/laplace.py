@@ -16,21 +16,24 @@ from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.marginal.laplace_derivatives import (
     difference_steps,
+    natural_units,
     unit_gradients,
     with_last_entries,
 )
+from bayestobit.likelihood.marginal.laplace_gradient import Gradient
 from bayestobit.likelihood.marginal.laplace_importance import ImportanceSampler
 from bayestobit.likelihood.marginal.laplace_modes import JointDensity, Modes
 from bayestobit.likelihood.marginal.laplace_units import connected_units
 from bayestobit.likelihood.terms import Term
+from bayestobit.numerics import interpolation
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.differences import by_central_differences
 from bayestobit.numerics.newton import Derivatives
 from bayestobit.numerics.parallel import CELLS, spans
 
 # Sizes of the importance sample. A maximum needs few points, and a posterior has thousands.
 _DRAWS_FOR_A_MAXIMUM = 128
 _DRAWS_FOR_A_POSTERIOR = 8
+_HESSIAN_STEP = 1e-5  # of forward differences of the gradient, in natural units
 _FEWEST_FOR_A_SANDWICH = 10  # units
 
 
@@ -51,22 +54,43 @@ class LaplaceLikelihood(MarginalLikelihood):
     ):
         self._joint = JointDensity(equations, terms, weights, offset, blocks)
         self._latent = self._joint.latent
+        interpolation.prepare(len(weights))
         self._partition = connected_units(self._latent)
         super().__init__(equations, np.ones(self._partition.size))
         self.units = self._partition.row_codes
         self._importance_draws = 0  # behind every value and gradient
-        self._steps = difference_steps(self.layout)
+        self._steps = difference_steps(self.layout, self.layout.start)
+        self._anchor: Array | None = None  # the point that the importance sampler suits
         self._last_mode = np.zeros((self._latent.size, 1))  # where the next search starts
-        nonzeros = sum(design.nnz for design in self._latent.designs.values())
-        cells_per_point = nonzeros + self._latent.cholesky.entries
-        self._points_per_chunk = 4 * max(4 * CELLS // cells_per_point, 1)
 
     @cached_property
     def _importance(self) -> ImportanceSampler:
-        return ImportanceSampler(self._joint, self._partition)
+        sampler = ImportanceSampler(self._joint, self._partition)
+        if self._anchor is None:
+            return sampler
+        with np.errstate(all="ignore"):
+            modes = self._modes(self._anchor[None])
+            sampler = sampler.adapted(modes)
+            return sampler.drifting(*self._nearby(modes, sampler.node_count))
 
-    def _chunks(self, points: Array) -> list[Array]:
-        return [points[span] for span in spans(len(points), self._points_per_chunk)]
+    def _nearby(self, modes: Modes, nodes: int) -> tuple[Iterator[Modes], Array]:
+        """In chunks, the modes at a point and a small step along each parameter; and the steps."""
+        (point,) = modes.points
+        steps = difference_steps(self.layout, point, _HESSIAN_STEP)
+        points = point + np.vstack([np.zeros(len(point)), np.diag(steps)])
+        chunks = self._chunks(points, nodes)
+        return (self._joint.modes_near(modes, chunk) for chunk in chunks), steps
+
+    @property
+    def _node_count(self) -> int:
+        return self._importance.node_count if self._importance_draws else 1
+
+    def _chunks(self, points: Array, nodes: int = 1) -> list[Array]:
+        by_rows = 4 * CELLS // (nodes * len(self.units))
+        by_factors = 64 * CELLS // self._latent.cholesky.entries
+        # The sparse factorisation gains much from taking several matrices at once.
+        size = max(min(by_rows, by_factors), 4 // nodes, 1)
+        return [points[span] for span in spans(len(points), size)]
 
     def _modes(self, points: Array) -> Modes:
         modes = self._joint.modes(points, self._last_mode)
@@ -80,10 +104,9 @@ class LaplaceLikelihood(MarginalLikelihood):
     # Values and derivatives
 
     @np.errstate(all="ignore")
-    def _chunk_by_unit(self, points: Array, importance_draws: int) -> Array:
+    def _at_modes(self, modes: Modes, importance_draws: int) -> Array:
         joint = self._joint
         units = self._partition
-        modes = self._modes(points)
         log_volumes = units.sum_entries @ joint.log_volume_ratios(modes)
         if importance_draws:
             return log_volumes + self._importance.estimate(modes, importance_draws).log_means
@@ -94,11 +117,8 @@ class LaplaceLikelihood(MarginalLikelihood):
     def _by_unit(self, points: Array) -> Array:
         """The log-likelihoods (units x points)."""
         draws = self._importance_draws
-        return np.hstack([self._chunk_by_unit(chunk, draws) for chunk in self._chunks(points)])
-
-    def _uncorrected_total(self, points: Array) -> Array:
-        chunks = self._chunks(points)
-        return np.hstack([self._chunk_by_unit(chunk, 0) for chunk in chunks]).sum(axis=0)
+        chunks = self._chunks(points, self._node_count)
+        return np.hstack([self._at_modes(self._modes(chunk), draws) for chunk in chunks])
 
     def total(self, points: Array) -> Array:
         return self._by_unit(points).sum(axis=0)
@@ -107,13 +127,43 @@ class LaplaceLikelihood(MarginalLikelihood):
         yield slice(None), self._by_unit(points)
 
     def derivatives(self, point: Array) -> Derivatives:
-        """The Hessian is always that of Laplace's method, which the correction hardly changes."""
-        steps = np.diag(self._steps)
-        value, gradient, hessian = by_central_differences(self._uncorrected_total, point, steps)
-        if self._importance_draws:
-            value = self.total(point[None])[0]
-            gradient = unit_gradients(self._by_unit, point, self._steps).sum(axis=0)
-        return value, gradient, hessian
+        return self.weighted_derivatives(point, self.weights)
+
+    @np.errstate(all="ignore")
+    def weighted_derivatives(self, point: Array, weights: Array) -> Derivatives:
+        """The Hessian is from differences of the gradient, with a smaller importance sample."""
+        modes = self._modes(point[None])
+        if not np.isfinite(modes.factors).all() or not np.isfinite(modes.value[0]):
+            return -np.inf, np.zeros(len(point)), np.full((len(point), len(point)), np.nan)
+        nearby, steps = self._nearby(modes, self._node_count)
+        draws = self._importance_draws
+        if draws:
+            draws = self._importance.draws_for_a_hessian(draws)
+        by_chunk = [self._with_gradients(chunk, draws, weights) for chunk in nearby]
+        values, gradients = map(np.hstack, zip(*by_chunk, strict=True))
+        hessian = (gradients[:, 1:] - gradients[:, :1]) / steps
+        if draws < self._importance_draws:
+            draws = self._importance_draws
+            values, gradients = self._with_gradients(modes, draws, weights)
+        return float(values[0]), gradients[:, 0], (hessian + hessian.T) / 2
+
+    def _with_gradients(
+        self, modes: Modes, importance_draws: int, weights: Array
+    ) -> tuple[Array, Array]:
+        """The weighted totals, and their gradients (parameters x points)."""
+        hyperparameters = {p.key for p in self.equations.blocks.hyperparameters}
+        units = natural_units(self.layout, modes.points[0])
+        row_units = {key: unit for key, unit in units.items() if key not in hyperparameters}
+        entry_weights = weights[self._partition.entry_codes, None]
+        gradient = Gradient(self._joint, modes, row_units, entry_weights)
+        if importance_draws:
+            log_means = self._importance.differentiate(modes, importance_draws, weights, gradient)
+            values = log_means + self._partition.sum_entries @ self._joint.log_volume_ratios(modes)
+        else:
+            row_weights = np.repeat(weights[self.units, None], len(modes.points), axis=1)
+            gradient.add_density(modes.given, modes.x, row_weights, entry_weights)
+            values = self._at_modes(modes, 0)
+        return weights @ values, gradient.finish()
 
     def scores(self, point: Array) -> Array:
         if len(self.weights) < _FEWEST_FOR_A_SANDWICH:
@@ -126,8 +176,11 @@ class LaplaceLikelihood(MarginalLikelihood):
     # Accuracy
 
     def tuned(self, points: Array, tolerance: float) -> Self:
-        """There is nothing to tune. A copy keeps its last mode to itself."""
-        return copy.copy(self)
+        """Its correction will suit the first point. A copy keeps its last mode to itself."""
+        other = copy.copy(self)
+        other._anchor = points[0]
+        vars(other).pop("_importance", None)
+        return other
 
     def _with_importance_draws(self, count: int) -> Self:
         if self._joint.is_normal:  # and so the method is exact

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayestobit.blocks.predictors import Predictor
 from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.marginal.laplace_modes import Modes
 from bayestobit.numerics.autodiff import Array
@@ -14,17 +13,18 @@ _STEP = 2e-3  # in a parameter's natural unit; balances truncation against the m
 _MODE_STEP = 0.01  # in standard errors
 
 
-def _natural_unit(layout: Layout, predictor: Predictor) -> float:
-    """The change in a predictor's parameters over which a row's likelihood bends."""
-    if predictor.key == "location" and "scale" in layout.predictors:
-        return float(np.exp(layout.predictors["scale"].start[0]))
-    return predictor.spread if predictor.role == "location" else 1.0
+def natural_units(layout: Layout, point: Array) -> dict[str, float]:
+    """By key, the change in a predictor or its parameters over which a row's likelihood bends."""
+    units = {p.key: p.spread if p.role == "location" else 1.0 for p, _ in layout}
+    if "location" in units and "scale" in units:
+        units["location"] = float(np.exp(point[layout.slices["scale"].start]))
+    return units
 
 
-def difference_steps(layout: Layout) -> Array:
-    """The step for each parameter."""
-    units = [np.full(len(p.names), _natural_unit(layout, p)) for p, _ in layout]
-    return _STEP * np.concatenate(units)
+def difference_steps(layout: Layout, point: Array, size: float = _STEP) -> Array:
+    """The step for each parameter, of this `size` in its natural unit."""
+    units = natural_units(layout, point)
+    return size * np.concatenate([np.full(len(p.names), units[p.key]) for p, _ in layout])
 
 
 def unit_gradients(by_unit: Callable[[Array], Array], point: Array, steps: Array) -> Array:
