@@ -49,25 +49,8 @@ class WeightedUnits(MarginalLikelihood):
     def pointwise(self, points: Array) -> Iterator[tuple[slice | Array, Array]]:
         return self._unweighted.pointwise(points)
 
-    @cached_property
-    def _as_subsample(self) -> MarginalLikelihood:
-        """A subsample that holds every unit, with its weight. Its values are off by a constant."""
-        everyone = Picked(np.arange(len(self.weights)), self.weights)
-        subsample, _ = self._unweighted.on_subsample([everyone])
-        return subsample
-
     def derivatives(self, point: Array) -> Derivatives:
-        if not self._unweighted.subsample_population:
-            return by_central_differences(self.total, point, np.diag(self._steps(point)))
-        _, gradient, hessian = self._as_subsample.derivatives(point)
-        return float(self.total(point[None])[0]), gradient, hessian
-
-    def _steps(self, point: Array) -> Array:
-        _, _, unweighted_hessian = self._unweighted.derivatives(point)
-        row_information = np.abs(np.diag(unweighted_hessian)) / len(self._row_weights)
-        steps = _STEP / np.sqrt(row_information + 1e-12)
-        is_location = self.layout.mask(lambda p: p.role == "location")
-        return np.where(is_location, steps, np.minimum(steps, _STEP))
+        return self._unweighted.weighted_derivatives(point, self.weights)
 
     def scores(self, point: Array) -> Array:
         return self._unweighted.scores(point)
