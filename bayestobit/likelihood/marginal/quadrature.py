@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,17 +19,20 @@ from bayestobit.likelihood.marginal.quadrature_batches import (
     batch_of,
     batches_of,
     between_and_within,
+    group_sizes,
+    partition,
     rows_in_groups,
 )
-from bayestobit.likelihood.marginal.quadrature_derivatives import louis_derivatives
+from bayestobit.likelihood.marginal.quadrature_derivatives import BatchDerivatives, louis_derivatives
 from bayestobit.likelihood.marginal.quadrature_effects import draw_centred_effects
 from bayestobit.likelihood.marginal.quadrature_integrand import Integrand
+from bayestobit.likelihood.marginal.quadrature_patterns import patterns_of
 from bayestobit.likelihood.marginal.quadrature_rules import (
     FIRST_FOR_MOMENTS,
     SKIPPED,
     coarsest_levels,
 )
-from bayestobit.likelihood.pieces import Piece, add_up, bind, collapsible_keys, sum_pieces
+from bayestobit.likelihood.pieces import Piece, bind, collapsible_keys, sum_pieces
 from bayestobit.likelihood.terms import Term
 from bayestobit.numerics import interpolation
 from bayestobit.numerics.autodiff import Array
@@ -39,16 +42,26 @@ from bayestobit.numerics.parallel import CELLS, each, spans
 _POSTERIOR_TOLERANCE = 1e-5  # of a group's log-likelihood, far below any Monte Carlo error
 
 
+class _AtPoint(NamedTuple):
+    point: Array
+    value: float
+    scores: Array  # patterns x parameters
+    hessian: Array
+
+
 class QuadratureLikelihood(MarginalLikelihood):
-    """Its units are the groups, and each has a rule of its own.
+    """Its units are the groups. Those that are alike share a pattern, and each pattern has a rule.
+
+    Pieces, batches and the anchor hold one group of each pattern.
 
     Attributes:
         keys: The equation of each of a group's effects.
-        rule_levels: The level of each group's rule.
+        rule_levels: The level of each pattern's rule.
     """
 
     units: Array
     is_separable = True
+    _latest: _AtPoint | None = None
 
     def __init__(
         self,
@@ -64,15 +77,19 @@ class QuadratureLikelihood(MarginalLikelihood):
         super().__init__(equations, np.ones(block.level_count))
         self.keys = block.keys
         self.units = block.codes
-        self.rule_levels = np.full(block.level_count, self._rules.initial)
         self._terms = terms
         self._group_offsets = np.zeros(block.level_count)
         self._total_offset = 0.0
         if offset is not None:
             self._group_offsets = np.bincount(block.codes, weights * offset)
             self._total_offset = float(weights @ offset)
-        self._arrange(self._integrand.by_group([bind(equations, term, weights) for term in terms]))
-        no_effects = np.zeros((block.width, block.level_count))
+        pieces = self._integrand.by_group([bind(equations, term, weights) for term in terms])
+        self._patterns = patterns_of(pieces, block.level_count)
+        _, first_groups, counts = np.unique(self._patterns, return_index=True, return_counts=True)
+        self._counts = counts.astype(float)
+        self.rule_levels = np.full(len(counts), self._rules.initial)
+        self._arrange([rows_in_groups(piece, first_groups)[0] for piece in pieces])
+        no_effects = np.zeros((block.width, len(counts)))
         self._anchor = self._anchor_at(self.layout.start, no_effects)
 
     # The rows, by group
@@ -89,12 +106,12 @@ class QuadratureLikelihood(MarginalLikelihood):
         for term, piece in zip(self._terms, pieces, strict=True):
             keys = collapsible_keys(self.equations, term)
             if keys and len(piece) and not self._integrand.slopes:
-                means, deviations = between_and_within(piece, self.weights, *keys)
+                means, deviations = between_and_within(piece, self._counts, *keys)
                 self._short_pieces.append(means)
                 self._deviations.append(deviations)
             else:
                 self._short_pieces.append(piece)
-        self._all_groups = batch_of(self._short_pieces, np.arange(len(self.weights)), rule_level=0)
+        self._all_groups = batch_of(self._short_pieces, np.arange(len(self._counts)), rule_level=0)
 
     @cached_property
     def _batches_for_totals(self) -> list[Batch]:
@@ -114,6 +131,18 @@ class QuadratureLikelihood(MarginalLikelihood):
         """The point at which the nodes are best placed."""
         return self._anchor.point
 
+    @property
+    def distinct_rows(self) -> int:
+        """The number of rows that are evaluated at each node."""
+        return sum(map(len, self._pieces))
+
+    def _batches_of_groups(
+        self, pieces: list[Piece], levels_by_group: Array
+    ) -> Iterator[tuple[Array, int]]:
+        """As `partition`, but for groups and not for their patterns."""
+        sizes = group_sizes(pieces, len(self._counts))[self._patterns]
+        return partition(sizes, self._rules, levels_by_group, CELLS_PER_DRAW)
+
     # Values and derivatives
 
     def total(self, points: Array) -> Array:
@@ -124,7 +153,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         def total_at(span: slice) -> Array:
             some_points = np.asfortranarray(points[span])
             totals = [
-                self.weights[batch.groups] @ self._anchor.log_integrals(batch, some_points)
+                self._counts[batch.groups] @ self._anchor.log_integrals(batch, some_points)
                 for batch in batches
             ]
             return np.sum(totals, axis=0)
@@ -132,43 +161,54 @@ class QuadratureLikelihood(MarginalLikelihood):
         integrals = np.concatenate(list(each(total_at, spans(len(points), CHUNK_DRAWS), cells)))
         return integrals + sum_pieces(self.equations, self._deviations, points) + self._total_offset
 
-    def _pointwise(self, rule_levels: Array, points: Array) -> Iterator[tuple[Array, Array]]:
+    def _pointwise(self, levels_by_group: Array, points: Array) -> Iterator[tuple[Array, Array]]:
         chunks = [points[span] for span in spans(len(points), CHUNK_DRAWS)]
-        for batch in batches_of(self._pieces, self._rules, rule_levels):
+        for groups, level in self._batches_of_groups(self._pieces, levels_by_group):
+            patterns, positions = np.unique(self._patterns[groups], return_inverse=True)
+            batch = batch_of(self._pieces, patterns, level)
             integrals = np.hstack([self._anchor.log_integrals(batch, chunk) for chunk in chunks])
-            yield batch.groups, integrals + self._group_offsets[batch.groups, None]
+            yield groups, integrals[positions] + self._group_offsets[groups, None]
 
     def pointwise(self, points: Array) -> Iterator[tuple[slice | Array, Array]]:
-        return self._pointwise(self.rule_levels, points)
+        return self._pointwise(self.rule_levels[self._patterns], points)
 
     def pointwise_for(self, units: Array, points: Array) -> Array:
         rule_levels = np.full(len(self.weights), SKIPPED)
-        rule_levels[units] = self.rule_levels[units]
+        rule_levels[units] = self.rule_levels[self._patterns[units]]
         values = np.empty((len(units), len(points)))
         for groups, batch_values in self._pointwise(rule_levels, points):
             values[units.searchsorted(groups)] = batch_values
         return values
 
-    def derivatives(self, point: Array) -> Derivatives:
+    def _differentiate(self, point: Array) -> _AtPoint:
+        """The last answer is kept, since a mode's derivatives and scores are asked for again."""
+        latest = self._latest
+        if latest and np.array_equal(latest.point, point):
+            return latest
         anchor = self._anchor_at(point, self._anchor.mode)
 
-        def batch_derivatives(batch: Batch) -> Derivatives:
-            weights = self.weights[batch.groups]
-            value, scores, hessian = louis_derivatives(anchor, batch, weights)
-            return value, weights @ scores, hessian
+        def batch_derivatives(batch: Batch) -> BatchDerivatives:
+            return louis_derivatives(anchor, batch, self._counts[batch.groups])
 
         batches = self._batches_for_derivatives
-        cells = len(batches) * 16 * CELLS
-        value, gradient, hessian = add_up(each(batch_derivatives, batches, cells))
-        return value + self._total_offset, gradient, hessian
+        parts = each(batch_derivatives, batches, len(batches) * 16 * CELLS)
+        value = self._total_offset
+        scores = np.empty((len(self._counts), self.layout.size))
+        hessian = np.zeros((self.layout.size, self.layout.size))
+        for batch, part in zip(batches, parts, strict=True):
+            value += part.value
+            scores[batch.groups] = part.scores
+            hessian += part.hessian
+        latest = _AtPoint(point.copy(), value, scores, hessian)
+        self._latest = latest
+        return latest
+
+    def derivatives(self, point: Array) -> Derivatives:
+        _, value, scores, hessian = self._differentiate(point)
+        return value, self._counts @ scores, hessian.copy()
 
     def scores(self, point: Array) -> Array:
-        anchor = self._anchor_at(point, self._anchor.mode)
-        scores = np.empty((len(self.weights), self.layout.size))
-        for batch in self._batches_for_derivatives:
-            weights = self.weights[batch.groups]
-            scores[batch.groups] = louis_derivatives(anchor, batch, weights).scores
-        return scores
+        return self._differentiate(point).scores[self._patterns]
 
     # Accuracy
 
@@ -176,6 +216,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         """A copy in which each group has the rule of this level."""
         other = copy.copy(self)
         other.rule_levels = rule_levels
+        other._latest = None
         other.nodes = self._rules.mean_node_count(rule_levels)
         for cached in ("_batches_for_totals", "_batches_for_derivatives"):
             vars(other).pop(cached, None)
@@ -197,10 +238,10 @@ class QuadratureLikelihood(MarginalLikelihood):
         keeps_anchor = np.array_equal(points[0], self._anchor.point)
         anchor = self._anchor if keeps_anchor else self._anchor_at(points[0], self._anchor.mode)
         integrate = partial(self._integrate, anchor, points)
-        converged = self._rules.refine(integrate, len(self.weights), tolerance)
+        converged = self._rules.refine(integrate, len(self._counts), tolerance)
         if keeps_anchor:
             present_errors = np.abs(integrate(self.rule_levels) - converged.values)
-            if present_errors.mean() < tolerance:
+            if np.average(present_errors.mean(axis=1), weights=self._counts) < tolerance:
                 return self
         other = self.with_rules(coarsest_levels(integrate, converged, tolerance))
         other._anchor = anchor
@@ -216,34 +257,38 @@ class QuadratureLikelihood(MarginalLikelihood):
     def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
         block = self._integrand.block
         centred = np.empty((block.width, len(self.weights), len(points)))
-        rule_levels = np.maximum(self.rule_levels, FIRST_FOR_MOMENTS)
-        for batch in batches_of(self._short_pieces, self._rules, rule_levels):
+        levels_by_group = np.maximum(self.rule_levels, FIRST_FOR_MOMENTS)[self._patterns]
+        for groups, level in self._batches_of_groups(self._short_pieces, levels_by_group):
+            batch = batch_of(self._short_pieces, self._patterns[groups], level)
             for span in spans(len(points), CHUNK_DRAWS):
                 drawn = draw_centred_effects(self._anchor, batch, points[span], rng)
-                centred[:, batch.groups, span] = drawn
+                centred[:, groups, span] = drawn
         assert block.grouping
         return {block.grouping: np.tensordot(block.uncentring, centred, axes=1)}
 
-    # Subsampling. All groups are one stratum.
+    # Subsampling. Patterns are picked, and all are one stratum.
 
     @property
     def subsample_population(self) -> int:
-        return len(self.weights)
+        return len(self._counts)
 
     def remainder_sizes(self, point: Array, root: Array) -> list[Array]:
         """From how far a group's linear predictors move, and from its score."""
-        variances = np.zeros(len(self.weights))
+        variances = np.zeros(len(self._counts))
         for piece in self._pieces:
             for key in sorted(piece.designs.keys() & self.layout.designs.keys()):
                 by_row = piece.weights * piece.predictor_variances(self.layout, key, root)
                 variances += np.bincount(piece.rows, by_row, len(variances)) / by_row.mean()
-        squared_scores = np.square(self.scores(point) @ root).sum(axis=1)
-        return [(variances / variances.mean() + squared_scores / squared_scores.mean()) ** 1.5]
+        squared_scores = np.square(self._differentiate(point).scores @ root).sum(axis=1)
+        sizes = (variances / variances.mean() + squared_scores / squared_scores.mean()) ** 1.5
+        return [self._counts * sizes]
 
     def on_subsample(self, picked: Sequence[Picked]) -> tuple[Self, int]:
         ((groups, weights),) = picked
         other = self.with_rules(self.rule_levels[groups])
-        other.weights = weights
+        other.weights = weights * self._counts[groups]
+        other._counts = other.weights
+        other._patterns = np.arange(len(groups))
         other._arrange([rows_in_groups(piece, groups)[0] for piece in self._pieces])
         other._anchor = other._anchor_at(self._anchor.point, self._anchor.mode[:, groups])
         return other, len(groups)

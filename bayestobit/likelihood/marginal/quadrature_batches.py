@@ -1,6 +1,6 @@
 """A panel's rows, arranged by group. A piece's `rows` here hold group codes, in ascending order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -80,17 +80,29 @@ def batch_of(pieces: Sequence[Piece], groups: Array, rule_level: int) -> Batch:
     return Batch(groups, rule_level, parts)
 
 
+def group_sizes(pieces: Sequence[Piece], group_count: int) -> Array:
+    """The cost of a node in each group, in rows. Its prior costs as much as one."""
+    sizes = np.ones(group_count)
+    for piece in pieces:
+        sizes += np.bincount(piece.rows, minlength=group_count)
+    return sizes
+
+
 def batches_of(
     pieces: Sequence[Piece], rules: Rules, rule_levels: Array, cells: int = CELLS_PER_DRAW
 ) -> list[Batch]:
     """The groups by their `rule_levels`, with about `cells` rows times nodes in each batch."""
-    sizes = np.ones(len(rule_levels))  # a group's prior costs as much as a row
-    for piece in pieces:
-        sizes += np.bincount(piece.rows, minlength=len(rule_levels))
-    batches = []
+    parts = partition(group_sizes(pieces, len(rule_levels)), rules, rule_levels, cells)
+    return [batch_of(pieces, groups, level) for groups, level in parts]
+
+
+def partition(
+    sizes: Array, rules: Rules, rule_levels: Array, cells: int
+) -> Iterator[tuple[Array, int]]:
+    """The groups of each batch, and their level."""
     for level in np.unique(rule_levels[rule_levels != SKIPPED]).tolist():
         groups = np.flatnonzero(rule_levels == level)
         batch_numbers = np.cumsum(sizes[groups]) * rules.node_count(level) // cells
         cuts = np.flatnonzero(np.diff(batch_numbers)) + 1
-        batches += [batch_of(pieces, some, level) for some in np.split(groups, cuts)]
-    return batches
+        for some in np.split(groups, cuts):
+            yield some, level

@@ -97,7 +97,7 @@ class GroupRules:
     def __init__(self, family: Family, modes: Sequence[Peak], rng: np.random.Generator):
         likelihood = family.likelihood
         assert isinstance(likelihood, QuadratureLikelihood)
-        self._rows = len(family.sample)
+        self._rows = likelihood.distinct_rows
         self._cheap_nodes = _CHEAP_NODES * len(likelihood.keys) ** 3
         rules = {}
         for i, mode in enumerate(modes):
