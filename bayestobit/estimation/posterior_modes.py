@@ -47,7 +47,7 @@ def _improper(cause: str) -> ValueError:
     )
 
 
-class _InOlsenCoordinates:
+class InOlsenCoordinates:
     """The prior as a density in the coordinates of Olsen (1978), in which modes are sought."""
 
     def __init__(self, family: Family, prior: JointPrior):
@@ -65,7 +65,7 @@ class _InOlsenCoordinates:
 
 def searched(family: Family, prior: JointPrior) -> Search:
     """The search of a posterior, after the same starts as that of a likelihood."""
-    search = Search(family, family.layout.start, _InOlsenCoordinates(family, prior), tolerance=1e-4)
+    search = Search(family, family.layout.start, InOlsenCoordinates(family, prior), tolerance=1e-4)
     search.restart()
     search.scan_correlations()
     return search
@@ -120,7 +120,7 @@ def _scan_tails(search: Search, prior: JointPrior) -> None:
     family = search.family
     # The curvature tells nothing of the mass where a climb has not converged.
     origin = max(search.modes, key=lambda mode: (mode.converged, peak_at(family, mode).log_mass))
-    for index in search.scan_tails(origin, _loose_parameters(family, prior, origin)):
+    for index in search.scan_tails(origin, loose_parameters(family, prior, origin)):
         if prior.flat[index]:
             raise _improper(f"it does not fall off along {family.layout.names[index]}")
 
@@ -160,7 +160,7 @@ def is_log_concave(family: Family, prior: JointPrior) -> bool:
     )
 
 
-def _loose_parameters(family: Family, prior: JointPrior, mode: Optimum) -> list[int]:
+def loose_parameters(family: Family, prior: JointPrior, mode: Optimum) -> list[int]:
     """The parameters, mostly scales, that the data leave open enough for a long tail."""
     if is_log_concave(family, prior):
         return []

@@ -57,7 +57,8 @@ def _height(mode: Optimum) -> float:
 class Search:
     """The modes so far of the log-likelihood plus `penalty`. The first is that above `start`.
 
-    The parameters in the mask `fixed` are held at `start`.
+    The parameters in the mask `fixed` are held at `start`. By default the `likelihood` is the
+    family's.
     """
 
     def __init__(
@@ -67,12 +68,14 @@ class Search:
         penalty: Penalty | None = None,
         fixed: Array | None = None,
         tolerance: float = 1e-13,
+        likelihood: MarginalLikelihood | None = None,
     ):
         if fixed is None:
             fixed = np.zeros(len(start), dtype=bool)
         self.family = family
         # A copy, since Laplace's method keeps its last mode of the random effects.
-        self.objective = Objective(family, copy.copy(family.likelihood), penalty, start, fixed)
+        likelihood = copy.copy(likelihood or family.likelihood)
+        self.objective = Objective(family, likelihood, penalty, start, fixed)
         self.tolerance = tolerance
         self.modes: list[Optimum] = []
         self.ridge: list[RidgePoint] = []

@@ -52,6 +52,9 @@ class Derived(NamedTuple):
     rests_on: str = ""  # the parameter without whose standard error it has none
 
 
+_MANY_GROUPS = 2500  # from here, integrating slopes out is faster than sampling them
+
+
 class Family(ABC):
     """Responses on one sample, with their likelihood, expected values and replicates.
 
@@ -239,8 +242,18 @@ class Family(ABC):
 
     @property
     def is_multilevel(self) -> bool:
-        """Whether the blocks' coefficients are sampled, and not integrated out."""
+        """Whether the blocks' coefficients are sampled, unless it `has_many_slopes`."""
         return bool(self.blocks) and not self.has_intercepts_only
+
+    @property
+    def has_many_slopes(self) -> bool:
+        """Whether one factor has two terms, in so many groups that a subsample of them pays."""
+        if not self.is_multilevel or len(self.blocks) > 1 or self.equations.known:
+            return False
+        (block,) = self.blocks
+        if not block.grouping or block.width != 2 or block.level_count < _MANY_GROUPS:
+            return False
+        return self.likelihood.subsample_population >= _MANY_GROUPS
 
     @cached_property
     def row_limits(self) -> RowLimits:

@@ -83,6 +83,10 @@ class MarginalLikelihood(ABC):
         """A version that is accurate enough at the `draws` of a posterior."""
         return self
 
+    def coarsened(self) -> Self:
+        """A cheaper version, whose totals are only roughly those that its derivatives describe."""
+        return self
+
     def corrected(self) -> Self:
         """A version without the bias of its `approximation`; itself, if there is no bias."""
         return self

@@ -19,6 +19,9 @@ _LEAST_GAIN = 2  # the population over the subsample; with less, all are used
 _TOLERANCE = 0.01  # of the SD of the error in the log-likelihood
 _CHECKED_POINTS = 24  # each costs an exact evaluation; a third lie far out
 _TRUSTED_REACH = 7.0  # SDs past a typical draw, from where the quadratic is not trusted
+_CHECK_AS_DEAR = 50  # the gain at which a check costs as much as a run on coarse rules
+_MARGIN = 0.7  # of that tolerance before a dear run, which is lost if its own draws then fail
+_DIFFERENCE_STEP = 0.1  # in posterior SDs
 _SKETCH_COLUMNS = 12  # random directions that stand for a wider root, since sizes may be rough
 
 
@@ -60,7 +63,7 @@ class Subsampled:
             total[far] = self.exact.total(points[far])
         return total
 
-    def holds_at(self, points: Array) -> bool:
+    def holds_at(self, points: Array, tolerance: float = _TOLERANCE) -> bool:
         """Whether it is as good as exact at some of the `points`, which include the furthest."""
         radii = self._radii(points)
         if not self.is_concave:
@@ -68,7 +71,7 @@ class Subsampled:
         furthest = np.argsort(-radii)[: _CHECKED_POINTS // 3]
         typical = np.linspace(0, len(points) - 1, _CHECKED_POINTS - len(furthest)).astype(int)
         checked = points[np.append(furthest, typical)]
-        return bool(np.std(self.total(checked) - self.exact.total(checked)) < _TOLERANCE)
+        return bool(np.std(self.total(checked) - self.exact.total(checked)) < tolerance)
 
 
 def can_subsample(likelihood: MarginalLikelihood) -> bool:
@@ -97,21 +100,51 @@ def _systematic_sample(sizes: Array, interval: float) -> Picked:
     return Picked(positions, 1 / chances[positions])
 
 
+def _by_differences(likelihood: MarginalLikelihood, peak: Peak) -> Derivatives:
+    """The derivatives of its totals at the `peak`, by central differences along the root."""
+    size = len(peak.point)
+    first, second = np.triu_indices(size, k=1)
+    axes = _DIFFERENCE_STEP * peak.root.T
+    steps = np.vstack([axes, axes[first] + axes[second]])
+    totals = likelihood.total(peak.point + np.vstack([np.zeros(size), steps, -steps]))
+    forward, backward = totals[1:].reshape(2, -1)
+    gradient = (forward - backward)[:size] / 2
+    along_axes, along_pairs = np.split(forward + backward - 2 * totals[0], [size])
+    hessian = np.diag(along_axes)
+    hessian[first, second] = (along_pairs - along_axes[first] - along_axes[second]) / 2
+    hessian[second, first] = hessian[first, second]
+    inverse = np.linalg.inv(axes)
+    return totals[0], inverse @ gradient, inverse @ hessian @ inverse.T
+
+
 def subsamples(
-    likelihood: MarginalLikelihood, peak: Peak, is_concave: bool, draws: Array
+    likelihood: MarginalLikelihood,
+    peak: Peak,
+    is_concave: bool,
+    draws: Array,
+    coarsen: bool = False,
 ) -> Iterator[Subsampled]:
-    """The subsamples that pass the check at `draws`, ever larger while they gain enough."""
+    """The subsamples that pass the check at `draws`, ever larger while they gain enough.
+
+    With `coarsen` they have cheaper rules, whose errors the quadratic absorbs to second order.
+    Those that are far cheaper to run than to check are then left for the caller to check.
+    """
     strata = likelihood.remainder_sizes(peak.point, _sketch(peak.root))
     sizes = np.concatenate(strata) if strata else np.zeros(0)
     total_size = sizes.sum()
     value, gradient, hessian = likelihood.derivatives(peak.point)
     wanted = _FIRST_SIZE[likelihood.unit]
+    tolerance = _TOLERANCE * _MARGIN if coarsen else _TOLERANCE
     while _LEAST_GAIN * wanted <= len(sizes) and 0 < total_size < np.inf:
         # Those that are certain leave their share to the others.
         interval = np.minimum(sizes, total_size / wanted).sum() / wanted
         picked = [_systematic_sample(stratum, interval) for stratum in strata]
         subsample, count = likelihood.on_subsample(picked)
-        its_value, its_gradient, its_hessian = subsample.derivatives(peak.point)
+        if coarsen:
+            subsample = subsample.coarsened()
+            its_value, its_gradient, its_hessian = _by_differences(subsample, peak)
+        else:
+            its_value, its_gradient, its_hessian = subsample.derivatives(peak.point)
         candidate = Subsampled(
             exact=likelihood,
             subsample=subsample,
@@ -121,7 +154,8 @@ def subsamples(
             gap=(value - its_value, gradient - its_gradient, hessian - its_hessian),
             is_concave=is_concave,
         )
-        if candidate.holds_at(draws):
+        is_dearer_than_a_run = coarsen and len(sizes) > _CHECK_AS_DEAR * wanted
+        if is_dearer_than_a_run or candidate.holds_at(draws, tolerance):
             yield candidate
         wanted *= 2
 

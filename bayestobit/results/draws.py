@@ -16,6 +16,8 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.sampling.run import Run
 
 _NORMAL_DRAWS = 4000  # as many as a default posterior has
+_AFFORDABLE_EFFECTS = 4_000_000  # values, which take some seconds to draw
+_FEWEST_WITH_EFFECTS = 100  # draws
 
 
 class ThinnedDraws(NamedTuple):
@@ -90,6 +92,18 @@ class SampledEffects(DrawSource):
             theta=self.uncertainty.theta[in_theta[kept]],
             effects=in_draws(run.effects, kept),
         )
+
+
+class FewerEffects(DrawSource):
+    """For slopes that were integrated out of many groups, and are dear to draw."""
+
+    uncertainty: Draws
+
+    def with_effects(self, count: int | None, rng: np.random.Generator) -> ThinnedDraws:
+        chains = self.uncertainty.chains
+        length = len(self.uncertainty.theta) // chains
+        draws = max(_AFFORDABLE_EFFECTS // self.family.blocks.effect_count, _FEWEST_WITH_EFFECTS)
+        return super().with_effects(count or min(-(-draws // chains), length), rng)
 
 
 class LeastSquaresDraws(DrawSource):

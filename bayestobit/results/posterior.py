@@ -28,7 +28,7 @@ from bayestobit.results.assumptions import (
     require_independent_rows,
     require_known_priors,
 )
-from bayestobit.results.draws import DrawSource, SampledEffects
+from bayestobit.results.draws import DrawSource, FewerEffects, SampledEffects
 from bayestobit.results.predictive import Check, posterior_check
 from bayestobit.results.protocols import FittedModel
 from bayestobit.results.result import Result
@@ -96,6 +96,8 @@ class Posterior(Result):
     def draw_source(self) -> DrawSource:
         if self.run.effects:
             return SampledEffects(self.family, self.uncertainty, self.run)
+        if self.family.has_many_slopes:
+            return FewerEffects(self.family, self.uncertainty)
         return super().draw_source
 
     def _note_on_small_errors(self) -> str | None:

@@ -64,8 +64,11 @@ def _log_likelihood(fit: SampledFit) -> Array:
     if fit.design.cov not in ("observed", "pearson"):
         points = family.layout.points(fit.uncertainty.theta)
         return adjusted_likelihood(family, fit.model.prior, fit.design).total(points)
-    unit = "row" if family.is_multilevel else loo.usual_unit(family)
+    is_given_effects = family.is_multilevel and (
+        bool(fit.run.effects) or not family.has_many_slopes
+    )
+    unit = "row" if is_given_effects else loo.usual_unit(family)
     likelihood, points = unit_likelihood(fit, unit)
-    if fit.settings.exact or family.is_multilevel:
+    if fit.settings.exact or is_given_effects:
         return likelihood.total(points)
     return total_at_draws(likelihood, points)

@@ -59,7 +59,7 @@ def with_group_effects(fit: SampledFit, tree: xr.DataTree) -> xr.DataTree:
     """`tree` with draws of the effects that the sampler integrated out, unless they are many."""
     level_count = sum(len(grouping.levels) for grouping in fit.family.groupings)
     is_too_many = level_count * len(fit.uncertainty.theta) > _MOST_EFFECTS
-    if not level_count or fit.run.effects or is_too_many:
+    if not level_count or fit.run.effects or is_too_many or fit.family.has_many_slopes:
         return tree
     tree = tree.copy()
     posterior = tree["posterior"]

@@ -23,14 +23,18 @@ from bayestobit.likelihood.marginal.quadrature_batches import (
     partition,
     rows_in_groups,
 )
-from bayestobit.likelihood.marginal.quadrature_derivatives import BatchDerivatives, louis_derivatives
-from bayestobit.likelihood.marginal.quadrature_effects import draw_centred_effects
+from bayestobit.likelihood.marginal.quadrature_derivatives import (
+    BatchDerivatives,
+    louis_derivatives,
+)
+from bayestobit.likelihood.marginal.quadrature_effects import (
+    draw_centred_effects,
+    draw_normal_effects,
+)
 from bayestobit.likelihood.marginal.quadrature_integrand import Integrand
 from bayestobit.likelihood.marginal.quadrature_patterns import patterns_of
 from bayestobit.likelihood.marginal.quadrature_rules import (
-    FIRST_FOR_MOMENTS,
     SKIPPED,
-    coarsest_levels,
 )
 from bayestobit.likelihood.pieces import Piece, bind, collapsible_keys, sum_pieces
 from bayestobit.likelihood.terms import Term
@@ -103,8 +107,12 @@ class QuadratureLikelihood(MarginalLikelihood):
         self._pieces = pieces
         self._short_pieces: list[Piece] = []
         self._deviations: list[Piece] = []
+        # With slopes, rules are dear enough to tell the patterns that need none.
+        self._is_normal = np.full(len(self._counts), bool(self._integrand.slopes))
         for term, piece in zip(self._terms, pieces, strict=True):
             keys = collapsible_keys(self.equations, term)
+            if not keys or set(self.keys) != {keys[0]}:
+                self._is_normal[piece.rows] = False
             if keys and len(piece) and not self._integrand.slopes:
                 means, deviations = between_and_within(piece, self._counts, *keys)
                 self._short_pieces.append(means)
@@ -146,8 +154,13 @@ class QuadratureLikelihood(MarginalLikelihood):
     # Values and derivatives
 
     def total(self, points: Array) -> Array:
-        batches = self._batches_for_totals
-        cells = len(batches) * CELLS_PER_DRAW * len(points)
+        if self._integrand.slopes and len(points) < CHUNK_DRAWS // 2:
+            cells_per_draw = 2 * CELLS // len(points)  # few draws leave room for more groups
+            batches = batches_of(self._short_pieces, self._rules, self.rule_levels, cells_per_draw)
+        else:
+            cells_per_draw = CELLS_PER_DRAW
+            batches = self._batches_for_totals
+        cells = len(batches) * cells_per_draw * len(points)
         interpolation.prepare(cells // 2)
 
         def total_at(span: slice) -> Array:
@@ -222,9 +235,14 @@ class QuadratureLikelihood(MarginalLikelihood):
             vars(other).pop(cached, None)
         return other
 
+    def coarsened(self) -> Self:
+        return self.with_rules(self._rules.for_remainders(self.rule_levels))
+
     def _integrate(self, anchor: Anchor, points: Array, rule_levels: Array) -> Array:
         """Each group's log integrals (groups x points), with NaN if it is skipped."""
         values = np.full((len(rule_levels), len(points)), np.nan)
+        # One node integrates a normal density exactly.
+        rule_levels = np.where(self._is_normal, np.minimum(rule_levels, 0), rule_levels)
         for batch in batches_of(self._short_pieces, self._rules, rule_levels, CELLS // len(points)):
             values[batch.groups] = anchor.log_integrals(batch, points)
         return values
@@ -243,7 +261,7 @@ class QuadratureLikelihood(MarginalLikelihood):
             present_errors = np.abs(integrate(self.rule_levels) - converged.values)
             if np.average(present_errors.mean(axis=1), weights=self._counts) < tolerance:
                 return self
-        other = self.with_rules(coarsest_levels(integrate, converged, tolerance))
+        other = self.with_rules(self._rules.coarsest_levels(integrate, converged, tolerance))
         other._anchor = anchor
         other.error = converged.error
         return other
@@ -257,11 +275,13 @@ class QuadratureLikelihood(MarginalLikelihood):
     def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
         block = self._integrand.block
         centred = np.empty((block.width, len(self.weights), len(points)))
-        levels_by_group = np.maximum(self.rule_levels, FIRST_FOR_MOMENTS)[self._patterns]
+        rule_levels = np.where(self._is_normal, 0, self._rules.for_effects(self.rule_levels))
+        levels_by_group = rule_levels[self._patterns]
         for groups, level in self._batches_of_groups(self._short_pieces, levels_by_group):
             batch = batch_of(self._short_pieces, self._patterns[groups], level)
+            draw = draw_centred_effects if level else draw_normal_effects
             for span in spans(len(points), CHUNK_DRAWS):
-                drawn = draw_centred_effects(self._anchor, batch, points[span], rng)
+                drawn = draw(self._anchor, batch, points[span], rng)
                 centred[:, groups, span] = drawn
         assert block.grouping
         return {block.grouping: np.tensordot(block.uncentring, centred, axes=1)}

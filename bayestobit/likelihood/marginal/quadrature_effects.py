@@ -36,6 +36,17 @@ def draw_centred_effects(
     return effects_of(integrand.block.cholesky_rows(integrand.layout.constants(points)), a)
 
 
+def draw_normal_effects(
+    anchor: Anchor, batch: Batch, points: Array, rng: np.random.Generator
+) -> list[Array]:
+    """The same for groups whose rows are all normal, where the approximation is exact."""
+    integrand = anchor.integrand
+    standard = rng.standard_normal((len(integrand.keys), len(batch.groups), 1, len(points)))
+    a, _ = anchor.nodes(batch.groups, points, standard)
+    cholesky_rows = integrand.block.cholesky_rows(integrand.layout.constants(points))
+    return effects_of(cholesky_rows, np.array(a)[:, :, 0])
+
+
 def _metropolis(candidates: Array, log_ratios: Array, rng: np.random.Generator) -> Array:
     """Where chains end that start at the first candidate, and are offered the others in turn.
 

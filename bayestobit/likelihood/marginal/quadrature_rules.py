@@ -10,6 +10,8 @@ from bayestobit.numerics.autodiff import Array
 
 SKIPPED = -1  # the level of a group that is not evaluated
 FIRST_FOR_MOMENTS = 2  # coarser rules miss the higher moments of a group's effects
+_SPARED_LEVELS = 3  # where two or three digits will do
+_RELIABLE_NODES = 9  # in each of alike dimensions; with the next rule they see to 5.8 SDs
 
 # From each group's level to its log integrals (groups x points), with NaN if it is skipped.
 type Integrate = Callable[[Array], Array]
@@ -28,6 +30,7 @@ class Rules:
 
     Attributes:
         finest: The last level.
+        first_reliable: Coarser rules can agree with each other and both be wrong.
         initial: The level that serves until the rules are tuned.
     """
 
@@ -36,9 +39,11 @@ class Rules:
         self._is_alike = is_alike
         if is_alike:
             self.finest = len(quadrature.EQUAL_NODE_COUNTS[dimensions]) - 1
+            self.first_reliable = quadrature.EQUAL_NODE_COUNTS[dimensions].index(_RELIABLE_NODES)
             self.initial = 3
         else:
             self.finest = quadrature.LEVEL_COUNTS[dimensions] - 1
+            self.first_reliable = quadrature.FIRST_RELIABLE
             self.initial = 4
 
     def at(self, level: int) -> tuple[Array, Array]:
@@ -57,6 +62,17 @@ class Rules:
         """Second derivatives are fourth moments of the effects, and need finer rules."""
         return np.clip(levels + 1, FIRST_FOR_MOMENTS, self.finest)
 
+    def for_effects(self, levels: Array) -> Array:
+        """Nodes only start a chain of effects, so the dear ones of slopes may be fewer."""
+        if not self._is_alike:
+            return np.maximum(levels, FIRST_FOR_MOMENTS)
+        with_three_nodes = quadrature.EQUAL_NODE_COUNTS[self._dimensions].index(3)
+        return np.maximum(levels - _SPARED_LEVELS, with_three_nodes)
+
+    def for_remainders(self, levels: Array) -> Array:
+        """What a log-likelihood adds to its quadratic is small, and needs few digits."""
+        return np.maximum(levels - _SPARED_LEVELS, np.minimum(levels, 1))
+
     def affordable(self, tolerance: float) -> float:
         """A tolerance no tighter than 1e-9 in two alike dimensions, or 1e-5 in three."""
         if not self._is_alike:
@@ -65,10 +81,10 @@ class Rules:
 
     def refine(self, integrate: Integrate, group_count: int, tolerance: float) -> Converged:
         """Refine each group's rule until its integrals change by less than `tolerance`."""
-        levels = np.full(group_count, quadrature.FIRST_RELIABLE)
+        levels = np.full(group_count, self.first_reliable)
         values = integrate(levels)
         unsettled = np.ones(group_count, dtype=bool)
-        for level in range(quadrature.FIRST_RELIABLE + 1, self.finest + 1):
+        for level in range(self.first_reliable + 1, self.finest + 1):
             finer = integrate(np.where(unsettled, level, SKIPPED))
             change = np.abs(finer - values).max(axis=1)
             values[unsettled] = finer[unsettled]
@@ -76,13 +92,14 @@ class Rules:
             levels[unsettled] = level
         return Converged(levels, values, error=float(change[unsettled].max(initial=0)))
 
-
-def coarsest_levels(integrate: Integrate, converged: Converged, tolerance: float) -> Array:
-    """Each group's coarsest level that, like all finer ones, is within `tolerance`."""
-    levels = converged.levels.copy()
-    may_be_coarser = levels == quadrature.FIRST_RELIABLE
-    for level in reversed(range(quadrature.FIRST_RELIABLE)):
-        values = integrate(np.where(may_be_coarser, level, SKIPPED))
-        may_be_coarser &= np.abs(values - converged.values).max(axis=1) < tolerance
-        levels[may_be_coarser] = level
-    return levels
+    def coarsest_levels(
+        self, integrate: Integrate, converged: Converged, tolerance: float
+    ) -> Array:
+        """Each group's coarsest level that, like all finer ones, is within `tolerance`."""
+        levels = converged.levels.copy()
+        may_be_coarser = levels == self.first_reliable
+        for level in reversed(range(self.first_reliable)):
+            values = integrate(np.where(may_be_coarser, level, SKIPPED))
+            may_be_coarser &= np.abs(values - converged.values).max(axis=1) < tolerance
+            levels[may_be_coarser] = level
+        return levels

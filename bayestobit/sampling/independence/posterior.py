@@ -45,7 +45,10 @@ def _sample(target: Target, request: Request) -> Draws | None:
     peaks = covering_peaks(target, request.rng)
     run = partial(_run, target, request, peaks)
     likelihood = target.landscape.likelihood
-    if not request.exact and len(peaks) == 1 and family.is_generative and can_subsample(likelihood):
+    may_subsample = not request.exact and len(peaks) == 1 and family.is_generative
+    if family.is_multilevel:  # all groups at every draw would cost more than sampling their effects
+        return _run_on_subsample(target, likelihood, peaks[0], run) if may_subsample else None
+    if may_subsample and can_subsample(likelihood):
         likelihood = accurate_for_sampling(likelihood, peaks[0].point, normal_draws(peaks[0]))
         draws = _run_on_subsample(target, likelihood, peaks[0], run)
         if draws:
@@ -57,6 +60,11 @@ def _sample(target: Target, request: Request) -> Draws | None:
         return run(rules.total, rules.correction)
     except TooFine:
         return None
+
+
+def _has_short_tails(target: Target) -> bool:
+    """Slopes are integrated out only after a search has found one mode and no loose parameter."""
+    return target.family.is_multilevel or is_log_concave(target.family, target.prior)
 
 
 def _run(
@@ -79,7 +87,7 @@ def _run(
         may_temper=family.layout.size <= len(family.sample),
     )
     skewed = len(target.landscape.likelihood.weights) < _SYMMETRIC_FROM * family.layout.size
-    may_hide_mass = not is_log_concave(family, prior)
+    may_hide_mass = not _has_short_tails(target)
     return sampler.run(request.chains, request.draws, skewed, may_hide_mass)
 
 
@@ -90,13 +98,15 @@ def _run_on_subsample(
     run: Callable[[LogDensity], Draws | None],
 ) -> Draws | None:
     """With the smallest subsample that is as good as all rows at its own draws, if one is."""
-    is_concave = is_log_concave(target.family, target.prior)
-    for subsample in subsamples(likelihood, mode, is_concave, normal_draws(mode)):
+    is_concave = _has_short_tails(target)
+    has_slopes = target.family.is_multilevel
+    for subsample in subsamples(likelihood, mode, is_concave, normal_draws(mode), has_slopes):
         draws = run(subsample.total)
         if draws is None:
             return None
         points = draws.all_points
-        exact = accurate_for_sampling(likelihood, mode.point, points)
+        # The check of slopes covers their rules too, since the quadratic rests on finer ones.
+        exact = likelihood if has_slopes else accurate_for_sampling(likelihood, mode.point, points)
         if exact.error <= MOST_ERROR and replace(subsample, exact=exact).holds_at(points):
             return draws._replace(details=f"{draws.details}; {subsample}")
     return None
