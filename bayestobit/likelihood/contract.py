@@ -70,9 +70,9 @@ class MarginalLikelihood(ABC):
     def derivatives(self, point: Array) -> Derivatives:
         """The log-likelihood, its gradient and its Hessian."""
 
-    def weighted_derivatives(self, point: Array, weights: Array) -> Derivatives | None:
-        """The same with other `weights` on the units; None if it takes differences of `scores`."""
-        return None
+    def weighted_derivatives(self, point: Array, weights: Array) -> Derivatives:
+        """The same with other `weights` on the units, where these are groups."""
+        raise NotImplementedError
 
     @abstractmethod
     def scores(self, point: Array) -> Array:

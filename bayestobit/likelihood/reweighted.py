@@ -1,19 +1,16 @@
 """Likelihoods under a sampling design: groups with sampling weights, and a sandwich adjustment."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import special
 
 from bayestobit.blocks.block import Effects
-from bayestobit.likelihood.contract import MarginalLikelihood, Picked
+from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.differences import by_central_differences
 from bayestobit.numerics.newton import Derivatives, Peak
 
-_STEP = 2e-3  # of central differences, in the standard errors that one row would give
 _LAST_SHRUNK = 0.999  # the quantile of the t at which the shrinking of distances stops
 
 

@@ -196,29 +196,36 @@ class QuadratureLikelihood(MarginalLikelihood):
     def _differentiate(self, point: Array) -> _AtPoint:
         """The last answer is kept, since a mode's derivatives and scores are asked for again."""
         latest = self._latest
-        if latest and np.array_equal(latest.point, point):
-            return latest
+        if not (latest and np.array_equal(latest.point, point)):
+            latest = self._louis(point, self._counts, self._total_offset)
+            self._latest = latest
+        return latest
+
+    def _louis(self, point: Array, counts: Array, offset: float) -> _AtPoint:
         anchor = self._anchor_at(point, self._anchor.mode)
 
         def batch_derivatives(batch: Batch) -> BatchDerivatives:
-            return louis_derivatives(anchor, batch, self._counts[batch.groups])
+            return louis_derivatives(anchor, batch, counts[batch.groups])
 
         batches = self._batches_for_derivatives
         parts = each(batch_derivatives, batches, len(batches) * 16 * CELLS)
-        value = self._total_offset
+        value = offset
         scores = np.empty((len(self._counts), self.layout.size))
         hessian = np.zeros((self.layout.size, self.layout.size))
         for batch, part in zip(batches, parts, strict=True):
             value += part.value
             scores[batch.groups] = part.scores
             hessian += part.hessian
-        latest = _AtPoint(point.copy(), value, scores, hessian)
-        self._latest = latest
-        return latest
+        return _AtPoint(point.copy(), value, scores, hessian)
 
     def derivatives(self, point: Array) -> Derivatives:
         _, value, scores, hessian = self._differentiate(point)
         return value, self._counts @ scores, hessian.copy()
+
+    def weighted_derivatives(self, point: Array, weights: Array) -> Derivatives:
+        counts = np.bincount(self._patterns, weights)
+        _, value, scores, hessian = self._louis(point, counts, weights @ self._group_offsets)
+        return value, counts @ scores, hessian
 
     def scores(self, point: Array) -> Array:
         return self._differentiate(point).scores[self._patterns]
