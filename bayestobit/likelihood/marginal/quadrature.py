@@ -224,7 +224,8 @@ class QuadratureLikelihood(MarginalLikelihood):
 
     def weighted_derivatives(self, point: Array, weights: Array) -> Derivatives:
         counts = np.bincount(self._patterns, weights)
-        _, value, scores, hessian = self._louis(point, counts, weights @ self._group_offsets)
+        offset = float(weights @ self._group_offsets)
+        _, value, scores, hessian = self._louis(point, counts, offset)
         return value, counts @ scores, hessian
 
     def scores(self, point: Array) -> Array:
