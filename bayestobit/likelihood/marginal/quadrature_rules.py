@@ -67,7 +67,8 @@ class Rules:
         if not self._is_alike:
             return np.maximum(levels, FIRST_FOR_MOMENTS)
         with_three_nodes = quadrature.EQUAL_NODE_COUNTS[self._dimensions].index(3)
-        return np.maximum(levels - _SPARED_LEVELS, with_three_nodes)
+        is_smooth = levels <= self.first_reliable + 1  # a chain is slow to fill a sharp one's tail
+        return np.maximum(levels - _SPARED_LEVELS * is_smooth, with_three_nodes)
 
     def for_remainders(self, levels: Array) -> Array:
         """What a log-likelihood adds to its quadratic is small, and needs few digits."""
