@@ -56,10 +56,20 @@ def of_posterior(fit: SampledFit) -> xr.DataTree:
 
 
 def with_group_effects(fit: SampledFit, tree: xr.DataTree) -> xr.DataTree:
-    """`tree` with draws of the effects that the sampler integrated out, unless they are many."""
+    """`tree` with draws of the effects that the sampler integrated out, unless they are many.
+
+    Slopes in many groups are drawn in fewer draws, and so have a group of their own.
+    """
+    if not fit.family.groupings or fit.run.effects:
+        return tree
+    if fit.family.has_many_slopes:
+        positions, _, drawn = fit.draw_source.with_effects(None, np.random.default_rng(0))
+        tree = tree.copy()
+        like = tree["posterior"].isel(draw=positions)
+        tree[THINNED_EFFECTS] = _effects_dataset(fit.family, drawn, like)
+        return tree
     level_count = sum(len(grouping.levels) for grouping in fit.family.groupings)
-    is_too_many = level_count * len(fit.uncertainty.theta) > _MOST_EFFECTS
-    if not level_count or fit.run.effects or is_too_many or fit.family.has_many_slopes:
+    if level_count * len(fit.uncertainty.theta) > _MOST_EFFECTS:
         return tree
     tree = tree.copy()
     posterior = tree["posterior"]

@@ -76,3 +76,5 @@ def test_many_slopes_are_integrated_out_and_agree_with_the_mle():
     limit = 4 / np.sqrt(posterior.ess_bulk) + 4 / np.sqrt(4000)
     assert (abs(posterior.estimate - mle.estimate) / mle.std_error < limit).all()
     assert (abs(posterior.std_error / mle.std_error - 1) < limit).all()
+    effects = fit.idata["group_effects"]["id_t"]
+    assert effects.sizes == {"chain": 4, "draw": 125, "id_level": 4000}
