@@ -3,13 +3,14 @@
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import bayestobit as bt
-from benchmarks.peers import nutpie_rate, our_rate, smallest_ess
+from benchmarks.peers import nutpie_rate, our_rate, smallest_ess, timed
 
 SLOPES, NESTED = "y ~ t + x + (1 + t | a)", "y ~ t + x + (1 | a) + (1 | b)"
 MAXIMAL = "y ~ t * x + (1 + t * x | a) + (1 + t * x | b)"
@@ -84,8 +85,6 @@ def multilevel() -> Iterator[dict[str, str]]:
             simulate(200, 4, "slopes", 0.7),
             "~us(1 + t):a",
         ),
-        "Maximal 2 x 2, 40 subjects x 24 items": (MAXIMAL, factorial(40, 24), MAXIMAL_IN_R),
-        "Maximal 2 x 2, 40 subjects x 4 items": (MAXIMAL, factorial(40, 4, 4), MAXIMAL_IN_R),
         "Two smooths, 5,000 rows": ("y ~ s(t) + s(x)", simulate(50, 100, "smooths"), ""),
         "Horseshoe, 200 rows x 500": ("y ~ .", wide, ""),
         "Random slopes, 3,000 x 6": (SLOPES, simulate(3000, 6, "slopes"), "~us(1 + t):a"),
@@ -108,4 +107,35 @@ def multilevel() -> Iterator[dict[str, str]]:
             "Ours": f"{ours:,.0f}",
             **rates,
             "Ratio": f"{ours / max(theirs.values()):.0f}x",
+        }
+
+
+def maximal() -> Iterator[dict[str, str]]:
+    bt.Tobit(MAXIMAL, factorial(20, 8), lower=0).fit(seed=0)  # so that compiling is not timed
+    for items, cells in ((24, 1), (4, 4)):
+        data = factorial(40, items, cells)
+        build = partial(bt.Tobit, MAXIMAL, data, lower=0)
+        ours = our_rate(build, 3)
+        theirs = {
+            "MCMCglmm": _mcmcglmm_rate(data, MAXIMAL_IN_R, 6000),
+            "nutpie": nutpie_rate(build(), 1),
+        }
+        yield {
+            "Subjects x items": f"40 x {items}",
+            "Ours": f"{ours:,.0f}",
+            **{peer: f"{rate:,.1f}" for peer, rate in theirs.items()},
+            "Ratio": f"{ours / max(theirs.values()):.0f}x",
+        }
+
+
+def crossed() -> Iterator[dict[str, str]]:
+    bt.Tobit(NESTED, sparsely_crossed(300), lower=0).fit(seed=0)
+    for levels in (3000, 30_000):
+        data = sparsely_crossed(levels)
+        seconds, fit = timed(lambda data=data: bt.Tobit(NESTED, data, lower=0).fit(seed=1))
+        yield {
+            "Levels": f"{levels:,} x {levels:,}",
+            "Rows": f"{len(data):,}",
+            "CPU seconds": f"{seconds:.0f}",
+            "Effective draws": f"{smallest_ess(fit.parameters().draws.values):,.0f}",
         }

@@ -21,7 +21,7 @@ from bayestobit.sampling.target import Target
 from benchmarks import peers, workloads
 from benchmarks.calls import analysis, calls, questions
 from benchmarks.corpus import corpus
-from benchmarks.multilevel import multilevel
+from benchmarks.multilevel import crossed, maximal, multilevel
 from benchmarks.pages import DOCS
 from benchmarks.peers import Rows, figure_of, median_seconds, timed
 
@@ -283,6 +283,8 @@ SECTIONS: dict[str, Callable[[], Rows]] = {
         for f in (versions, tobit, models, panels, mle, start, effects, cores, size, study, real)
     },
     "multilevel": multilevel,
+    "maximal": maximal,
+    "crossed": crossed,
     "corpus": corpus,
     "analysis": analysis,
     "questions": questions,
