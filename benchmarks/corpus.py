@@ -137,8 +137,7 @@ def summarised(table: pd.DataFrame) -> Iterator[dict[str, str]]:
                 "Censored": f"{share:.0%}",
                 "Seconds of": label,
                 **{k: f"{x:.2g}" if x < np.inf else f"over {_GIVE_UP}" for k, x in figures.items()},
-                "Which": MODELS[rows.number[seconds.idxmax()]][0],
-                "On NUTS": str(rows.sampler.str.contains("NUTS").sum()) if step == "fit" else "",
+                "Given up": str(np.isinf(seconds).sum()),
             }
 
 

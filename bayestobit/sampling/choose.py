@@ -37,7 +37,7 @@ def _has_local_scales(target: Target) -> bool:
 def _can_gibbs(target: Target) -> bool:
     if _has_local_scales(target):
         return gibbs.applies(target)
-    return bool(target.family.blocks) and can_augment(target)
+    return target.family.is_multilevel and can_augment(target)
 
 
 def _suits_gibbs(target: Target) -> bool:

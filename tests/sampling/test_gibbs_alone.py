@@ -157,3 +157,13 @@ def test_blocks_have_the_posterior_that_the_latent_sampler_finds(formula):
     ours, theirs = (sampler.sample(model._target, request()) for sampler in (gibbs, latent))
     theirs.effects.update({g: theirs.effects.pop(g) for g in ours.effects})
     mc.assert_same_distribution(quantities(ours), quantities(theirs))
+
+
+def test_chains_do_not_all_settle_in_a_minor_mode():
+    """The slope is +1 between groups, which least squares follows, and -1 within them."""
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(60), 4)
+    between, within = 3 * rng.standard_normal(60)[groups], 0.4 * rng.standard_normal(240)
+    y = between - within + 0.15 * rng.standard_normal(240)
+    model = bt.Linear("y ~ x + (1 | g)", {"g": groups, "x": between + within, "y": y})
+    run = gibbs.sample(model._target, request())
+    assert run is None or run.natural[..., 1].max() < 0

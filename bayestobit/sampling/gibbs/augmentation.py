@@ -30,6 +30,7 @@ from bayestobit.sampling.target import Target
 _ROWS_IN_ALL_CHAINS = 24_000
 _FEWEST_CHAINS = 4
 _MOST_CHAINS = 24
+_APART = 1.5  # the starts of log SDs, either way
 _JITTER = 0.3  # of the constants' starts, on their link scales
 
 
@@ -71,8 +72,15 @@ class AugmentedChains(GibbsChains):
         }
 
     def _dispersed(self, start: Array) -> Array:
+        """Comparisons within groups and between them may each have a mode. So chains start in turn
+        near either, and the convergence check fails if they stay apart.
+        """
         is_constant = self.layout.mask(lambda p: not p.design)
         points = start + _JITTER * is_constant * self.rng.standard_normal((self.count, len(start)))
+        if self.family.groupings:
+            is_sd = self.layout.mask(lambda p: p.role == "sigma_group")
+            points[0::2] -= _APART * is_sd
+            points[1::2] += _APART * (1.0 * is_sd - self.layout.mask(lambda p: p.key == "scale"))
         is_possible = np.isfinite(self.prior.log_density(points))
         return self.layout.theta(np.where(is_possible[:, None], points, start))
 
