@@ -73,5 +73,6 @@ def test_each_rare_dummy_may_sink_under_truncation(seed):
 
 
 @pytest.mark.parametrize("number", [1695, 2015])
+@pytest.mark.slow
 def test_overflows_in_a_scale_equation_stay_inside(number):
     assert verdict(draw(10, number), number).outcome in ("agrees", "refused")

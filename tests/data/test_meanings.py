@@ -49,6 +49,7 @@ def test_unselected_rows_need_no_regressors_of_the_outcome(name):
 
 @pytest.mark.parametrize("name", list(TWO_PARTS)[:4])
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_every_feature_serves_such_a_model(name, tmp_path):
     fit = TWO_PARTS[name](JOBS, "tenure + job").fit(seed=1)
     assert fit.check().passed

@@ -131,6 +131,7 @@ def conflicting_prior(width, prior=None):
 
 @pytest.mark.parametrize("odds", [-9, -1, 2, 9])
 @pytest.mark.stochastic
+@pytest.mark.slow
 def test_a_conflicting_prior_gives_each_mode_its_mass(odds):
     width = optimize.brentq(
         lambda w: conflicting_prior(w)[1] - special.expit(odds), 0.07, 0.12, xtol=1e-6

@@ -122,6 +122,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_a_small_posterior_is_the_prior_weighted_by_the_likelihood(name):
     chains, formula, priors, keywords = CASES[name]
     model = bt.Tobit(formula, few_rows(), lower=0, priors=priors | CENTRE, **keywords)
