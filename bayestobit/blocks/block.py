@@ -19,7 +19,6 @@ from bayestobit.formula.design import Design
 from bayestobit.numerics.autodiff import Array
 
 type Effects = dict[Grouping, Array]  # each level's coefficients: terms x levels x draws
-type Variables = dict[str, tuple[tuple[str, ...], Array]]  # of ArviZ: dimensions and values
 
 
 class Part(NamedTuple):
@@ -177,6 +176,12 @@ class Block(ABC):
     def centred_columns(self) -> Array:
         """The columns that the prior concerns."""
         return self.columns()
+
+    def dense(self, rows: Array) -> Array:
+        """The centred columns in some `rows`, with one for each coefficient of each level."""
+        columns = np.zeros((len(rows), self.level_count, self.width))
+        columns[np.arange(len(rows)), self.codes[rows]] = self.centred_columns()[rows]
+        return columns.reshape(len(rows), self.size)
 
     # The prior
 

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bayestobit.likelihood.fill import factorisation_work
+from bayestobit.likelihood.repeated_rows import repeated_rows
 from bayestobit.sampling import gibbs, latent
 from bayestobit.sampling.gibbs.domain import can_augment, t_priors
+from bayestobit.sampling.gibbs.one_sided import OneSided, one_sided
 from bayestobit.sampling.independence.posterior import sample_independently
 from bayestobit.sampling.nuts import sample_by_nuts
 from bayestobit.sampling.run import Request, Run
@@ -37,7 +39,16 @@ def _has_local_scales(target: Target) -> bool:
 def _can_gibbs(target: Target) -> bool:
     if _has_local_scales(target):
         return gibbs.applies(target)
-    return target.family.is_multilevel and can_augment(target)
+    if not can_augment(target):
+        return False
+    # Only a prior that was chosen can give one equation a far mode, which this sampler would miss.
+    has_defaults = all(choice.prior and not choice.by_user for choice in target.prior.choices)
+    return target.family.is_multilevel or (has_defaults and _one_sided(target) is not None)
+
+
+def _one_sided(target: Target) -> OneSided | None:
+    rows = repeated_rows(target.family.sample.weights)
+    return None if rows is None else one_sided(target.family, rows)
 
 
 def _suits_gibbs(target: Target) -> bool:
@@ -47,7 +58,10 @@ def _suits_gibbs(target: Target) -> bool:
     if target.is_marginal:
         return False
     has_much_fill = factorisation_work(blocks) > _MUCH_FILL * len(target.family.sample)
-    return has_much_fill or len(blocks.hyperparameters) >= _MANY_HYPERPARAMETERS
+    if has_much_fill or len(blocks.hyperparameters) >= _MANY_HYPERPARAMETERS:
+        return True
+    few_rows = _one_sided(target)
+    return few_rows is not None and few_rows.is_hard
 
 
 def _has_marginal_density(target: Target) -> bool:
@@ -68,7 +82,8 @@ def _always(target: Target) -> bool:
 
 
 SAMPLERS = (
-    # Priors with a scale for each coefficient; or normal errors, and many variances or crossings.
+    # Priors with a scale for each coefficient; or normal errors, with many variances, with
+    # dense crossings, or with wholly censored groups among a few.
     Sampler("Gibbs", _can_gibbs, _suits_gibbs, gibbs.sample),
     # No random terms, or those that quadrature integrates out cheaply; and any sandwich.
     Sampler("independence", _has_marginal_density, _always, sample_independently),

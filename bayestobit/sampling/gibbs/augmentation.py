@@ -21,7 +21,9 @@ from bayestobit.sampling.gibbs.base import GibbsChains
 from bayestobit.sampling.gibbs.columns import FixedColumns
 from bayestobit.sampling.gibbs.covariances import CovarianceState
 from bayestobit.sampling.gibbs.effects import BlockState
+from bayestobit.sampling.gibbs.joint_move import JointMove
 from bayestobit.sampling.gibbs.local_scales import Quadratic, sweep
+from bayestobit.sampling.gibbs.one_sided import one_sided
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
 
@@ -32,6 +34,7 @@ _FEWEST_CHAINS = 4
 _MOST_CHAINS = 24
 _APART = 1.5  # the starts of log SDs, either way
 _JITTER = 0.3  # of the constants' starts, on their link scales
+_SWEEPS_PER_JOINT_MOVE = 3  # which then take about as long as that move
 
 
 class AugmentedChains(GibbsChains):
@@ -70,6 +73,9 @@ class AugmentedChains(GibbsChains):
             ]
             for state in self._blocks
         }
+        self._joint_move = None
+        if one_sided(family, rows):
+            self._joint_move = JointMove(self._columns.free, self._blocks, rows, self._hidden[0])
 
     def _dispersed(self, start: Array) -> Array:
         """Comparisons within groups and between them may each have a mode. So chains start in turn
@@ -106,6 +112,24 @@ class AugmentedChains(GibbsChains):
         return self.coordinates @ self._columns.loads - self._columns.targets
 
     def step(self) -> Array:
+        if self._joint_move:
+            self._move_jointly(self._joint_move)
+        for _ in range(_SWEEPS_PER_JOINT_MOVE if self._joint_move else 1):
+            self._sweep()
+        return np.ones(self.count, dtype=bool)
+
+    def _move_jointly(self, move: JointMove) -> None:
+        _, low, high, latent = self._hidden
+        room = (low - latent, high - latent)
+        change = move.update(self.residuals, self._sigma(), self._free_prior(), room, self.rng)
+        self.coordinates[:, : self._free] += change
+
+    def _free_prior(self) -> tuple[Array, Array]:
+        """The precision of the free coefficients' prior, and its gradient."""
+        loads = self._columns.loads[: self._free]
+        return loads @ loads.T, -self._prior_gaps() @ loads.T
+
+    def _sweep(self) -> None:
         sigma = self._sigma()
         weights = sigma**-2
         _draw_hidden(*self._hidden, self.residuals, sigma, new_seed(self.rng))
@@ -120,14 +144,13 @@ class AugmentedChains(GibbsChains):
             self._update_free(weights, None)
         if self._is_sigma.any():
             self._update_sigma()
-        return np.ones(self.count, dtype=bool)
 
     def _update_free(self, weights: Array, state: BlockState | None) -> None:
         """Jointly with one block's coefficients, if there is one."""
         columns = self._columns.free
-        loads = self._columns.loads[: self._free]
-        gradient = weights[:, None] * (self.residuals @ columns) - self._prior_gaps() @ loads.T
-        precision = weights[:, None, None] * self._free_gram + loads @ loads.T
+        prior_precision, prior_gradient = self._free_prior()
+        gradient = weights[:, None] * (self.residuals @ columns) + prior_gradient
+        precision = weights[:, None, None] * self._free_gram + prior_precision
         if state:
             lost_precision, lost_gradient = state.eliminate(self.residuals, weights)
             precision -= lost_precision

@@ -5,11 +5,9 @@ import numpy as np
 from bayestobit.blocks.assembly import t_priors_block
 from bayestobit.blocks.collection import Blocks
 from bayestobit.likelihood.repeated_rows import repeated_rows
-from bayestobit.priors.choices import Choice
+from bayestobit.priors.choices import WIDTH, Choice
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.target import Target
-
-_PRIOR_WIDTHS = 10  # a default prior's SD over the largest plausible coefficient
 
 
 def _as_student(choice: Choice) -> tuple[float, float, float, bool] | None:
@@ -33,7 +31,7 @@ def scale_mixtures(prior: JointPrior) -> Blocks:
     choices = [prior.choices[position] for position in positions]
     laws = np.array([_as_student(choice) for choice in choices], dtype=float)
     means, sds = np.array([prior.defaults.priors[choice.name].arguments for choice in choices]).T
-    sizes = np.abs(means - laws[:, 1]) + sds / _PRIOR_WIDTHS
+    sizes = np.abs(means - laws[:, 1]) + sds / WIDTH
     return Blocks([*prior.blocks, t_priors_block(np.array(positions), laws, sizes)])
 
 

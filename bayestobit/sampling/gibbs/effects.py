@@ -66,6 +66,11 @@ class BlockState:
         whitened = means + rng.standard_normal(means.shape)
         _substitute(self._terms, whitened, self._roots, self.gram, self.values, self.scores)
 
+    def shift(self, change: Array) -> None:
+        """Add a `change` (chains x coefficients) that the residuals have already followed."""
+        self.values += change.reshape(self.values.shape)
+        self._in_residuals[:] = self.values
+
     def update_residuals(self, residuals: Array) -> None:
         """For all that its coefficients have changed since the last call."""
         change = self.values - self._in_residuals
