@@ -32,9 +32,16 @@ from bayestobit.numerics.parallel import CELLS, spans
 
 # Sizes of the importance sample. A maximum needs few points, and a posterior has thousands.
 _DRAWS_FOR_A_MAXIMUM = 128
-_DRAWS_FOR_A_POSTERIOR = 8
+_DRAWS_FOR_A_POSTERIOR = (8, 16, 32, 64)  # the last is also the standard for the others
+# Of the units' summed errors over the root of their number, as which Monte Carlo errors add up.
+_POSTERIOR_TOLERANCE = 0.02
 _HESSIAN_STEP = 1e-5  # of forward differences of the gradient, in natural units
 _FEWEST_FOR_A_SANDWICH = 10  # units
+
+
+def _discrepancy(values: Array, others: Array) -> float:
+    """Between two sets of log-likelihoods (units x points), on the scale of the tolerance."""
+    return float(np.abs(values - others).mean() * np.sqrt(len(values)))
 
 
 class LaplaceLikelihood(MarginalLikelihood):
@@ -59,6 +66,7 @@ class LaplaceLikelihood(MarginalLikelihood):
         super().__init__(equations, np.ones(self._partition.size))
         self.units = self._partition.row_codes
         self._importance_draws = 0  # behind every value and gradient
+        self._follows_points = False  # whether each point has a proposal of its own
         self._steps = difference_steps(self.layout, self.layout.start)
         self._anchor: Array | None = None  # the point that the importance sampler suits
         self._last_mode = np.zeros((self._latent.size, 1))  # where the next search starts
@@ -70,8 +78,11 @@ class LaplaceLikelihood(MarginalLikelihood):
             return sampler
         with np.errstate(all="ignore"):
             modes = self._modes(self._anchor[None])
-            sampler = sampler.adapted(modes)
+            sampler = sampler.adapted(modes).limited(modes)
             return sampler.drifting(*self._nearby(modes, sampler.node_count))
+
+    def _importance_at(self, modes: Modes) -> ImportanceSampler:
+        return self._importance.following(modes) if self._follows_points else self._importance
 
     def _nearby(self, modes: Modes, nodes: int) -> tuple[Iterator[Modes], Array]:
         """In chunks, the modes at a point and a small step along each parameter; and the steps."""
@@ -109,7 +120,8 @@ class LaplaceLikelihood(MarginalLikelihood):
         units = self._partition
         log_volumes = units.sum_entries @ joint.log_volume_ratios(modes)
         if importance_draws:
-            return log_volumes + self._importance.estimate(modes, importance_draws).log_means
+            estimate = self._importance_at(modes).estimate(modes, importance_draws)
+            return log_volumes + estimate.log_means
         log_likelihoods = units.sum_rows @ joint.by_row(modes.given, modes.x)
         log_priors = units.sum_entries @ joint.by_entry(modes.given, modes.x)
         return log_volumes + (log_likelihoods + log_priors)
@@ -157,7 +169,8 @@ class LaplaceLikelihood(MarginalLikelihood):
         entry_weights = weights[self._partition.entry_codes, None]
         gradient = Gradient(self._joint, modes, row_units, entry_weights)
         if importance_draws:
-            log_means = self._importance.differentiate(modes, importance_draws, weights, gradient)
+            sampler = self._importance_at(modes)
+            log_means = sampler.differentiate(modes, importance_draws, weights, gradient)
             values = log_means + self._partition.sum_entries @ self._joint.log_volume_ratios(modes)
         else:
             row_weights = np.repeat(weights[self.units, None], len(modes.points), axis=1)
@@ -189,8 +202,53 @@ class LaplaceLikelihood(MarginalLikelihood):
         other._importance_draws = count
         return other
 
+    def _corrected_by(self, sampler: ImportanceSampler, draws: int, follows_points: bool) -> Self:
+        other = self._with_importance_draws(draws)
+        other._importance = sampler
+        other._follows_points = follows_points
+        other.nodes = sampler.node_count * draws
+        return other
+
+    def _sampler_for(self, points: Array) -> tuple[ImportanceSampler, float]:
+        """One whose rule agrees with the next at the `points`, and the last such difference."""
+
+        def values_by(sampler: ImportanceSampler) -> Array:
+            return self._corrected_by(sampler, _DRAWS_FOR_A_POSTERIOR[0], True)._by_unit(points)
+
+        sampler = ImportanceSampler(self._joint, self._partition).adapted(self._modes(points[:1]))
+        values = values_by(sampler)
+        error = 0.0
+        while finer := sampler.finer():
+            finer_values = values_by(finer)
+            error = _discrepancy(values, finer_values)
+            if error < _POSTERIOR_TOLERANCE:
+                break
+            sampler = finer
+            values = finer_values
+        return sampler, error
+
+    @np.errstate(all="ignore")
     def accurate_at(self, draws: Array) -> Self:
-        return self._with_importance_draws(_DRAWS_FOR_A_POSTERIOR)
+        """With the cheapest correction that agrees with a dearer one, at typical and far draws.
+
+        Under heavy censoring the marginal mode lies SDs from the joint one, by an amount that
+        varies over the posterior. No single proposal then serves all draws.
+        """
+        if self._joint.is_normal:
+            return self
+        points = np.vstack([np.median(draws, axis=0), self.layout.extremes(draws)])
+        sampler, rule_error = self._sampler_for(points)
+        *fewer, most = _DRAWS_FOR_A_POSTERIOR
+        best = self._corrected_by(sampler, most, True)
+        standard = best._by_unit(points)
+        for count, follows_points in [(fewer[0], False), *((count, True) for count in fewer)]:
+            cheaper = self._corrected_by(sampler, count, follows_points)
+            sampling_error = _discrepancy(cheaper._by_unit(points), standard)
+            if sampling_error < _POSTERIOR_TOLERANCE:
+                best = cheaper
+                break
+        best.error = max(rule_error, sampling_error, self.error)
+        return best
 
     def corrected(self) -> Self:
         return self._with_importance_draws(_DRAWS_FOR_A_MAXIMUM)
@@ -200,7 +258,7 @@ class LaplaceLikelihood(MarginalLikelihood):
         if not self._importance_draws:
             return 1.0
         modes = self._modes(point[None])
-        return self._importance.estimate(modes, self._importance_draws).effective_share
+        return self._importance_at(modes).estimate(modes, self._importance_draws).effective_share
 
     # What was integrated out
 

@@ -31,6 +31,7 @@ _RULE_TOLERANCE = 2e-3
 
 _MOST_FOR_A_HESSIAN = 16  # draws
 _ADAPTING_DRAWS = 16
+_FOLLOWING_DRAWS = 4  # with which a proposal is moved on, to each of many points
 _LOG_ERROR = 0.01  # a Monte Carlo error of the log-likelihood that needs no more draws
 _MOST_ADAPTATIONS = 10
 _SETTLED = 0.2  # a last change of the proposal's centre, in its SDs
@@ -74,7 +75,7 @@ class ImportanceSampler:
         self._inner_levels = block.level_count if has_inner else 0
         is_lone_term = len(latent.blocks) == 1 and block.width == 1
         self._rule_level = _LONE_RULE_LEVEL if is_lone_term else _RULE_LEVELS.get(self._width, 0)
-        # The normal proposal of the other entries, in z.
+        # The normal proposal of the other entries, in z: one column, or one for each point.
         self._centre = np.zeros((latent.size - self._inner_size, 1))
         self._sds = np.ones_like(self._centre)
 
@@ -119,10 +120,10 @@ class ImportanceSampler:
     # Values
 
     def _offsets(self, modes: Modes, z: Array) -> Array:
-        """From the modes, for each column of `z` (entries x columns x points)."""
-        count = modes.x.shape[1]
+        """From the modes, for each column of `z`. Both are entries x columns x points."""
+        zeros = np.zeros(modes.x.shape)  # spreads a column that all points share
         backward = self._joint.latent.cholesky.backward
-        offsets = [backward(modes.factors, np.repeat(c[:, None], count, axis=1)) for c in z.T]
+        offsets = [backward(modes.factors, zeros + column) for column in z.swapaxes(0, 1)]
         return np.stack(offsets, axis=1)
 
     def _batches(self, modes: Modes, noise: Array) -> Iterator[_Batch]:
@@ -131,9 +132,9 @@ class ImportanceSampler:
         nodes, log_weights = self._rule()
         at_nodes = np.zeros((size, len(log_weights)))
         at_nodes[: self._inner_size] = np.tile(nodes, (self._inner_levels, 1))
-        node_offsets = self._offsets(modes, at_nodes)
-        at_draws = np.zeros((size, noise.shape[1]))
-        at_draws[self._inner_size :] = self._centre + self._sds * noise
+        node_offsets = self._offsets(modes, at_nodes[:, :, None])
+        at_draws = np.zeros((size, noise.shape[1], count))
+        at_draws[self._inner_size :] = self._centre[:, None] + self._sds[:, None] * noise[..., None]
         moves = modes.points[:, : len(self._anchor)] - self._anchor
         drifted = joint.latent.cholesky.backward(modes.factors, self._drift @ moves.T)
         cells_per_draw = len(self._units.row_codes) * len(log_weights) * count
@@ -144,8 +145,8 @@ class ImportanceSampler:
             given = modes.given.repeated(x.shape[1] // count)
             by_entry = joint.by_entry(given, x)
             # Divide by the proposal's density.
-            log_divisors = noise[:, span] ** 2 / 2 + np.log(self._sds)
-            by_entry.reshape(grid.shape)[self._inner_size :] += log_divisors[:, None, :, None]
+            log_divisors = noise[:, span, None] ** 2 / 2 + np.log(self._sds[:, None])
+            by_entry.reshape(grid.shape)[self._inner_size :] += log_divisors[:, None]
             by_cell = self._cells.sum_rows @ joint.by_row(given, x)
             by_cell += self._cells.sum_entries @ by_entry
             log_terms = by_cell.reshape(-1, *grid.shape[1:])
@@ -202,10 +203,31 @@ class ImportanceSampler:
         other = copy.copy(self)
         for _ in range(_MOST_ADAPTATIONS):
             other._refine_rule(modes)
-            if not other._move_proposal(modes) > _SETTLED:
+            if not other._move_proposal(modes, _ADAPTING_DRAWS) > _SETTLED:
                 break
-        shares = other.estimate(modes, _ADAPTING_DRAWS).shares
+        return other
+
+    def following(self, modes: Modes) -> Self:
+        """A copy with a proposal for each point of the `modes`, and for no others."""
+        other = copy.copy(self)
+        for _ in range(_MOST_ADAPTATIONS):
+            if not other._move_proposal(modes, _FOLLOWING_DRAWS) > _SETTLED:
+                break
+        return other
+
+    def finer(self) -> Self | None:
+        """A copy with the next rule; None if there is none."""
+        if self._rule_level >= _FINEST_LEVELS.get(self._width, 0):
+            return None
+        other = copy.copy(self)
+        other._rule_level += 1
+        return other
+
+    def limited(self, modes: Modes) -> Self:
+        """A copy that takes no more draws than the `modes` of one point need."""
+        shares = self.estimate(modes, _ADAPTING_DRAWS).shares
         variance = (shares.shape[1] * shares).var(axis=1).sum()  # of the units' weights, summed
+        other = copy.copy(self)
         # Antithetic draws count as pairs.
         other._enough_draws = max(
             2 * np.nan_to_num(variance, nan=1) / _LOG_ERROR**2, _ADAPTING_DRAWS
@@ -259,20 +281,20 @@ class ImportanceSampler:
                 return
             values = finer
 
-    def _move_proposal(self, modes: Modes) -> float:
+    def _move_proposal(self, modes: Modes, draws: int) -> float:
         """Take a Newton step to the marginal posterior's bulk, and return its longest entry.
 
         The curvatures are from a regression of each entry's slopes on its draws.
         """
         if not len(self._centre):
             return 0.0
-        noise = self._noise(_ADAPTING_DRAWS)
-        slopes = self._slopes(modes, noise)
+        noise = self._noise(draws)
+        slopes = self._slopes(modes, noise).reshape(*noise.shape, -1)
         if not np.isfinite(slopes).all():
             return 0.0
-        precisions = -np.mean(slopes * noise, axis=1) / self._sds[:, 0]
-        self._sds = np.clip(precisions, *_PRECISIONS)[:, None] ** -0.5
+        precisions = -np.mean(slopes * noise[..., None], axis=1) / self._sds
+        self._sds = np.clip(precisions, *_PRECISIONS) ** -0.5
         # A precision below 1 may be noise, and would make the step too long.
-        step = np.minimum(self._sds, 1) ** 2 * slopes.mean(axis=1, keepdims=True)
+        step = np.minimum(self._sds, 1) ** 2 * slopes.mean(axis=1)
         self._centre = self._centre + step
         return float(np.abs(step / self._sds).max())

@@ -40,6 +40,11 @@ def connected_units(latent: LatentVector) -> Partition:
     by_block = [sparse.csr_array((ones, (rows, block.codes))) for block in latent.blocks]
     membership = sparse.hstack(by_block, "csr")  # rows x levels
     count, level_units = csgraph.connected_components(membership.T @ membership, directed=False)
+    # Units take the order of the top factor's levels, as they do if that factor stands alone.
+    top = min(latent.blocks, key=lambda block: block.level_count)
     first_levels = membership.indices[membership.indptr[:-1]]
+    first_top_levels = np.full(count, top.level_count)
+    np.minimum.at(first_top_levels, level_units[first_levels], top.codes)
+    level_units = np.argsort(np.argsort(first_top_levels))[level_units]
     widths = np.concatenate([np.full(block.level_count, block.width) for block in latent.blocks])
     return partition(level_units[first_levels], np.repeat(level_units, widths), count)
