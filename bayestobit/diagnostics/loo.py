@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayestobit.arguments import refuse_oversize
-from bayestobit.diagnostics import pareto
+from bayestobit.diagnostics import loo_emulation, pareto
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
 from bayestobit.likelihood.contract import MarginalLikelihood
@@ -125,7 +125,11 @@ def _pointwise_table(
     if table is not None:
         return table
     table = np.empty((len(likelihood.weights), 3))
-    for batch, log_lik in likelihood.pointwise(points):
+    if exact:
+        batches = likelihood.pointwise(points)
+    else:
+        batches = loo_emulation.pointwise(likelihood, points, efficiency)
+    for batch, log_lik in batches:
         table[batch] = _unit_table(log_lik, efficiency, len(table) <= _SMOOTH_ALL_UP_TO)
     return table
 

@@ -88,8 +88,11 @@ class MarginalLikelihood(ABC):
         """A version in which each unit's numerical error at the `points` is below `tolerance`."""
         return self
 
-    def accurate_at(self, draws: Array) -> Self:
-        """A version that is accurate enough at the `draws` of a posterior."""
+    def accurate_at(self, draws: Array, total_error: float = 0.0) -> Self:
+        """A version that is accurate enough at the `draws` of a posterior.
+
+        It may be coarser if the units' errors may add up to a `total_error` at the furthest.
+        """
         return self
 
     def coarsened(self) -> Self:

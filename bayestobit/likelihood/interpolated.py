@@ -49,11 +49,11 @@ class _Interpolant(NamedTuple):
     def __call__(self, z: Array) -> Array:
         values = np.empty(len(z))
         for span in spans(len(z), 4 * CELLS // len(self.knots)):
-            values[span] = _basis(z[span], self.knots, self.widths) @ self.coefficients
+            values[span] = gaussian_basis(z[span], self.knots, self.widths) @ self.coefficients
         return values
 
 
-def _basis(z: Array, knots: Array, widths: Array) -> Array:
+def gaussian_basis(z: Array, knots: Array, widths: Array) -> Array:
     """Each knot's function (points x knots)."""
     z = z / widths
     knots = knots / widths
@@ -66,7 +66,7 @@ def _basis(z: Array, knots: Array, widths: Array) -> Array:
 def _interpolant(knots: Array, values: Array, widths: Array) -> _Interpolant:
     """If a value is not finite, neither are the errors."""
     identity = np.eye(len(knots))
-    factor = linalg.cholesky(_basis(knots, knots, widths) + _RIDGE * identity, lower=True)
+    factor = linalg.cholesky(gaussian_basis(knots, knots, widths) + _RIDGE * identity, lower=True)
     coefficients = linalg.cho_solve((factor, True), values, check_finite=False)
     inverse_factor = linalg.solve_triangular(factor, identity, lower=True)
     errors = coefficients / np.square(inverse_factor).sum(axis=0)

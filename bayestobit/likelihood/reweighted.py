@@ -55,8 +55,8 @@ class WeightedUnits(MarginalLikelihood):
     def tuned(self, points: Array, tolerance: float) -> Self:
         return self._weighting(self._unweighted.tuned(points, tolerance))
 
-    def accurate_at(self, draws: Array) -> Self:
-        return self._weighting(self._unweighted.accurate_at(draws))
+    def accurate_at(self, draws: Array, total_error: float = 0.0) -> Self:
+        return self._weighting(self._unweighted.accurate_at(draws, total_error))
 
     def corrected(self) -> Self:
         corrected = self._unweighted.corrected()

@@ -13,6 +13,10 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.results.draws import groupings_named
 from bayestobit.results.protocols import SampledFit
 
+# Of all groups' integrals together, at the furthest draws. The Monte Carlo error of the sum is
+# seldom under 0.03, and a typical draw errs several times less than those.
+_TOTAL_ERROR = 0.02
+
 
 def _is_grouping(family: Family, unit: str) -> bool:
     return any(grouping.name == unit for grouping in family.groupings)
@@ -25,7 +29,7 @@ def codes_for(family: Family, unit: str) -> Array | None:
     return family.sample.labels(unit).cat.codes.to_numpy(np.intp)
 
 
-def unit_likelihood(fit: SampledFit, unit: str) -> tuple[MarginalLikelihood, Array]:
+def unit_likelihood(fit: SampledFit, unit: str, total_error: float = 0.0) -> tuple[MarginalLikelihood, Array]:
     """The likelihood of each row, or of each level of a factor, and the draws as its points.
 
     Effects that are nested in the unit are integrated out. All others are conditioned on.
@@ -40,7 +44,7 @@ def unit_likelihood(fit: SampledFit, unit: str) -> tuple[MarginalLikelihood, Arr
 
     if not (conditioned or family.blocks.tie_all_rows or (nested and family.equations.known)):
         points = family.layout.points(theta)
-        return family.likelihood.accurate_at(points), points
+        return family.likelihood.accurate_at(points, total_error), points
 
     if conditioned:
         draws = fit.joint_draws
@@ -49,7 +53,7 @@ def unit_likelihood(fit: SampledFit, unit: str) -> tuple[MarginalLikelihood, Arr
     points = family.layout.points(theta)
     integrated = Blocks(family.blocks.by_grouping[grouping] for grouping in nested)
     likelihood = family.integrating(family.equations.given_effects(conditioned), integrated)
-    return likelihood.accurate_at(points), points
+    return likelihood.accurate_at(points, total_error), points
 
 
 def psis_loo(fit: SampledFit, unit: str, codes: Array | None) -> Any:
@@ -63,7 +67,8 @@ def psis_loo(fit: SampledFit, unit: str, codes: Array | None) -> Any:
             _require_levels_to_remain(fit.family, unit, codes)
 
     efficiency = np.nanmean(fit.diagnostics["ess_bulk"]) / len(fit.uncertainty.theta)
-    likelihood, points = unit_likelihood(fit, likelihood_unit)
+    total_error = 0.0 if fit.settings.exact else _TOTAL_ERROR
+    likelihood, points = unit_likelihood(fit, likelihood_unit, total_error)
     return loo.loo(likelihood, points, efficiency, codes, fit.settings.exact)
 
 

@@ -228,7 +228,7 @@ class LaplaceLikelihood(MarginalLikelihood):
         return sampler, error
 
     @np.errstate(all="ignore")
-    def accurate_at(self, draws: Array) -> Self:
+    def accurate_at(self, draws: Array, total_error: float = 0.0) -> Self:
         """With the cheapest correction that agrees with a dearer one, at typical and far draws.
 
         Under heavy censoring the marginal mode lies SDs from the joint one, by an amount that

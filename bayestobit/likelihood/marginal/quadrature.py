@@ -175,11 +175,11 @@ class QuadratureLikelihood(MarginalLikelihood):
         return integrals + sum_pieces(self.equations, self._deviations, points) + self._total_offset
 
     def _pointwise(self, levels_by_group: Array, points: Array) -> Iterator[tuple[Array, Array]]:
-        chunks = [points[span] for span in spans(len(points), CHUNK_DRAWS)]
+        interpolation.prepare(int(self.nodes * self.distinct_rows * len(points)))
         for groups, level in self._batches_of_groups(self._pieces, levels_by_group):
             patterns, positions = np.unique(self._patterns[groups], return_inverse=True)
             batch = batch_of(self._pieces, patterns, level)
-            integrals = np.hstack([self._anchor.log_integrals(batch, chunk) for chunk in chunks])
+            integrals = self._anchor.log_integrals(batch, points)
             yield groups, integrals[positions] + self._group_offsets[groups, None]
 
     def pointwise(self, points: Array) -> Iterator[tuple[slice | Array, Array]]:
@@ -274,9 +274,9 @@ class QuadratureLikelihood(MarginalLikelihood):
         other.error = converged.error
         return other
 
-    def accurate_at(self, draws: Array) -> Self:
+    def accurate_at(self, draws: Array, total_error: float = 0.0) -> Self:
         points = np.vstack([np.median(draws, axis=0), self.layout.extremes(draws)])
-        return self.tuned(points, _POSTERIOR_TOLERANCE)
+        return self.tuned(points, max(_POSTERIOR_TOLERANCE, total_error / len(self.weights)))
 
     # Effects
 

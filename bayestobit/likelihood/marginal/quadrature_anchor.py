@@ -15,7 +15,9 @@ from bayestobit.likelihood.marginal.quadrature_integrand import Integrand
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics import quadrature
 from bayestobit.numerics.autodiff import Array, Dual, Value, value_of
+from bayestobit.numerics.parallel import CELLS, spans
 
+_MOST_CELLS = 3 * CELLS  # rows x nodes x draws
 _MOST_STEPS = 60
 _CLOSE = 1e-3  # a last step, in a group's posterior SDs; a rule hardly minds so small a shift
 _ROUNDING = 1e-9  # of a group's log joint density, relative to it
@@ -58,8 +60,15 @@ class Anchor:
 
     def log_integrals(self, batch: Batch, points: Array) -> Array:
         """Each group's marginal log-likelihood (groups x draws)."""
-        summands = self.summands(batch, points)
-        return summands.log_sums() + summands.log_volume
+        rows = len(batch.groups) + sum(len(part.piece) for part in batch.parts)
+        cells_per_draw = rows * self.integrand.rules.node_count(batch.rule_level)
+        # One group with a fine rule can overflow the cache, unless it meets few draws at once.
+        chunk_draws = max(_MOST_CELLS // cells_per_draw, 1)
+        values = np.empty((len(batch.groups), len(points)))
+        for span in spans(len(points), chunk_draws):
+            summands = self.summands(batch, points[span])
+            values[:, span] = summands.log_sums() + summands.log_volume
+        return values
 
     def summands(self, batch: Batch, points: Array) -> Summands:
         standard, log_weights = self.integrand.rules.at(batch.rule_level)
