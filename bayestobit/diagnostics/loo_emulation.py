@@ -19,7 +19,7 @@ from bayestobit.numerics.parallel import CELLS, spans
 _WORTH_EMULATING = 30_000_000  # rows x nodes x draws
 _PILOT_KNOTS = 60  # which only tell where the importance weights are large
 _ADDED_KNOTS = (150, 300, 550, 900)  # drawn by those weights, in each round and all before it
-_TOLERANCE = 0.3  # of the Monte Carlo error, which then grows by under 5%
+_TOLERANCE = 0.2  # of the Monte Carlo error, which then grows by 2%
 _NEGLIGIBLE = 1e-5  # an error of a log-likelihood
 _MOST_VALUES = 32 * CELLS  # groups x draws, at once
 # Widths in SDs of the scales and of the coefficients, and a ridge. Each group takes the best.
@@ -108,8 +108,12 @@ class _Draws(NamedTuple):
 
         deviations = ratios - 1
         passes = is_small(terms, deviations)
-        # Groups share their knots, and so may all err in one direction.
-        return passes & is_small(terms[passes].sum(axis=0), deviations[passes].sum(axis=0))
+        # Groups share their knots, and so may all err in one direction. As many of the most
+        # accurate pass as can do so together.
+        best = np.flatnonzero(passes)[np.argsort(np.linalg.norm(terms[passes], axis=1))]
+        pass_together = is_small(terms[best].cumsum(axis=0), deviations[best].cumsum(axis=0))
+        passes[best[np.flatnonzero(pass_together).max(initial=-1) + 1 :]] = False
+        return passes
 
 
 def _emulated(likelihood: MarginalLikelihood, draws: _Draws, groups: Array) -> Array:

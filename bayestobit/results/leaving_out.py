@@ -16,6 +16,7 @@ from bayestobit.results.protocols import SampledFit
 # Of all groups' integrals together, at the furthest draws. The Monte Carlo error of the sum is
 # seldom under 0.03, and a typical draw errs several times less than those.
 _TOTAL_ERROR = 0.02
+_NOTABLE_ERROR = 0.1  # of an integral that its finest rule leaves unsettled
 
 
 def _is_grouping(family: Family, unit: str) -> bool:
@@ -29,11 +30,15 @@ def codes_for(family: Family, unit: str) -> Array | None:
     return family.sample.labels(unit).cat.codes.to_numpy(np.intp)
 
 
-def unit_likelihood(fit: SampledFit, unit: str, total_error: float = 0.0) -> tuple[MarginalLikelihood, Array]:
+def unit_likelihood(
+    fit: SampledFit, unit: str, for_means: bool = False
+) -> tuple[MarginalLikelihood, Array]:
     """The likelihood of each row, or of each level of a factor, and the draws as its points.
 
     Effects that are nested in the unit are integrated out. All others are conditioned on.
+    Integrals that serve only `for_means` over the draws may be coarser.
     """
+    total_error = _TOTAL_ERROR if for_means and not fit.settings.exact else 0.0
     family = fit.family
     theta = fit.uncertainty.theta
     nested = []
@@ -67,8 +72,13 @@ def psis_loo(fit: SampledFit, unit: str, codes: Array | None) -> Any:
             _require_levels_to_remain(fit.family, unit, codes)
 
     efficiency = np.nanmean(fit.diagnostics["ess_bulk"]) / len(fit.uncertainty.theta)
-    total_error = 0.0 if fit.settings.exact else _TOTAL_ERROR
-    likelihood, points = unit_likelihood(fit, likelihood_unit, total_error)
+    likelihood, points = unit_likelihood(fit, likelihood_unit, for_means=True)
+    if likelihood.error > _NOTABLE_ERROR:
+        message = (
+            f"The integrals over the effects of {unit!r} did not settle: in some draws, a level's "
+            f"log-likelihood may be off by {likelihood.error:.1g}."
+        )
+        notify([], ConvergenceWarning, message)
     return loo.loo(likelihood, points, efficiency, codes, fit.settings.exact)
 
 

@@ -70,7 +70,7 @@ def _log_likelihood(fit: SampledFit) -> Array:
         bool(fit.run.effects) or not family.has_many_slopes
     )
     unit = "row" if is_given_effects else loo.usual_unit(family)
-    likelihood, points = unit_likelihood(fit, unit)
+    likelihood, points = unit_likelihood(fit, unit, for_means=True)
     if fit.settings.exact or is_given_effects:
         return likelihood.total(points)
     return total_at_draws(likelihood, points)

@@ -18,6 +18,10 @@ from bayestobit.numerics.autodiff import Array, Dual, Value, value_of
 from bayestobit.numerics.parallel import CELLS, spans
 
 _MOST_CELLS = 3 * CELLS  # rows x nodes x draws
+# Distances in the prior's SDs: of the nodes that are kept from the centre, and from the peak to
+# where the mass beyond is about 1e-12.
+_REACH = 9.0
+_MASSLESS = 7.0
 _MOST_STEPS = 60
 _CLOSE = 1e-3  # a last step, in a group's posterior SDs; a rule hardly minds so small a shift
 _ROUNDING = 1e-9  # of a group's log joint density, relative to it
@@ -66,12 +70,31 @@ class Anchor:
         chunk_draws = max(_MOST_CELLS // cells_per_draw, 1)
         values = np.empty((len(batch.groups), len(points)))
         for span in spans(len(points), chunk_draws):
-            summands = self.summands(batch, points[span])
+            summands = self._pruned_summands(batch, points[span])
             values[:, span] = summands.log_sums() + summands.log_volume
         return values
 
-    def summands(self, batch: Batch, points: Array) -> Summands:
+    def _pruned_summands(self, batch: Batch, points: Array) -> Summands:
+        """Without the nodes that a stretched rule puts where the prior leaves no mass.
+
+        From its peak, a log-concave likelihood times the prior falls at least as the prior does.
+        """
+        standard, _ = self.integrand.rules.at(batch.rule_level)
+        if len(standard) > 1 or batch.rule_level < quadrature.FIRST_STRETCHED:
+            return self.summands(batch, points)
+        (centre,), log_sds = self.nodes(batch.groups, points, np.zeros(1))
+        is_kept = ~(np.abs(standard[0]) * np.exp(log_sds.min()) > _REACH)
+        summands = self.summands(batch, points, is_kept)
+        highest = summands.log_terms.argmax(axis=1)[:, None]
+        peak = np.take_along_axis(summands.a[0], highest, axis=1)
+        if np.abs(peak - centre).max() < _REACH - _MASSLESS:
+            return summands
+        return self.summands(batch, points)
+
+    def summands(self, batch: Batch, points: Array, kept: Array | slice = slice(None)) -> Summands:
         standard, log_weights = self.integrand.rules.at(batch.rule_level)
+        standard = standard[:, kept]
+        log_weights = log_weights[kept]
         a, log_volume = self.nodes(batch.groups, points, standard[:, None, :, None])
         log_terms = self.integrand.log_joint(batch, points, a) + log_weights[:, None]
         return Summands(a, log_terms, log_volume[:, 0])
