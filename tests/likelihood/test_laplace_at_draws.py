@@ -15,7 +15,7 @@ def test_each_clinic_has_the_value_of_its_integral():
     data = pd.DataFrame({"y": y.ravel(), "patient": rows // 2, "clinic": clinics})
     family = bt.Tobit("y ~ 1 + (1 | patient) + (1 | clinic)", data, lower=0).family
     noise = np.random.default_rng(0).standard_normal((200, 4))
-    natural = np.array([-4, 1.5, 2.8, 0.6]) * np.exp(noise * [0.15, 0.1, 0.12, 0.3])
+    natural = np.array([-4, 1.5, 2.8, 0.6]) * np.exp(noise * [0.2, 0.15, 0.15, 0.8])
     points = family.layout.points(family.layout.from_natural(natural))
 
     values = family.likelihood.accurate_at(points).pointwise_for(np.arange(CLINICS), points[:8])
