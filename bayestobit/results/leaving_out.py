@@ -13,6 +13,11 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.results.draws import groupings_named
 from bayestobit.results.protocols import SampledFit
 
+# Of all groups' integrals together, at the furthest draws. The Monte Carlo error of the sum is
+# seldom under 0.03, and a typical draw errs several times less than those.
+_TOTAL_ERROR = 0.02
+_NOTABLE_ERROR = 0.1  # of an integral that its finest rule leaves unsettled
+
 
 def _is_grouping(family: Family, unit: str) -> bool:
     return any(grouping.name == unit for grouping in family.groupings)
@@ -25,11 +30,15 @@ def codes_for(family: Family, unit: str) -> Array | None:
     return family.sample.labels(unit).cat.codes.to_numpy(np.intp)
 
 
-def unit_likelihood(fit: SampledFit, unit: str) -> tuple[MarginalLikelihood, Array]:
+def unit_likelihood(
+    fit: SampledFit, unit: str, for_means: bool = False
+) -> tuple[MarginalLikelihood, Array]:
     """The likelihood of each row, or of each level of a factor, and the draws as its points.
 
     Effects that are nested in the unit are integrated out. All others are conditioned on.
+    Integrals that serve only `for_means` over the draws may be coarser.
     """
+    total_error = _TOTAL_ERROR if for_means and not fit.settings.exact else 0.0
     family = fit.family
     theta = fit.uncertainty.theta
     nested = []
@@ -40,7 +49,7 @@ def unit_likelihood(fit: SampledFit, unit: str) -> tuple[MarginalLikelihood, Arr
 
     if not (conditioned or family.blocks.tie_all_rows or (nested and family.equations.known)):
         points = family.layout.points(theta)
-        return family.likelihood.accurate_at(points), points
+        return family.likelihood.accurate_at(points, total_error), points
 
     if conditioned:
         draws = fit.joint_draws
@@ -49,7 +58,7 @@ def unit_likelihood(fit: SampledFit, unit: str) -> tuple[MarginalLikelihood, Arr
     points = family.layout.points(theta)
     integrated = Blocks(family.blocks.by_grouping[grouping] for grouping in nested)
     likelihood = family.integrating(family.equations.given_effects(conditioned), integrated)
-    return likelihood.accurate_at(points), points
+    return likelihood.accurate_at(points, total_error), points
 
 
 def psis_loo(fit: SampledFit, unit: str, codes: Array | None) -> Any:
@@ -63,7 +72,13 @@ def psis_loo(fit: SampledFit, unit: str, codes: Array | None) -> Any:
             _require_levels_to_remain(fit.family, unit, codes)
 
     efficiency = np.nanmean(fit.diagnostics["ess_bulk"]) / len(fit.uncertainty.theta)
-    likelihood, points = unit_likelihood(fit, likelihood_unit)
+    likelihood, points = unit_likelihood(fit, likelihood_unit, for_means=True)
+    if likelihood.error > _NOTABLE_ERROR:
+        message = (
+            f"The integrals over the effects of {unit!r} did not settle: in some draws, a level's "
+            f"log-likelihood may be off by {likelihood.error:.1g}."
+        )
+        notify([], ConvergenceWarning, message)
     return loo.loo(likelihood, points, efficiency, codes, fit.settings.exact)
 
 
