@@ -5,6 +5,7 @@ This is the latent Gaussian field of Rue, Martino and Chopin (2009). Arrays are 
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
 from bayestobit.numerics.block_diagonal import add_product, precision_from_root
 from bayestobit.numerics.sparse_cholesky import SparseCholesky
+
+_lower_triangle = cache(np.tril_indices)
 
 
 class TermRows(NamedTuple):
@@ -121,7 +124,7 @@ class LatentVector:
     def add_precision(self, prior: LatentPrior, values: Array) -> None:
         """To a matrix that is given by the `values` of its Cholesky pattern."""
         for entries, precision in zip(self._prior_entries, prior.precisions, strict=True):
-            rows, columns = np.tril_indices(precision.shape[1])
+            rows, columns = _lower_triangle(precision.shape[1])
             values[entries] += precision[:, rows, columns]
 
     def precision_adjoints(self, values: Array) -> list[Array]:

@@ -1,7 +1,7 @@
 """The few kinds of term from which every log-likelihood here is added up."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,8 @@ class Term:
     columns: Columns = field(default_factory=dict)  # one value for each of the rows
     # The keys of location and log scale if it is a normal density of columns["y"].
     normal: tuple[str, str] | None = None
+    # The same if it is a normal probability of lying above columns["low"] or below columns["high"].
+    normal_tail: tuple[str, str] | None = None
 
 
 def _log_density(errors: str, location: str, scale: str, p: Predictors, c: Columns) -> Value:
@@ -114,5 +116,8 @@ def bracketed(
     terms = []
     if is_exact.any():
         terms.append(density(errors, location, scale, rows[is_exact], low))
-    terms += masses(errors, plain(location, scale), (location, scale), rows[~is_exact], low, high)
+    keys = (location, scale)
+    for term in masses(errors, plain(*keys), keys, rows[~is_exact], low, high):
+        is_normal_tail = errors == "normal" and len(term.columns) == 1
+        terms.append(replace(term, normal_tail=keys) if is_normal_tail else term)
     return terms

@@ -143,6 +143,10 @@ class _Tabulated(Distribution):
     @abstractmethod
     def _mills_slope(self, z: Array, mills: Array) -> Array: ...
 
+    @property
+    def log_cdf_table(self) -> Array:
+        return self._log_cdf.table
+
     def log_cdf(self, z: Value) -> Value:
         if not isinstance(z, Dual):
             return self._log_cdf(z)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestobit.numerics.autodiff import Array
 
-_EDGE = 36.0  # a table covers the arguments within this distance of zero
+EDGE = 36.0  # a table covers the arguments within this distance of zero
 _PIECES_PER_UNIT = 64
 _NODES = (1 - np.cos(np.pi * (np.arange(5) + 0.5) / 5)) / 2  # Chebyshev's, between 0 and 1
 # A job of this many values repays loading Numba, if later calls such as effects are counted.
@@ -18,10 +18,23 @@ _WORTH_COMPILING = 14_000_000
 
 def _quartic(x: Any, c0: Array, c1: Array, c2: Array, c3: Array, c4: Array) -> Any:
     """The value at `x`, by Horner's rule. `ck` holds each piece's coefficient of power k."""
-    position = (x + _EDGE) * _PIECES_PER_UNIT
+    position = (x + EDGE) * _PIECES_PER_UNIT
     piece = np.intp(position)
     t = position - piece
     return (((c4[piece] * t + c3[piece]) * t + c2[piece]) * t + c1[piece]) * t + c0[piece]
+
+
+def value_and_slope(x: float, table: Array) -> tuple[float, float]:
+    """For compiled loops, from an `Interpolant.table`. The slope has about four digits fewer."""
+    position = (x + EDGE) * _PIECES_PER_UNIT
+    piece = np.uint32(position)
+    t = position - piece
+    value = table[piece, 4]
+    slope = 0.0
+    for power in (3, 2, 1, 0):
+        slope = slope * t + value
+        value = value * t + table[piece, power]
+    return value, slope * _PIECES_PER_UNIT
 
 
 def _quartic_loop(x: Array, c0: Array, c1: Array, c2: Array, c3: Array, c4: Array) -> Array:
@@ -54,7 +67,7 @@ class Interpolant:
     @cached_property
     def _coefficients(self) -> tuple[Array, ...]:
         """For each power, the coefficients of all pieces."""
-        starts = np.arange(-_EDGE * _PIECES_PER_UNIT, _EDGE * _PIECES_PER_UNIT + 1)
+        starts = np.arange(-EDGE * _PIECES_PER_UNIT, EDGE * _PIECES_PER_UNIT + 1)
         values = self.exact((starts + _NODES[:, None]) / _PIECES_PER_UNIT)
         # Differences from the middle node are small, so solving for them loses fewer digits.
         middle = values[2]
@@ -62,13 +75,18 @@ class Interpolant:
         coefficients[0] += middle
         return tuple(np.ascontiguousarray(row) for row in coefficients)
 
+    @cached_property
+    def table(self) -> Array:
+        """The coefficients, as pieces x powers."""
+        return np.column_stack(self._coefficients)
+
     def __call__(self, x: Any) -> Array:
         is_compiled = _compiled.cache_info().currsize > 0
         evaluate = _compiled() if is_compiled else _quartic
         flat = np.asarray(x, dtype=float).ravel()
-        if flat.size and flat.min() > -_EDGE and flat.max() < _EDGE:
+        if flat.size and flat.min() > -EDGE and flat.max() < EDGE:
             return evaluate(flat, *self._coefficients).reshape(np.shape(x))
-        outside = ~(np.abs(flat) < _EDGE)  # NaN too
+        outside = ~(np.abs(flat) < EDGE)  # NaN too
         out = evaluate(np.where(outside, 0.0, flat), *self._coefficients)
         out[outside] = self.exact(flat[outside])
         return out.reshape(np.shape(x))

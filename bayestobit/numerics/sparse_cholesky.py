@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.compiling import compiled
+from bayestobit.numerics.compiling import compiled, inlined
 
 MOST_ENTRIES = 20_000_000  # of a factor; so many take 160 MB for each matrix
 
@@ -66,25 +66,56 @@ def _factorise(
     rows: Array,
     row_starts: Array,
     entries_by_row: Array,
-    columns_by_row: Array,
+    ends_by_row: Array,
 ) -> None:
-    """Overwrite `values` with the factors. The last three arguments list the entries by rows."""
-    matrices = values.shape[1]
-    entry_of_row = np.zeros(len(starts) - 1, np.int64)  # in column j
-    scale = np.empty(matrices)
+    """Overwrite `values` with the factors.
+
+    The last three arguments list the entries by rows, each with the end of its column.
+    """
+    place_of_row = np.zeros(len(starts) - 1, np.uint64)  # in column j
+    scratch = np.empty(values.shape[1])
     for j in range(len(starts) - 1):
-        for entry in range(starts[j], starts[j + 1]):
-            entry_of_row[rows[entry]] = entry
+        column = values[starts[j] : starts[j + 1]]
+        for place in range(len(column)):
+            place_of_row[rows[starts[j] + place]] = place
         # Subtract a multiple of each earlier column that has an entry in row j.
-        for k in range(row_starts[j], row_starts[j + 1] - 1):
-            in_row_j = entries_by_row[k]
-            for m in range(matrices):
-                scale[m] = values[in_row_j, m]
-            for entry in range(in_row_j, starts[columns_by_row[k] + 1]):
-                target = entry_of_row[rows[entry]]
-                for m in range(matrices):
-                    values[target, m] -= values[entry, m] * scale[m]
-        _divide_by_root_of_first(values[starts[j] : starts[j + 1]], scale)
+        k = row_starts[j]
+        last = row_starts[j + 1] - 1
+        while k < last:
+            if k + 4 <= last and _are_as_long(len(column), entries_by_row, ends_by_row, k):
+                _subtract_four(column, values, entries_by_row[k : k + 4])
+                k += 4
+                continue
+            earlier = values[entries_by_row[k] : ends_by_row[k]]
+            for i in range(len(earlier)):
+                place = place_of_row[rows[entries_by_row[k] + i]]
+                for m in range(len(scratch)):
+                    column[place, m] -= earlier[i, m] * earlier[0, m]
+            k += 1
+        _divide_by_root_of_first(column, scratch)
+
+
+@inlined
+def _are_as_long(length: int, firsts: Array, ends: Array, k: int) -> bool:
+    """Whether the four columns from the k-th on have `length` entries, and so the same rows."""
+    shortest = length
+    for i in range(k, k + 4):
+        shortest = min(shortest, ends[i] - firsts[i])
+    return shortest == length
+
+
+@inlined
+def _subtract_four(column: Array, values: Array, firsts: Array) -> None:
+    """In one pass over the `column`, since memory and not arithmetic limits the speed."""
+    a = values[firsts[0] :]
+    b = values[firsts[1] :]
+    c = values[firsts[2] :]
+    d = values[firsts[3] :]
+    for i in range(len(column)):
+        for m in range(column.shape[1]):
+            column[i, m] -= (
+                a[i, m] * a[0, m] + b[i, m] * b[0, m] + c[i, m] * c[0, m] + d[i, m] * d[0, m]
+            )
 
 
 @compiled
@@ -97,6 +128,22 @@ def _divide_by_root_of_first(column: Array, scratch: Array) -> None:
 
 
 @compiled
+def _log_products(values: Array, positions: Array) -> Array:
+    """Of the values at these `positions`. A logarithm is taken only before a product overflows."""
+    logs = np.zeros(values.shape[1])
+    products = np.ones(values.shape[1])
+    for position in positions:
+        for m in range(len(products)):
+            products[m] *= values[position, m]
+            if not 1e-100 < products[m] < 1e100:
+                logs[m] += np.log(products[m])
+                products[m] = 1.0
+    for m in range(len(products)):
+        logs[m] += np.log(products[m])
+    return logs
+
+
+@compiled
 def _reverse_factorisation(
     adjoints: Array,
     factors: Array,
@@ -104,7 +151,7 @@ def _reverse_factorisation(
     rows: Array,
     row_starts: Array,
     entries_by_row: Array,
-    columns_by_row: Array,
+    ends_by_row: Array,
 ) -> None:
     """The chain rule through the steps of `_factorise`, last to first (Smith, 1995)."""
     matrices = factors.shape[1]
@@ -123,7 +170,7 @@ def _reverse_factorisation(
         for k in range(row_starts[j], row_starts[j + 1] - 1):
             in_row_j = entries_by_row[k]
             total[:] = 0
-            for entry in range(in_row_j, starts[columns_by_row[k] + 1]):
+            for entry in range(in_row_j, ends_by_row[k]):
                 target = entry_of_row[rows[entry]]
                 for m in range(matrices):
                     adjoint = adjoints[target, m]
@@ -188,7 +235,7 @@ class SparseCholesky:
         self._flat_indices = columns * self.size + self._rows  # these rise
         entries_by_row = np.argsort(self._rows, kind="stable")
         row_starts = self._rows[entries_by_row].searchsorted(np.arange(self.size + 1))
-        self._by_row = (row_starts, entries_by_row, columns[entries_by_row])
+        self._by_row = (row_starts, entries_by_row, self._starts[columns[entries_by_row] + 1])
 
     def position(self, rows: Array, columns: Array) -> Array:
         """Where entries of the pattern, on either side of the diagonal, lie among the values."""
@@ -198,14 +245,15 @@ class SparseCholesky:
 
     def values_of(self, matrix: Any) -> Array:
         """The values of one sparse `matrix` that fits the pattern."""
-        lower = sparse.tril(matrix, format="coo")
-        positions = self.position(lower.row, lower.col)
-        return np.bincount(positions, weights=lower.data, minlength=self.entries)
+        matrix = matrix.tocoo()
+        is_lower = matrix.row >= matrix.col
+        positions = self.position(matrix.row[is_lower], matrix.col[is_lower])
+        return np.bincount(positions, weights=matrix.data[is_lower], minlength=self.entries)
 
     def factorise(self, values: Array) -> Array:
         """Overwrite `values` with those of the factors L, and return each log det L."""
         _factorise(values, self._starts, self._rows, *self._by_row)
-        return np.log(values[self.diagonal]).sum(axis=0)
+        return _log_products(values, self.diagonal)
 
     def adjoint(self, factors: Array, adjoints: Array) -> Array:
         """Overwrite a function's derivatives in the `factors` with those in the matrices."""

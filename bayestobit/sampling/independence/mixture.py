@@ -121,8 +121,10 @@ class Mixture:
             values[span] = np.logaddexp.reduce(self.log_components(points[span]), axis=0)
         return values
 
-    def refitted(self, points: Array, weights: Array, rng: np.random.Generator) -> Mixture:
-        """Expectation-maximisation, with as many components as the weighted points support."""
+    def refitted(
+        self, points: Array, weights: Array, rng: np.random.Generator, may_grow: bool = True
+    ) -> Mixture:
+        """Expectation-maximisation, which may add as many components as the points support."""
         size = points.shape[1]
         effective = kish_size(weights)
         weights = weights / weights.sum() * effective
@@ -134,7 +136,8 @@ class Mixture:
         centre = (weights @ points + 2 * mean) / (effective + 2)
         scatter = _scatter(points, weights, centre)
         pooled = (scatter + prior_count * covariance) / (effective + prior_count)
-        components = int(np.clip(effective / (4 * prior_count), 1, _MOST_COMPONENTS))
+        most_components = _MOST_COMPONENTS if may_grow else 1
+        components = int(np.clip(effective / (4 * prior_count), 1, most_components))
         if components == 1 and len(self.shares) == 1:
             return Mixture.of(np.ones(1), centre[None], pooled[None], df)
 

@@ -6,10 +6,9 @@ coordinates, so it decides their speed and not their distribution.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
@@ -48,6 +47,7 @@ class GaussianApproximation:
         self._prior = prior
         self._coordinates = coordinates
         self._latent = coordinates.latent
+        self._transposed = {key: x.T.tocsr() for key, x in self._latent.designs.items()}
         self._scales = {
             key: coordinates.keys.index(response.scale.key)
             for key, response in family.responses.items()
@@ -56,20 +56,21 @@ class GaussianApproximation:
         self._sites: list[_Sites] = []
         self._quadratics: list[_Quadratic] = []
         self._match_prior(coordinates.start_point)
+        self._stack_columns()
 
     def given(self, h: Array) -> tuple[Array, Array]:
         """Its precision, in the pattern of the Cholesky factor, and its linear coefficients."""
-        count = h.shape[1]
-        precision = np.repeat(self._prior_entries, count, axis=1)
-        linear = np.zeros((self._latent.size, count))
-        linear[self._coordinates.fixed] = self.fixed_prior.linear
+        # Both are sums of fixed columns, each with a multiplier for each chain.
+        ones = np.ones(h.shape[1])
+        sharpenings = [ones]
+        drifts = []
         for quadratic in self._quadratics:
             scale = quadratic.scale
-            log_ratio = np.zeros(count) if scale is None else h[scale] - self._matched_at[scale]
-            sharpening = np.exp(-2 * log_ratio)
-            precision += quadratic.curvature * sharpening
-            linear += (quadratic.linear + quadratic.drift * log_ratio) * sharpening
-        return precision, linear
+            log_ratio = 0 * ones if scale is None else h[scale] - self._matched_at[scale]
+            sharpenings.append(np.exp(-2 * log_ratio))
+            drifts.append(log_ratio * sharpenings[-1])
+        precision = self._precision_columns @ np.array(sharpenings)
+        return precision, self._linear_columns @ np.array(sharpenings + drifts)
 
     def match(self, states: Sequence[State], share: float = 1.0) -> None:
         """Move the sites by this `share` of the way to their averages over the `states`."""
@@ -84,6 +85,17 @@ class GaussianApproximation:
         if not self.fixed_prior.is_exact:
             mean_point = coordinates.points(*states[-1]).mean(axis=0)
             self._match_prior(self._prior.feasible(mean_point))
+        self._stack_columns()
+
+    def _stack_columns(self) -> None:
+        """The prior's part and then each equation's, in the order of the multipliers in `given`."""
+        prior_linear = np.zeros((self._latent.size, 1))
+        prior_linear[self._coordinates.fixed] = self.fixed_prior.linear
+        curvatures = [quadratic.curvature for quadratic in self._quadratics]
+        linears = [quadratic.linear for quadratic in self._quadratics]
+        drifts = [quadratic.drift for quadratic in self._quadratics]
+        self._precision_columns = np.hstack([self._prior_entries, *curvatures])
+        self._linear_columns = np.hstack([prior_linear, *linears, *drifts])
 
     def _match_prior(self, point: Array) -> None:
         fixed = self._latent.fixed
@@ -143,20 +155,23 @@ class GaussianApproximation:
 
     def _summed(self, key: str) -> _Quadratic:
         """An equation's sites, as a quadratic in x."""
-        matrix: Any = 0
-        vectors: Any = 0
+        design = self._latent.designs[key]
+        by_row = np.zeros((3, design.shape[0]))
         for rows, sites in zip(self._latent.rows, self._sites, strict=True):
-            if key not in sites:
-                continue
-            weighted = sites[key] * rows.weights
-            transposed = rows.transposed[key]
-            matrix = matrix + transposed @ sparse.diags_array(weighted[0]) @ rows.designs[key]
-            vectors = vectors + transposed @ weighted[1:].T
-        curvature = self._latent.cholesky.values_of(matrix)[:, None]
-        linear, drift = np.hsplit(vectors, 2)
+            if key in sites:
+                by_row[:, rows.term.rows] += sites[key] * rows.weights
+        weighted = design.copy()
+        weighted.data *= np.repeat(by_row[0], np.diff(design.indptr))
+        transposed = self._transposed[key]
+        curvature = self._latent.cholesky.values_of(transposed @ weighted)[:, None]
+        linear, drift = np.hsplit(transposed @ by_row[1:].T, 2)
         return _Quadratic(self._scales.get(key), curvature, linear, drift)
 
 
 def _finite_mean(values: Array) -> Array:
     """Over chains, with zero for values that overflowed."""
-    return np.nan_to_num(values, posinf=0, neginf=0).mean(axis=1)
+    shares = np.full(values.shape[1], 1 / values.shape[1])
+    means = values @ shares
+    if np.isfinite(means).all():
+        return means
+    return np.nan_to_num(values, posinf=0, neginf=0) @ shares

@@ -24,6 +24,9 @@ from bayestobit.sampling.target import Target
 # On few rows a step's time is all overhead, which more chains share.
 _FEW_ROWS = 400
 _CHAINS_ON_FEW_ROWS = 64
+# A quarter turn gives an independent z if the approximation is exact. A little more makes it
+# slightly antithetic, which offsets the repeats that rejections leave.
+_TURN = 0.56 * np.pi
 _JITTER = 0.15  # of the Hamiltonian step's length, against resonance
 
 # The number of leapfrog steps is tuned to keep their acceptance rate between these two.
@@ -37,6 +40,7 @@ _WARM_UP_DRAWS = 200  # of all chains, in its first stage
 _WARM_UP_STAGES = 4  # further ones at most, each twice as long as the last
 _MATCHED_STATES = 3  # the first stage's last ones, to which the approximation is matched
 _WALK_BELOW = 0.45  # the acceptance rate of independent proposals that calls for a random walk too
+_GROW_BELOW = 0.7  # and for more components; above it, they would only fit noise
 
 
 class _Stage(NamedTuple):
@@ -88,7 +92,7 @@ class Chains:
     def _offer(self, proposed: Proposed, log_hastings_ratio: Array | float) -> Array:
         """A Metropolis-Hastings step in h, with z held. Returns which chains moved."""
         held = self._held
-        conditional = self._density.given(proposed.h.T.copy())
+        conditional = self._density.given(proposed.h.T.copy(), proposed.log_prior)
         offered = self._density.evaluate(conditional, self._z)
         log_new = offered.log_density + proposed.log_jacobian
         log_old = self._present.log_density + held.log_jacobian
@@ -104,9 +108,8 @@ class Chains:
         return moved
 
     def _hamiltonian_step(self) -> None:
-        """About a quarter turn, which gives an independent z if the approximation is exact."""
         jitter = self._rng.uniform(1 - _JITTER, 1 + _JITTER, self.count)
-        angle = np.pi / 2 / self._leapfrogs * jitter
+        angle = _TURN / self._leapfrogs * jitter
         momentum = self._rng.standard_normal(self._z.shape)
         z = self._z
         reached = self._present
@@ -150,7 +153,8 @@ class Chains:
         for doublings in range(1, _WARM_UP_STAGES + 1):
             self._takes_random_walk = stage.acceptance < _WALK_BELOW
             stage = self._stage(steps * 2**doublings)
-            self._refit(np.vstack(list(stage.visited[steps // 2 :])))
+            visited = np.vstack(list(stage.visited[steps // 2 :]))
+            self._refit(visited, may_grow=stage.acceptance < _GROW_BELOW)
             autocorrelation_time = _autocorrelation_time(stage.visited)
             if autocorrelation_time < len(stage.visited) / 3:
                 break
@@ -158,12 +162,12 @@ class Chains:
         return max(int(autocorrelation_time / 4 + 0.8), 1)
 
     def retune(self) -> None:
-        self._refit(np.vstack(self._visited))
+        self._refit(np.vstack(self._visited), may_grow=True)
         self._visited = []
         self._takes_random_walk = True
 
-    def _refit(self, visited: Array) -> None:
-        self._proposals.refit(visited)
+    def _refit(self, visited: Array, may_grow: bool) -> None:
+        self._proposals.refit(visited, may_grow)
         self._held = self._proposals.at(self._held.standard)
 
     def _stage(self, steps: int) -> _Stage:

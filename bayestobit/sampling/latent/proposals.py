@@ -24,6 +24,7 @@ class Proposed(NamedTuple):
 
     standard: Array  # in the mixture's coordinates
     h: Array
+    log_prior: Array
     log_jacobian: Array
     log_proposal: Array  # the density of the independent proposal, in those coordinates
 
@@ -34,6 +35,7 @@ class Proposals:
     def __init__(self, modes: Modes, count: int, rng: np.random.Generator):
         self._count = count
         self._rng = rng
+        self._density = modes.density
         self._mapping = ProposalMap(Olsen(), modes.centre, modes.root)
         if np.linalg.norm(modes.root, axis=1).max() > _SKEWED_FROM:
             self._mapping = self._mapping.bent_to(
@@ -48,14 +50,15 @@ class Proposals:
         self._defended = mixture.with_defensive_component()
         self._queue: list[Proposed] = []
 
-    def refit(self, standard: Array) -> None:
+    def refit(self, standard: Array, may_grow: bool) -> None:
         """To draws in rows. It changes the `log_proposal` of all that was proposed before."""
-        mixture = self._mixture.refitted(standard, np.ones(len(standard)), self._rng)
+        mixture = self._mixture.refitted(standard, np.ones(len(standard)), self._rng, may_grow)
         self._adopt(replace(mixture, df=np.minimum(mixture.df, _MOST_DF)))
 
     def at(self, standard: Array) -> Proposed:
         h, log_jacobian = self._mapping(standard)
-        return Proposed(standard, h, log_jacobian, self._defended.log_density(standard))
+        log_prior = self._density.log_prior(h.T)
+        return Proposed(standard, h, log_prior, log_jacobian, self._defended.log_density(standard))
 
     def starts(self) -> Proposed:
         """Well inside the mixture."""
@@ -64,7 +67,7 @@ class Proposals:
     def independent(self) -> Proposed:
         if not self._queue:
             many = self.at(self._defended.draw(self._rng, _DRAWN_AHEAD * self._count))
-            pieces = [np.split(values, _DRAWN_AHEAD) for values in many]
+            pieces = [values.reshape(_DRAWN_AHEAD, -1, *values.shape[1:]) for values in many]
             self._queue = [Proposed(*each) for each in zip(*pieces, strict=True)]
         return self._queue.pop()
 
