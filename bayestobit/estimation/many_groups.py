@@ -1,6 +1,7 @@
 """The mode of a posterior with slopes in many groups, from few passes over all of them.
 
-Samples of groups grow in turn, and the mode of each is the start for the next.
+Samples of groups grow in turn, and one Newton step on coarse rules leads close to the mode of
+each. Only the last steps take accurate rules, on all groups.
 """
 
 from dataclasses import replace
@@ -17,7 +18,7 @@ from bayestobit.priors.conflict import opposed_at
 from bayestobit.priors.joint import JointPrior
 
 _FIRST_SIZE = 250  # groups, at least, in which other modes are sought
-_GROWTH = 8  # of the samples; two or three Newton steps then lead from one mode to the next
+_GROWTH = 8  # of the samples; the next mode is then near enough for one Newton step
 _NEAR = 0.05  # what a further Newton step may gain; it is then a third of a posterior SD long
 _STEPS = 12
 # A group's quadrature error, times the root of their number. The errors add up in proportion to
@@ -55,12 +56,14 @@ def single_mode(family: Family, prior: JointPrior) -> Landscape | None:
     if other_modes or not mode.converged or _tuned(first, mode.point).nodes > _MOST_NODES:
         return None
 
-    objective = search.objective
+    point = mode.point
     for likelihood in larger:
-        objective = replace(objective, likelihood=_tuned(likelihood, mode.point))
-        mode = objective.climb(mode.point, _NEAR, _STEPS)
-        if not mode.converged:
-            return None
+        rough = replace(search.objective, likelihood=likelihood.coarsened())
+        point = rough.climb(point, _NEAR, steps=1, arrived=lambda _: True).point
+    objective = replace(search.objective, likelihood=_tuned(family.likelihood, point))
+    mode = objective.climb(point, _NEAR, _STEPS)
+    if not mode.converged:
+        return None
     if opposed_at(prior, mode.point) or loose_parameters(family, prior, mode):
         return None
     return Landscape(objective.likelihood, [mode], ridge=[], nearest=mode)

@@ -76,12 +76,16 @@ def _interpolant(knots: Array, values: Array, widths: Array) -> _Interpolant:
 class Interpolated:
     """A stand-in for the `exact` likelihood around its `peak`.
 
+    A cheaper `total`, which has the same derivatives there, may take the place of the exact one.
+
     Attributes:
         is_checked: Whether it was as good as exact at the last draws that it was shown.
     """
 
-    def __init__(self, exact: MarginalLikelihood, peak: Peak):
-        self._exact = exact
+    def __init__(
+        self, exact: MarginalLikelihood, peak: Peak, total: Callable[[Array], Array] | None = None
+    ):
+        self._exact_total = total or exact.total
         self._centre = peak.point
         is_scale = exact.layout.mask(lambda p: p.role != "location")
         # Standard coordinates z, of which only the first few move the scales.
@@ -116,7 +120,7 @@ class Interpolated:
         return self._value + np.vecdot(self._gradient + z @ self._hessian / 2, z)
 
     def _exact_remainder(self, z: Array) -> Array:
-        return self._exact.total(self._centre + z @ self._root.T) - self._quadratic(z)
+        return self._exact_total(self._centre + z @ self._root.T) - self._quadratic(z)
 
     @np.errstate(all="ignore")  # a knot may lie where the likelihood overflows
     def _learnt(self) -> tuple[_Interpolant, float]:
@@ -146,13 +150,13 @@ class Interpolated:
 
     def total(self, points: Array) -> Array:
         if not self.is_in_use:
-            return self._exact.total(points)
+            return self._exact_total(points)
         z = self._standard(points)
         near = self._is_near(z)
         total = np.empty(len(points))
         total[near] = self._quadratic(z[near]) + self._remainder(z[near])
         if not near.all():
-            total[~near] = self._exact.total(points[~near])
+            total[~near] = self._exact_total(points[~near])
         return total
 
     def _checked(self, draws: Array) -> _Interpolant | None:

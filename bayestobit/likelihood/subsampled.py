@@ -11,6 +11,7 @@ import numpy as np
 
 from bayestobit.likelihood.contract import MarginalLikelihood, Picked
 from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.differences import by_central_differences
 from bayestobit.numerics.newton import Derivatives, Peak
 
 _FIRST_SIZE = {"row": 1000, "group": 200}  # of the subsamples tried, which then double
@@ -19,7 +20,8 @@ _LEAST_GAIN = 2  # the population over the subsample; with less, all are used
 _TOLERANCE = 0.01  # of the SD of the error in the log-likelihood
 _CHECKED_POINTS = 24  # each costs an exact evaluation; a third lie far out
 _TRUSTED_REACH = 7.0  # SDs past a typical draw, from where the quadratic is not trusted
-_CHECK_AS_DEAR = 50  # the gain at which a check costs as much as a run on coarse rules
+_FIRST_COARSE_SIZE = 1500  # larger, since it is interpolated, and so evaluated at few points
+_CHECK_AS_DEAR = 5  # the gain at which a check costs as much as a run on coarse rules
 _MARGIN = 0.7  # of that tolerance before a dear run, which is lost if its own draws then fail
 _DIFFERENCE_STEP = 0.1  # in posterior SDs
 _SKETCH_COLUMNS = 12  # random directions that stand for a wider root, since sizes may be rough
@@ -103,18 +105,13 @@ def _systematic_sample(sizes: Array, interval: float) -> Picked:
 def _by_differences(likelihood: MarginalLikelihood, peak: Peak) -> Derivatives:
     """The derivatives of its totals at the `peak`, by central differences along the root."""
     size = len(peak.point)
-    first, second = np.triu_indices(size, k=1)
-    axes = _DIFFERENCE_STEP * peak.root.T
-    steps = np.vstack([axes, axes[first] + axes[second]])
-    totals = likelihood.total(peak.point + np.vstack([np.zeros(size), steps, -steps]))
-    forward, backward = totals[1:].reshape(2, -1)
-    gradient = (forward - backward)[:size] / 2
-    along_axes, along_pairs = np.split(forward + backward - 2 * totals[0], [size])
-    hessian = np.diag(along_axes)
-    hessian[first, second] = (along_pairs - along_axes[first] - along_axes[second]) / 2
-    hessian[second, first] = hessian[first, second]
-    inverse = np.linalg.inv(axes)
-    return totals[0], inverse @ gradient, inverse @ hessian @ inverse.T
+    value, gradient, hessian = by_central_differences(
+        lambda standard: likelihood.total(peak.point + standard @ peak.root.T),
+        np.zeros(size),
+        _DIFFERENCE_STEP * np.eye(size),
+    )
+    whiten = np.linalg.inv(peak.root)
+    return value, gradient @ whiten, whiten.T @ hessian @ whiten
 
 
 def subsamples(
@@ -127,15 +124,17 @@ def subsamples(
     """The subsamples that pass the check at `draws`, ever larger while they gain enough.
 
     With `coarsen` they have cheaper rules, whose errors the quadratic absorbs to second order.
-    Those that are far cheaper to run than to check are then left for the caller to check.
+    The first, which seldom fails, and any that is cheaper to run than to check, are then left for
+    the caller to check.
     """
     strata = likelihood.remainder_sizes(peak.point, _sketch(peak.root))
     sizes = np.concatenate(strata) if strata else np.zeros(0)
     total_size = sizes.sum()
     value, gradient, hessian = likelihood.derivatives(peak.point)
-    wanted = _FIRST_SIZE[likelihood.unit]
+    wanted = _FIRST_COARSE_SIZE if coarsen else _FIRST_SIZE[likelihood.unit]
+    least_gain = 1 if coarsen else _LEAST_GAIN
     tolerance = _TOLERANCE * _MARGIN if coarsen else _TOLERANCE
-    while _LEAST_GAIN * wanted <= len(sizes) and 0 < total_size < np.inf:
+    while least_gain * wanted <= len(sizes) and 0 < total_size < np.inf:
         # Those that are certain leave their share to the others.
         interval = np.minimum(sizes, total_size / wanted).sum() / wanted
         picked = [_systematic_sample(stratum, interval) for stratum in strata]
@@ -154,8 +153,8 @@ def subsamples(
             gap=(value - its_value, gradient - its_gradient, hessian - its_hessian),
             is_concave=is_concave,
         )
-        is_dearer_than_a_run = coarsen and len(sizes) > _CHECK_AS_DEAR * wanted
-        if is_dearer_than_a_run or candidate.holds_at(draws, tolerance):
+        skips_check = wanted == _FIRST_COARSE_SIZE or len(sizes) > _CHECK_AS_DEAR * wanted
+        if (coarsen and skips_check) or candidate.holds_at(draws, tolerance):
             yield candidate
         wanted *= 2
 

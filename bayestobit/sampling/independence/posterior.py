@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestobit.estimation.posterior_modes import is_log_concave
 from bayestobit.likelihood.contract import MarginalLikelihood
+from bayestobit.likelihood.interpolated import Interpolated
 from bayestobit.likelihood.subsampled import can_subsample, normal_draws, subsamples
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Peak
@@ -95,13 +96,17 @@ def _run_on_subsample(
     target: Target,
     likelihood: MarginalLikelihood,
     mode: Peak,
-    run: Callable[[LogDensity], Draws | None],
+    run: Callable[..., Draws | None],
 ) -> Draws | None:
     """With the smallest subsample that is as good as all rows at its own draws, if one is."""
     is_concave = _has_short_tails(target)
     has_slopes = target.family.is_multilevel
     for subsample in subsamples(likelihood, mode, is_concave, normal_draws(mode), has_slopes):
-        draws = run(subsample.total)
+        if has_slopes:
+            interpolated = Interpolated(likelihood, mode, subsample.total)
+            draws = run(interpolated.total, interpolated.correction)
+        else:
+            draws = run(subsample.total)
         if draws is None:
             return None
         points = draws.all_points
