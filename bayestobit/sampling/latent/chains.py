@@ -24,9 +24,6 @@ from bayestobit.sampling.target import Target
 # On few rows a step's time is all overhead, which more chains share.
 _FEW_ROWS = 400
 _CHAINS_ON_FEW_ROWS = 64
-# A quarter turn gives an independent z if the approximation is exact. A little more makes it
-# slightly antithetic, which offsets the repeats that rejections leave.
-_TURN = 0.56 * np.pi
 _JITTER = 0.15  # of the Hamiltonian step's length, against resonance
 
 # The number of leapfrog steps is tuned to keep their acceptance rate between these two.
@@ -108,8 +105,9 @@ class Chains:
         return moved
 
     def _hamiltonian_step(self) -> None:
+        """About a quarter turn, which gives an independent z if the approximation is exact."""
         jitter = self._rng.uniform(1 - _JITTER, 1 + _JITTER, self.count)
-        angle = _TURN / self._leapfrogs * jitter
+        angle = np.pi / 2 / self._leapfrogs * jitter
         momentum = self._rng.standard_normal(self._z.shape)
         z = self._z
         reached = self._present
