@@ -85,7 +85,8 @@ class Interpolated:
     def __init__(
         self, exact: MarginalLikelihood, peak: Peak, total: Callable[[Array], Array] | None = None
     ):
-        self._exact_total = total or exact.total
+        self._exact = exact
+        self._cheaper_total = total
         self._centre = peak.point
         is_scale = exact.layout.mask(lambda p: p.role != "location")
         # Standard coordinates z, of which only the first few move the scales.
@@ -118,6 +119,9 @@ class Interpolated:
 
     def _quadratic(self, z: Array) -> Array:
         return self._value + np.vecdot(self._gradient + z @ self._hessian / 2, z)
+
+    def _exact_total(self, points: Array) -> Array:
+        return (self._cheaper_total or self._exact.total)(points)
 
     def _exact_remainder(self, z: Array) -> Array:
         return self._exact_total(self._centre + z @ self._root.T) - self._quadratic(z)
