@@ -37,6 +37,7 @@ _WARM_UP_DRAWS = 200  # of all chains, in its first stage
 _WARM_UP_STAGES = 4  # further ones at most, each twice as long as the last
 _MATCHED_STATES = 3  # the first stage's last ones, to which the approximation is matched
 _WALK_BELOW = 0.45  # the acceptance rate of independent proposals that calls for a random walk too
+_GROW_BELOW = 0.7  # and for more components; above it, they would only fit noise
 
 
 class _Stage(NamedTuple):
@@ -88,7 +89,7 @@ class Chains:
     def _offer(self, proposed: Proposed, log_hastings_ratio: Array | float) -> Array:
         """A Metropolis-Hastings step in h, with z held. Returns which chains moved."""
         held = self._held
-        conditional = self._density.given(proposed.h.T.copy())
+        conditional = self._density.given(proposed.h.T.copy(), proposed.log_prior)
         offered = self._density.evaluate(conditional, self._z)
         log_new = offered.log_density + proposed.log_jacobian
         log_old = self._present.log_density + held.log_jacobian
@@ -150,7 +151,8 @@ class Chains:
         for doublings in range(1, _WARM_UP_STAGES + 1):
             self._takes_random_walk = stage.acceptance < _WALK_BELOW
             stage = self._stage(steps * 2**doublings)
-            self._refit(np.vstack(list(stage.visited[steps // 2 :])))
+            visited = np.vstack(list(stage.visited[steps // 2 :]))
+            self._refit(visited, may_grow=stage.acceptance < _GROW_BELOW)
             autocorrelation_time = _autocorrelation_time(stage.visited)
             if autocorrelation_time < len(stage.visited) / 3:
                 break
@@ -158,12 +160,12 @@ class Chains:
         return max(int(autocorrelation_time / 4 + 0.8), 1)
 
     def retune(self) -> None:
-        self._refit(np.vstack(self._visited))
+        self._refit(np.vstack(self._visited), may_grow=True)
         self._visited = []
         self._takes_random_walk = True
 
-    def _refit(self, visited: Array) -> None:
-        self._proposals.refit(visited)
+    def _refit(self, visited: Array, may_grow: bool) -> None:
+        self._proposals.refit(visited, may_grow)
         self._held = self._proposals.at(self._held.standard)
 
     def _stage(self, steps: int) -> _Stage:
