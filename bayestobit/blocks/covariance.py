@@ -14,7 +14,7 @@ import numpy as np
 
 from bayestobit.blocks.predictors import Predictor, Predictors
 from bayestobit.numerics import autodiff as ad
-from bayestobit.numerics.autodiff import Array, Value
+from bayestobit.numerics.autodiff import Array, Value, value_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,14 +22,24 @@ class Covariance:
     sds: list[Predictor]
     correlations: list[Predictor]  # in the order of `pairs`
     uncentring: Array  # from effects of the centred columns to those of the formula's
+    fixed: tuple[int, ...] = ()  # the rows whose SD is 1, as a probit's is, and not among the `sds`
 
     @staticmethod
     def of_one(sd: Predictor) -> "Covariance":
         return Covariance([sd], [], np.eye(1))
 
     @property
+    def size(self) -> int:
+        return len(self.uncentring)
+
+    @property
+    def free(self) -> list[int]:
+        """The rows of the `sds`."""
+        return [j for j in range(self.size) if j not in self.fixed]
+
+    @property
     def pairs(self) -> list[tuple[int, int]]:
-        return list(itertools.combinations(range(len(self.sds)), 2))
+        return list(itertools.combinations(range(self.size), 2))
 
     @property
     def predictors(self) -> list[Predictor]:
@@ -38,7 +48,7 @@ class Covariance:
     @property
     def is_restated(self) -> bool:
         """Whether the summary's rows are other than theta through its links."""
-        return len(self.sds) > 2 or bool(np.triu(self.uncentring, 1).any())
+        return self.size > 2 or bool(np.triu(self.uncentring, 1).any())
 
     def cholesky_rows(self, p: Predictors) -> list[list[Value]]:
         """The rows of the centred effects' Cholesky factor."""
@@ -46,10 +56,11 @@ class Covariance:
             pair: p[correlation.key]
             for pair, correlation in zip(self.pairs, self.correlations, strict=True)
         }
+        log_sds = {j: p[sd.key] for j, sd in zip(self.free, self.sds, strict=True)}
         rows = []
-        for j, sd in enumerate(self.sds):
+        for j in range(self.size):
             row = []
-            unexplained_sd = ad.exp(p[sd.key])
+            unexplained_sd = ad.exp(log_sds[j] if j in log_sds else 0 * value_of(links[0, 1]))
             for k in range(j):
                 row.append(unexplained_sd * ad.tanh(links[k, j]))
                 unexplained_sd = unexplained_sd / ad.cosh(links[k, j])
@@ -71,16 +82,15 @@ class Covariance:
 
         The factor's diagonal must be positive. This is the inverse of `matrix(values, False)`.
         """
-        log_sds = np.log(np.linalg.norm(root, axis=2))
-        links = [
-            np.arcsinh(root[:, j, k] / np.linalg.norm(root[:, j, k + 1 :], axis=1))
-            for k, j in self.pairs
-        ]
-        return np.column_stack([log_sds, *links])
+        log_sds = np.log(np.linalg.norm(root[:, self.free], axis=2))
+        unexplained = np.sqrt(np.cumsum(root[..., ::-1] ** 2, axis=2))[..., ::-1]
+        k, j = np.triu_indices(self.size, 1)
+        return np.hstack([log_sds, np.arcsinh(root[:, j, k] / unexplained[:, j, k + 1])])
 
     def stated(self, values: Array, uncentred: bool) -> tuple[Array, Array]:
         """Log SDs and atanh of plain correlations, and the log Jacobian of that change."""
-        size = len(self.sds)
+        size = self.size
+        count = len(self.sds)
         first, second = np.array(self.pairs).T
         root = self.matrix(values, uncentred)
         sd = np.linalg.norm(root, axis=2)
@@ -90,18 +100,20 @@ class Covariance:
         differences = np.linalg.norm(unit_rows[:, first] - unit_rows[:, second], axis=2)
         links = np.log(sums / differences)
 
-        from_sds = (size + 1) * (values[:, :size] - np.log(sd)).sum(axis=1)
+        log_sds = np.log(sd[:, self.free])
+        from_sds = (size + 1) * (values[:, :count] - log_sds).sum(axis=1)
         from_plain = 2 * np.log(np.cosh(links)).sum(axis=1)
-        from_partial = np.log(np.cosh(values[:, size:])) @ (size - first)
-        return np.hstack([np.log(sd), links]), from_sds + (from_plain - from_partial)
+        from_partial = np.log(np.cosh(values[:, count:])) @ (size - first)
+        return np.hstack([log_sds, links]), from_sds + (from_plain - from_partial)
 
     @np.errstate(all="ignore")
     def unstated(self, stated: Array, uncentred: bool) -> Array:
         """The inverse of `stated`. Correlations that no covariance has give NaN."""
-        size = len(self.sds)
-        sds = list(np.exp(stated[:, :size].T))
-        correlations = dict(zip(self.pairs, np.tanh(stated[:, size:].T), strict=True))
-        root = _lower_triangular(cholesky_of(sds, correlations, np.sqrt))
+        count = len(self.sds)
+        sds = np.ones((self.size, len(stated)))
+        sds[self.free] = np.exp(stated[:, :count].T)
+        correlations = dict(zip(self.pairs, np.tanh(stated[:, count:].T), strict=True))
+        root = _lower_triangular(cholesky_of(list(sds), correlations, np.sqrt))
         is_valid = np.isfinite(root).all(axis=(1, 2))
         if uncentred:
             root = _triangularised(np.linalg.solve(self.uncentring, np.nan_to_num(root)))

@@ -13,7 +13,7 @@ from bayestobit.numerics.autodiff import Array, Value
 
 type Predictors = dict[str, Value]  # on their link scales, shaped (rows or 1, draws)
 type Role = Literal[
-    "location", "log_scale", "dispersion", "sigma_group", "rho", "correlation", "nu"
+    "location", "log_scale", "dispersion", "sigma_group", "rho", "correlation", "nu", "persistence"
 ]
 
 
@@ -30,12 +30,21 @@ LOG = Link(ad.exp, np.log, lambda x: x, (0.0, np.inf))
 CORRELATION = Link(ad.tanh, np.arctanh, lambda x: ad.log(ad.cosh(x)) * -2.0, (-1.0, 1.0))
 # With more than one degree of freedom, expected values exist.
 DEGREES = Link(lambda x: ad.exp(x) + 1.0, lambda x: np.log(x - 1), lambda x: x, (1.0, np.inf))
+# From the log of the time in which a correlation fades to 1 / e, to that after one unit of time.
+_LEAST_CORRELATION = 1e-300
+FADING = Link(
+    lambda x: ad.exp(-ad.exp(-x)) + _LEAST_CORRELATION,
+    lambda x: -np.log(-np.log(x)),
+    lambda x: -x - ad.exp(-x),
+    (0.0, 1.0),
+)
 _LINKS = {
     "dispersion": LOG,
     "sigma_group": LOG,
     "rho": CORRELATION,
     "correlation": CORRELATION,
     "nu": DEGREES,
+    "persistence": FADING,
 }
 
 

@@ -66,6 +66,7 @@ class Sample:
         variables: The regressors. Instruments are not among them, since they have no effects.
         categories: The variables that stand inside C().
         factors: The columns whose levels are groups.
+        times: The columns along which errors are a series.
         censored: The column with the side of each non-detect, if there is one.
         weights: Each row's weight. A survey's have a mean of 1.
         weighting: Which kind of weights they are.
@@ -140,15 +141,23 @@ class Sample:
         self.stages = list(first_stages)
         self.variables = variables_in(equations.values())
         self.categories: set[str] = set()
+        self.times: list[str] = []
         for formula in self.formulas.values():
             self.categories |= formula.categories
             self.factors += formula.factors
+            self.times += formula.times
 
     def _raw_columns(self, named_by_arguments: list[str]) -> dict[str, pd.Series]:
         """Every column that the model uses, as the table has it."""
         formulas = self.formulas.values()
         outcomes = variables_in(formula.outcome for formula in formulas if formula.outcome)
-        names = [*outcomes, *variables_in(formulas), *named_by_arguments, *self.factors]
+        names = [
+            *outcomes,
+            *variables_in(formulas),
+            *named_by_arguments,
+            *self.factors,
+            *self.times,
+        ]
         return {name: self.source.column(name) for name in dict.fromkeys(names)}
 
     def _read_nondetects(
@@ -179,13 +188,16 @@ class Sample:
             require_finite(cleaned[name])
             if name not in label_columns:
                 refuse_ordered_numbers(raw[name])
+        for name in self.times:
+            cleaned[name] = pd.Series(as_numbers(cleaned[name]), name=name)
+            require_finite(cleaned[name])
         for name in limits:
             refuse_flag_as_limit(raw[name])
         return pd.DataFrame(cleaned, index=pd.RangeIndex(len(self.source)), copy=False)
 
     def _required_columns(self, partial: Collection[str], unseen: Collection[str]) -> list[str]:
         """The columns without which a row is dropped."""
-        required = missing.required_regressors(self.formulas, partial) + self.factors
+        required = missing.required_regressors(self.formulas, partial) + self.factors + self.times
         if self.censored:
             required.append(self.censored)
         return required + missing.required_outcomes(self.formulas, unseen)

@@ -10,6 +10,7 @@ from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
 from bayestobit.estimands.predictions import new_rows
+from bayestobit.families.dependence import DRAWN_ERRORS
 from bayestobit.families.family import Family
 from bayestobit.families.row_masks import given_new_groups, where_complete
 from bayestobit.numerics.autodiff import Array
@@ -63,6 +64,7 @@ class NewOutcomes:
 
     def __init__(self, family: Family, data: Any):
         self._family = family
+        self._places = None
         if data is None:
             self.index = family.sample.index
             self.matrices = family.equations.matrices
@@ -73,6 +75,7 @@ class NewOutcomes:
             table = Table(data)
             self.index = table.index
             self._codes = {g: g.shared_in(table) for g in family.groupings}
+            self._places = family.dependence.places_in(table) if family.dependence else None
             self.matrices, self.limits, self.complete = new_rows(family, table)
 
     @np.errstate(all="ignore")
@@ -83,6 +86,8 @@ class NewOutcomes:
         for span in spans(len(theta), 4 * CELLS // max(len(self.index), 1)):
             p = family.equations.predicted(theta[span], self.matrices)
             p = in_new_levels(family.blocks, p, rng, self._codes)
+            if family.dependence and self._places:
+                p[DRAWN_ERRORS] = family.dependence.covariance.draw(p, *self._places, rng)
             parts.append(family.draw(p, rng, self.limits).value)
         return np.where(self.complete[:, None], np.hstack(parts), np.nan)
 

@@ -13,6 +13,7 @@ from bayestobit.numerics.newton import Optimum, inverse_root
 _PERFECT_CORRELATION = 0.999
 _VANISHED_SCALE = 12.0  # a log scale this far below the outcome's is as good as zero
 _VANISHED_GROUP_SD = 6.0  # and the log of a group SD, this far below its start
+_VANISHED_MEMORY = 2.5  # the same for the time in which a correlation fades
 _EXACT_FIT = 30.0  # a log scale this far below the outcome's is rounding error
 _EXPLODED_SCALE = 6.0  # a log scale this far above it; half as far, if the search still moves
 _EXPLODED_GROUP_SD = 50  # times its plausible size, under a binary outcome
@@ -171,7 +172,9 @@ def _meaning_of_boundary(constant: Predictor, on_link_scale: Array) -> str | Non
     if constant.role == "rho" and abs(value) > _PERFECT_CORRELATION:
         return "the equations' errors look perfectly correlated"
     if constant.role == "correlation" and abs(value) > _PERFECT_CORRELATION:
-        return "the effects look perfectly correlated"
+        return "the two look perfectly correlated"
+    if constant.role == "persistence" and on_link_scale[0] < constant.start[0] - _VANISHED_MEMORY:
+        return "the errors look independent"
     if constant.role == "sigma_group" and on_link_scale[0] < constant.start[0] - _VANISHED_GROUP_SD:
         return constant.if_zero
     if constant.role == "nu" and value > _NORMAL_NU:

@@ -117,7 +117,7 @@ class Search:
                 self._restart_at_random(QUICK)
             if not is_large or any(mode.converged for mode in self.modes[1:]):
                 self._restart_at_random(THOROUGH)
-        if "sigma_group" in family.layout.slices and "location" in family.layout.slices:
+        if {"sigma_group", "location"} <= set(family.layout.slices):
             self._restart_within_and_between()
 
     @np.errstate(all="ignore")  # far starts may overflow, and then lead nowhere
@@ -217,7 +217,8 @@ class Search:
                 is_degenerate = likelihood.nodes >= 200 * len(self.family.layout.designs)
                 if is_degenerate:
                     likelihood = self.family.likelihood.tuned(mode.point[None], 5e-5)
-            tolerance = max(self.tolerance, 1e-4 if is_degenerate else 1e-11, likelihood.error)
+            error = likelihood.error**2 if likelihood.is_smooth else likelihood.error
+            tolerance = max(self.tolerance, 1e-4 if is_degenerate else 1e-11, error)
             objective = replace(self.objective, likelihood=likelihood)
             previous = mode.point
             mode = objective.climb(previous, tolerance, steps=12 if is_degenerate else 60)

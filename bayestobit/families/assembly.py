@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from bayestobit.blocks.assembly import blocks_of_formulas
 from bayestobit.blocks.collection import Blocks
+from bayestobit.blocks.covariance import Covariance
 from bayestobit.blocks.identified import require_identified_variances
 from bayestobit.blocks.predictors import Equation, Predictor
 from bayestobit.data.sample import Sample
@@ -34,7 +35,10 @@ def require_identified_blocks(
 
 
 def layout_of(
-    predictors: Sequence[Predictor], blocks: Blocks, derived_names: Sequence[str]
+    predictors: Sequence[Predictor],
+    blocks: Blocks,
+    derived_names: Sequence[str],
+    of_errors: Sequence[Covariance] = (),
 ) -> Layout:
     """The `predictors` and then the blocks' hyperparameters. Degrees of freedom stay last."""
     if predictors[-1].role == "nu":
@@ -45,7 +49,7 @@ def layout_of(
     if blocks.groupings:
         taken_names += ["icc", "inverse_mills"]
     covariances = [component.covariance for block in blocks for component in block.components]
-    return Layout(ordered, taken_names, covariances)
+    return Layout(ordered, taken_names, [*of_errors, *covariances])
 
 
 def olsen_coordinates(sample: Sample, responses: Iterable[Response], layout: Layout) -> Olsen:
@@ -54,7 +58,7 @@ def olsen_coordinates(sample: Sample, responses: Iterable[Response], layout: Lay
     for response in responses:
         scale = response.scale
         power = response.olsen_power
-        if not scale or not power:
+        if not scale or not power or scale.key not in layout.slices:
             continue
         if scale.design and not scale.design.has_intercept:
             continue

@@ -5,6 +5,8 @@ from bayestobit.families.family import Family
 
 def model_features(family: Family) -> list[str]:
     features = [*family.wording.features, *family.blocks.features]
+    if family.dependence:
+        features.append(family.dependence.covariance.words.feature)
     if family.stages:
         features.append(f"instruments for {', '.join(family.stages.names)}")
     return features
@@ -17,6 +19,9 @@ def model_title(family: Family) -> str:
 def describe_rows(family: Family) -> str:
     """How the rows divide, and how many groups they form."""
     groupings = family.groupings
+    units = family.dependence and family.dependence.grouping
+    if units and not any(units.makes_same_groups(grouping) for grouping in groupings):
+        groupings = [*groupings, units]
     if len(groupings) == 1:
         counts = [f"{len(groupings[0].levels):,} groups"]
     else:

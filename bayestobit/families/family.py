@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from bayestobit.blocks.collection import Blocks
+from bayestobit.blocks.errors.identified import require_apart_from_errors
 from bayestobit.blocks.identified import require_outcome_varies
 from bayestobit.blocks.predictors import Predictor, Predictors
 from bayestobit.data.grouping import Grouping
@@ -26,6 +27,7 @@ from bayestobit.families.assembly import (
     olsen_coordinates,
     require_identified_blocks,
 )
+from bayestobit.families.dependence import Dependence
 from bayestobit.families.first_stages import FirstStages
 from bayestobit.families.quantities import Quantity
 from bayestobit.families.responses import InPyMC, LatentResponse, Response
@@ -34,6 +36,7 @@ from bayestobit.families.wording import Wording
 from bayestobit.formula.design import Design
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.likelihood.contract import MarginalLikelihood
+from bayestobit.likelihood.correlated.likelihood import CorrelatedLikelihood
 from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.marginal.choose import marginal_likelihood
 from bayestobit.likelihood.reweighted import WeightedUnits
@@ -82,6 +85,7 @@ class Family(ABC):
     is_least_squares = False
     is_quasi_likelihood = False  # whether it is chosen for its mean alone, and not its variance
     stages: FirstStages | None = None
+    dependence: Dependence | None = None  # of the errors; the `terms` then lack it
     is_partial = False  # whether rows that show the outcome may lack its regressors
     locations: tuple[str, ...] = ("location",)  # the outcome's equations
 
@@ -103,17 +107,32 @@ class Family(ABC):
         self.responses = {response.names.key: response for response in responses}
         self.terms = [term for response in responses for term in response.terms]
 
+        self._refuse_unread_error_terms()
         blocks = blocks_of(sample, responses, self.grouped_keys)
         if not sample.is_saved:
             for grouping, block in blocks.by_grouping.items():
                 if set(block.keys) & set(self.locations):
                     require_outcome_varies(grouping, observed, outcome_name)
             require_identified_blocks(sample, responses, blocks)
+            if self.dependence:
+                require_apart_from_errors(
+                    blocks, self.dependence.covariance, self.dependence.entries
+                )
         if not predictors:
             predictors = [predictor for response in responses for predictor in response.predictors]
-        self.layout = layout_of(predictors, blocks, self.derived_names)
+        matrices = self.dependence.covariance.covariances if self.dependence else ()
+        self.layout = layout_of(predictors, blocks, self.derived_names, matrices)
         self.equations = Equations(self.layout, blocks, data)
         self.separation = separated_directions(sample, self.layout, responses)
+
+    def _refuse_unread_error_terms(self) -> None:
+        for key, formula in self.sample.formulas.items():
+            if formula.errors and not (self.dependence and key == "formula"):
+                raise ValueError(
+                    f"{formula.errors.written} belongs in the formula of Tobit, Interval, Linear "
+                    "or Probit, which have one normal error in each row. Leave it out, and pass "
+                    "cluster= to mle() or fit(), or write a term such as (1 | id)."
+                )
 
     # What a family supplies: its outcome's distribution
 
@@ -183,7 +202,7 @@ class Family(ABC):
                 'loo(leave_out="row"), and group_effects().'
             )
         likelihood = self.integrating(self.equations, self.blocks)
-        if self.sample.survey and self.blocks:
+        if self.sample.survey and (self.blocks or self.dependence):
             return WeightedUnits(likelihood, self.sample.weights)
         return likelihood
 
@@ -191,6 +210,10 @@ class Family(ABC):
         self, equations: Equations, blocks: Blocks, by_laplace: bool = False
     ) -> MarginalLikelihood:
         """With only these `blocks` integrated out. It gives no group a sampling weight."""
+        if self.dependence:
+            covariance = self.dependence.covariance
+            entries = self.dependence.entries
+            return CorrelatedLikelihood(equations, covariance, entries, blocks, len(self.sample))
         outcome = self.responses.get("location")
         log_jacobian = outcome.log_jacobian if outcome else None
         weights = self.sample.weights
@@ -238,7 +261,7 @@ class Family(ABC):
     @property
     def has_intercepts_only(self) -> bool:
         """Whether all that is random is what `group=` gives, for which quadrature is cheap."""
-        return self.blocks.are_intercepts_of(self.grouped_keys)
+        return self.blocks.are_intercepts_of(self.grouped_keys) and not self.dependence
 
     @property
     def is_multilevel(self) -> bool:
@@ -248,7 +271,12 @@ class Family(ABC):
     @property
     def has_many_slopes(self) -> bool:
         """Whether one factor has two terms, in so many groups that a subsample of them pays."""
-        if not self.is_multilevel or len(self.blocks) > 1 or self.equations.known:
+        if (
+            not self.is_multilevel
+            or len(self.blocks) > 1
+            or self.equations.known
+            or self.dependence
+        ):
             return False
         (block,) = self.blocks
         if not block.grouping or block.width != 2 or block.level_count < _MANY_GROUPS:

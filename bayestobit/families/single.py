@@ -15,11 +15,13 @@ from bayestobit.data.limits import Limits, RowLimits, Window, bracket, censor, t
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
 from bayestobit.data.sampling_design import SamplingDesign
+from bayestobit.families.dependence import DRAWN_ERRORS
 from bayestobit.families.family import THREE_EFFECTS, Family
 from bayestobit.families.first_stages import FirstStages
 from bayestobit.families.instrument_strength import warn_if_weak
 from bayestobit.families.means import CensoredMeans
 from bayestobit.families.quantities import Quantity, by_name, mean, probability
+from bayestobit.families.repeated import RepeatedMeasures
 from bayestobit.families.responses import (
     Binary,
     Bracketed,
@@ -32,6 +34,7 @@ from bayestobit.families.responses import (
 )
 from bayestobit.families.wording import Wording, observations, of_censoring, share
 from bayestobit.formula.brackets import inside_parentheses, split_outside
+from bayestobit.formula.correlated import ErrorTerm
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.notices import BayesTobitWarning, DataWarning, notify
 from bayestobit.numerics.autodiff import Array
@@ -85,6 +88,9 @@ class SingleEquation(Family):
 
     def __init__(self, sample: Sample, limits: Limits, name: str, response: LatentResponse):
         self.latent = response
+        if term := sample.formulas["formula"].errors:
+            self._with_repeated_measures(sample, limits, name, term)
+            return
         if not sample.stages:
             super().__init__(sample, limits, name, response.observed, [response])
             return
@@ -107,6 +113,18 @@ class SingleEquation(Family):
             for rho, regressor in zip(stages.rhos, stages.names, strict=True)
         }
         self.correlations = {**self.correlations, **with_regressors}
+
+    def _with_repeated_measures(
+        self, sample: Sample, limits: Limits, name: str, term: ErrorTerm
+    ) -> None:
+        response = self.latent
+        self.dependence = RepeatedMeasures(sample, response, term)
+        covariance = self.dependence.covariance
+        predictors = [response.predictors[0], *covariance.predictors]
+        super().__init__(sample, limits, name, response.observed, [response], predictors)
+        if self.dependence.scales:
+            (matrix,) = covariance.covariances
+            self.equations = self.equations.with_view("scale", self.dependence.scales, matrix.sds)
 
     def pymc_density(self, p: dict[str, Any]) -> Any:
         return self.stages.pymc_density(self.latent, p) if self.stages else super().pymc_density(p)
@@ -153,11 +171,16 @@ class SingleEquation(Family):
         return self.latent.averaged(p, window)
 
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
+        if self.dependence:
+            errors = p[DRAWN_ERRORS] if DRAWN_ERRORS in p else self.dependence.draw_errors(p, rng)
+            return self.latent.record(p["location"] + errors, limits)
         if self.stages:
             p = self.stages.given_drawn_errors(p, rng)
         return self.latent.draw(p, rng, limits)
 
     def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
+        if self.dependence:
+            return self.dependence.draw_latent(p, rng)[None]
         if not self.stages:
             return self._draw_within_ends(p, rng)[None]
         steps = _GIBBS_STEPS if self.stages.is_binary else 1
@@ -369,7 +392,7 @@ class LinearFamily(SingleEquation):
         y = sample.outcome("formula")
         observed = Observed(y, is_binary=bool(np.isin(y, (0, 1)).all()))
         super().__init__(sample, Limits(), name, Exact(sample, observed, name))
-        self.is_least_squares = not (self.blocks or self.stages)
+        self.is_least_squares = not (self.blocks or self.stages or self.dependence)
         self._offer("unconditional", "latent")
         self.wording = Wording(
             name="Linear regression",

@@ -14,6 +14,7 @@ from formulaic.parser.types import Factor, Term
 from bayestobit.arguments import unknown
 from bayestobit.formula import expressions, mistakes
 from bayestobit.formula.brackets import split_outside
+from bayestobit.formula.correlated import ErrorTerm, error_term
 from bayestobit.formula.expressions import Expression, column_expression, quote
 from bayestobit.formula.multilevel import BarTerm, SmoothTerm, multilevel_terms
 from bayestobit.formula.transforms import TRANSFORMS
@@ -39,6 +40,8 @@ class Formula:
     offset: "Formula | None" = None  # the terms whose coefficient is 1
     bars: Sequence[tuple[BarTerm, "Formula"]] = ()
     smooths: Sequence[tuple[SmoothTerm, "Formula"]] = ()
+    errors: ErrorTerm | None = None
+    visits: "Formula | None" = None  # a column for each of that term's, if it has visits
 
     @property
     def expression(self) -> Expression:
@@ -52,12 +55,20 @@ class Formula:
         every = list(self.expressions.values())
         for _, inner in (*self.bars, *self.smooths):
             every += inner.expressions.values()
+        if self.visits:
+            every += self.visits.expressions.values()
         return every
 
     @property
     def factors(self) -> list[str]:
         """The columns whose levels are groups."""
-        return [name for bar, _ in self.bars for name in bar.columns]
+        units = self.errors.columns if self.errors else ()
+        return [*(name for bar, _ in self.bars for name in bar.columns), *units]
+
+    @property
+    def times(self) -> list[str]:
+        """The column along which the errors are a series, if there is one."""
+        return [self.errors.position] if self.errors and not self.visits else []
 
     @property
     def variables(self) -> list[str]:
@@ -187,6 +198,21 @@ class _Parser:
         return None
 
     def right_side(self, text: str, dot: Collection[str]) -> Formula:
+        """The terms of the equation, and the one that concerns its errors."""
+        rest, errors = error_term(text)
+        if errors is None:
+            return self._equation(text, dot)
+        for name in (errors.position, *errors.columns):
+            if name not in self.columns:
+                raise unknown(f"column in {errors.written}", name, self.columns)
+        side = self._equation(rest, [name for name in dot if name not in errors.columns])
+        visits = None
+        if errors.kind == "us":
+            visits = self._ordinary_terms(f"0 + C({quote(errors.position)})")
+        text = text if side.text == rest else f"{side.text} + {errors.written}"
+        return replace(side, text=text, errors=errors, visits=visits)
+
+    def _equation(self, text: str, dot: Collection[str]) -> Formula:
         """The ordinary terms, with the bar terms and smooths as formulas of their own."""
         rest, bars, smooths = multilevel_terms(text, not self.reading.minus_after_bar_removes_terms)
         factors = [name for bar in bars for name in bar.columns]

@@ -33,6 +33,8 @@ class MarginalLikelihood(ABC):
         weights: Each unit's weight.
         is_separable: Whether a few units cost only their share of evaluating all.
         error: The numerical error of the worst unit's log-likelihood.
+        is_smooth: Whether that error changes so little with the parameters that a maximum can be
+            found far more exactly.
         nodes: How often a typical row is evaluated for each draw.
         approximation: The name of the method, if it has a bias that `corrected` removes.
     """
@@ -41,6 +43,7 @@ class MarginalLikelihood(ABC):
     units: Array | None = None
     is_separable = False
     error = 0.0
+    is_smooth = False
     nodes = 1.0
     approximation = ""
 

@@ -10,7 +10,7 @@ Each set of columns has a name, a matrix, and a slice of one long vector. That v
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from scipy import sparse
 from bayestobit.blocks.block import Effects
 from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.levels import loading_coefficients, with_covariances
-from bayestobit.blocks.predictors import Predictors
+from bayestobit.blocks.predictors import Predictor, Predictors
 from bayestobit.data.grouping import Grouping
 from bayestobit.formula.design import Design
 from bayestobit.likelihood.layout import Layout
@@ -120,6 +120,14 @@ class Equations:
         start = self._theta_length
         other = copy.copy(self)
         other.known = self.known | {name: Known(key, slice(start, start + matrix.shape[1]), matrix)}
+        return other
+
+    def with_view(self, key: str, design: Design, constants: Sequence[Predictor]) -> "Equations":
+        """With a further predictor, whose coefficients are these neighbouring `constants`."""
+        first, *_, last = self.layout.positions(constants)
+        other = copy.copy(self)
+        other.designs = self.designs | {key: design}
+        other.slices = self.slices | {key: slice(first, last + 1)}
         return other
 
     def given_effects(self, groupings: list[Grouping]) -> "Equations":

@@ -64,12 +64,16 @@ class LatentVector:
         self.fixed = np.flatnonzero(layout.mask(lambda p: with_fixed and p.design is not None))
         self.designs = self._lay_out(len(weights), with_fixed)
         self.rows = [self._rows_of(term, weights) for term in terms]
+        self.widen(sparse.coo_array((self.size, self.size)))
+
+    def widen(self, further: Any) -> None:
+        """Lay out the Cholesky factor, with room for the entries of a `further` sparse matrix."""
         patterns = [self._prior_pattern(block) for block in self.blocks]
         among_fixed = self.size - len(self.fixed) + np.array(np.tril_indices(len(self.fixed)))
         tied = np.hstack([*(pattern.reshape(2, -1) for pattern in patterns), among_fixed])
         prior = sparse.coo_array((np.ones(tied.shape[1]), tuple(tied)), (self.size, self.size))
         touched: Any = sum(abs(design) for design in self.designs.values())
-        self.cholesky = SparseCholesky(touched.T @ touched + prior)
+        self.cholesky = SparseCholesky(touched.T @ touched + prior + further)
         self._prior_entries = [self.cholesky.position(*pattern) for pattern in patterns]
 
     def _lay_out(self, count: int, with_fixed: bool) -> dict[str, Any]:

@@ -24,6 +24,7 @@ _REACH = {
     "rho": (-5, 5),
     "correlation": (-5, 5),
     "nu": (-14, 5),
+    "persistence": (-5, 12),
 }
 _LARGEST_LOG = 300  # whose exponential can still be squared
 

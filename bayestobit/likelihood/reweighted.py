@@ -33,6 +33,7 @@ class WeightedUnits(MarginalLikelihood):
         self._row_weights = row_weights
         self.units = unweighted.units
         self.error = unweighted.error
+        self.is_smooth = unweighted.is_smooth
         self.nodes = unweighted.nodes
         self.approximation = unweighted.approximation
 

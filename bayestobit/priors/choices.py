@@ -108,6 +108,8 @@ def _default(predictor: Predictor, position: int, robust: bool) -> Prior:
         spread += float(predictor.outlier_allowance)
     if role in ("rho", "correlation"):
         return Prior("Uniform", lower=-1, upper=1)
+    if role == "persistence":  # uniform at the typical gap, which is `spread` units of time
+        return Prior("Beta", alpha=spread, beta=1)
     if role == "nu":
         return Prior("LogNormal", mu=float(np.log(6)), sigma=1.5)
     if role == "dispersion":
@@ -133,7 +135,7 @@ def _default_choice(
     name: str, predictor: Predictor, position: int, default: Prior, flat: bool
 ) -> Choice:
     # A flat prior on nu or atanh(rho) would be improper whatever the data.
-    flat = flat and predictor.role not in ("rho", "correlation", "nu")
+    flat = flat and predictor.role not in ("rho", "correlation", "nu", "persistence")
     return Choice(
         name,
         predictor,
@@ -192,7 +194,7 @@ def _require_support_in_domain(prior: Prior, name: str, predictor: Predictor) ->
         if prior.support[1] <= 1:
             raise ValueError(f"nu exceeds 1, where the prior {prior} has no mass.")
     elif prior.support[0] < low or prior.support[1] > high:
-        cure = "Uniform(lower=-1, upper=1)" if low < 0 else "HalfNormal or LogNormal"
+        cure = f"Uniform(lower={low:g}, upper=1)" if high == 1 else "HalfNormal or LogNormal"
         raise ValueError(
             f"{name} lies between {low:g} and {high:g}, but its prior {prior} has support outside "
             f"that range (negative values, say). Use one such as {cure}."
@@ -264,5 +266,6 @@ def choose_priors(layout: Layout, priors: Priors, defaults: Defaults) -> list[Ch
         else:
             choices.append(_user_choice(name, predictor, position, given[key]))
     for covariance, positions in layout.restated:
-        _restate_defaults(covariance, positions, choices, flat)
+        if choices[positions[0]].predictor.role == "sigma_group":
+            _restate_defaults(covariance, positions, choices, flat)
     return choices

@@ -58,6 +58,17 @@ def _from_moments(given: dict[str, Any]) -> dict[str, Any]:
     return {"alpha": (given["mu"] / given["sigma"]) ** 2, "beta": given["mu"] / given["sigma"] ** 2}
 
 
+def _from_mean(given: dict[str, Any]) -> dict[str, Any]:
+    """A beta's mean, with its SD or with the sum of its shapes."""
+    if set(given) not in ({"mu", "sigma"}, {"mu", "nu"}):
+        return given
+    mean = given["mu"]
+    total = given["nu"] if "nu" in given else mean * (1 - mean) / given["sigma"] ** 2 - 1
+    if mean >= 1 or total <= 0:
+        raise ValueError(f"No Beta prior has {given}: mu lies below 1, and sigma below 0.5.")
+    return {"alpha": mean * total, "beta": (1 - mean) * total}
+
+
 def _uniform_of_width(width: float, lower: float, upper: float) -> dict[str, float]:
     if lower == 0:
         return {"upper": width}
@@ -79,6 +90,10 @@ def _student(x: Value, nu: Any, mu: Any, sigma: Any) -> Value:
 
 def _gamma(x: Value, alpha: Any, beta: Any) -> Value:
     return ad.log(x) * (alpha - 1) - x * beta + alpha * np.log(beta) - special.gammaln(alpha)
+
+
+def _beta(x: Value, alpha: Any, beta: Any) -> Value:
+    return ad.log(x) * (alpha - 1) + ad.log1p(-x) * (beta - 1) - special.betaln(alpha, beta)
 
 
 def _laplace(x: Value, mu: Any, b: Any) -> Value:
@@ -173,6 +188,16 @@ DENSITIES = {
         support=_positive,
         powers={},
         centre="mu",
+        is_log_concave=False,
+    ),
+    "Beta": Density(
+        keywords={"alpha": None, "beta": None},
+        log_pdf=_beta,
+        draw=lambda rng, n, alpha, beta: rng.beta(alpha, beta, n),
+        support=lambda *_: (0.0, 1.0),
+        powers={},
+        of_width=lambda *_: {},
+        respelt=_from_mean,
         is_log_concave=False,
     ),
     "Uniform": Density(

@@ -128,7 +128,12 @@ class JointPrior:
         return self._summed(theta.copy(), among)
 
     def _summed(self, subjects: Array, among: Array | None) -> Array:
-        subjects, total = self.restated(subjects, among)
+        subjects, log_jacobian = self.restated(subjects, among)
+        return self.log_density_of_subjects(subjects, among) + log_jacobian
+
+    def log_density_of_subjects(self, subjects: Array, among: Array | None) -> Array:
+        """Of what the priors concern, on its link scales."""
+        total = np.zeros(len(subjects))
         for group in self.groups:
             if among is not None and not among[group.indices[0]]:
                 continue

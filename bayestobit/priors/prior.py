@@ -40,7 +40,7 @@ class Prior:
     """A PyMC distribution by its name and keywords, on a parameter as `summary()` shows it.
 
     Normal, StudentT, Cauchy, Laplace, HalfNormal, HalfStudentT, HalfCauchy, Exponential, Gamma,
-    LogNormal and Uniform run on the fast sampler. Any other continuous one runs on NUTS.
+    LogNormal, Beta and Uniform run on the fast sampler. Any other continuous one runs on NUTS.
 
     With `standardised=True`, it is a slope's prior per SD of its column, in units of the latent
     outcome's spread.

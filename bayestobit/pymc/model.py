@@ -23,6 +23,7 @@ _TO_LINK = {
     "sigma_group": pt.log,
     "correlation": pt.arctanh,
     "rho": pt.arctanh,
+    "persistence": lambda x: -pt.log(-pt.log(x)),
     "nu": lambda x: pt.log(x - 1),
 }
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayestobit.numerics.newton import Optimum
+from bayestobit.sampling.correlated import rough_optimum
 from bayestobit.sampling.target import Target
 
 
@@ -11,6 +12,8 @@ def rough_mode(target: Target) -> Optimum:
     prior = target.prior
     if target.is_marginal:
         return target.landscape.modes[0]
+    if family.dependence:
+        return rough_optimum(target)
     if family.is_multilevel:
         from bayestobit.sampling.latent.modes import Modes  # which loads Numba
 

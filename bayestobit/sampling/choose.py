@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bayestobit.likelihood.fill import factorisation_work
 from bayestobit.likelihood.repeated_rows import repeated_rows
-from bayestobit.sampling import gibbs, latent
+from bayestobit.sampling import correlated, gibbs, latent
 from bayestobit.sampling.gibbs.domain import can_augment, t_priors
 from bayestobit.sampling.gibbs.one_sided import OneSided, one_sided
 from bayestobit.sampling.independence.posterior import sample_independently
@@ -36,7 +36,13 @@ def _has_local_scales(target: Target) -> bool:
     return bool(target.prior.blocks) or len(t_priors(target.prior)) >= _MANY_T_PRIORS
 
 
+def _has_correlated_errors(target: Target) -> bool:
+    return bool(target.family.dependence) and not (target.design or target.prior.blocks)
+
+
 def _can_gibbs(target: Target) -> bool:
+    if target.family.dependence:
+        return False
     if _has_local_scales(target):
         return gibbs.applies(target)
     if not can_augment(target):
@@ -74,7 +80,7 @@ def _has_latent_field(target: Target) -> bool:
     family = target.family
     if target.prior.blocks or target.design or not (target.prior.is_fast and family.is_multilevel):
         return False
-    return factorisation_work(family.blocks) < _MOST_WORK
+    return not family.dependence and factorisation_work(family.blocks) < _MOST_WORK
 
 
 def _always(target: Target) -> bool:
@@ -82,6 +88,8 @@ def _always(target: Target) -> bool:
 
 
 SAMPLERS = (
+    # Errors that are correlated over visits, in time or between outcomes.
+    Sampler("correlated", _has_correlated_errors, _always, correlated.sample),
     # Priors with a scale for each coefficient; or normal errors, with many variances, with
     # dense crossings, or with wholly censored groups among a few.
     Sampler("Gibbs", _can_gibbs, _suits_gibbs, gibbs.sample),

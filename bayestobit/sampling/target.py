@@ -22,7 +22,7 @@ class Target:
     @property
     def is_marginal(self) -> bool:
         """Whether the parameters alone have a posterior density that is cheap to evaluate."""
-        if self.prior.blocks:
+        if self.prior.blocks or self.family.dependence:
             return False
         return not self.family.is_multilevel or self._with_slopes_integrated is not None
 

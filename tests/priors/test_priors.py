@@ -227,7 +227,7 @@ def test_priors_that_do_not_fit_the_model(name, priors, message):
         ("Uniform", {"lower": 1, "upper": 0}, "empty"),
         ("normal", {}, "Did you mean 'Normal'"),
         ("Poisson", {"mu": 1}, "continuous"),
-        ("Beta", {"alpha": -1, "beta": 1}, "Cannot use"),
+        ("Weibull", {"alpha": -1, "beta": 1}, "Cannot use"),
         (pm.Normal, {}, "by its name"),
     ],
 )

@@ -6,16 +6,11 @@ import numpy as np
 
 from bayestobit.blocks.block import Effects, LocalScales
 from bayestobit.numerics.autodiff import Array
-from bayestobit.progress import tracked
 from bayestobit.sampling.chains import chain_count
-from bayestobit.sampling.convergence import AMPLE, JUDGED_DRAWS, diagnose
 from bayestobit.sampling.gibbs.domain import scale_mixtures
 from bayestobit.sampling.run import Request
+from bayestobit.sampling.settling import thinning_once_settled
 from bayestobit.sampling.target import Target
-
-_FIRST_WARM_UP = 80  # steps, of which the second half tells how well the chains mix
-_SETTLED = 8  # a warm-up ends when it is this many times as long as the chains' memory
-_NOISE = 5  # an autocorrelation time's relative variance, times the effective sample size
 
 
 class GibbsChains(ABC):
@@ -70,20 +65,4 @@ class GibbsChains(ABC):
         return sum(terms, np.zeros(self.count))
 
     def warm_up(self) -> int:
-        """Run on, twice as long each time, until the chains have long forgotten their starts."""
-        path: list[Array] = []
-        length = _FIRST_WARM_UP
-        while True:
-            steps = length - len(path)
-            for _ in tracked(range(steps), steps):
-                self.step()
-                path.append(self.theta()[:, : self.layout.size])
-            diagnosis = diagnose(np.stack(path[length // 2 :], axis=2).swapaxes(0, 1))
-            draws = self.count * length // 2
-            longest = draws / np.nan_to_num(diagnosis.centre, nan=1).min()
-            # The longest of many noisy autocorrelation times errs high by about its own error.
-            memory = longest / (1 + np.sqrt(_NOISE * longest / draws))
-            if length > _SETTLED * longest or memory > 4 * self.most_thinning:
-                break
-            length *= 2
-        return int(np.ceil(memory * AMPLE.centre / JUDGED_DRAWS))
+        return thinning_once_settled(self, self.layout.size)

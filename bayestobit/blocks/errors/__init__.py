@@ -1,0 +1,1 @@
+"""Covariances of the errors, which tie rows or outcomes together in independent units."""

@@ -1,0 +1,69 @@
+"""Errors that are correlated within units: their covariance, on the entries that the data have."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestobit.blocks.errors.covariance import Entries, ErrorCovariance
+from bayestobit.blocks.predictors import Predictors
+from bayestobit.data.grouping import Grouping
+from bayestobit.data.table import Table
+from bayestobit.formula.design import Design
+from bayestobit.likelihood.correlated import vectors
+from bayestobit.likelihood.correlated.hidden import completed
+from bayestobit.likelihood.correlated.law import JointLaw
+from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.normal_box import times
+
+DRAWN_ERRORS = "drawn errors"  # among the predictors of rows that are not the fitted ones
+
+
+class Places(NamedTuple):
+    """The unit and the position of each of some rows."""
+
+    units: Array
+    positions: Array
+
+
+class Dependence:
+    """Attributes:
+    grouping: The units, unless all rows form one, or each row is one.
+    scales: If the errors' SD depends on the position, the columns that pick its logarithm.
+    """
+
+    grouping: Grouping | None = None
+    scales: Design | None = None
+
+    def __init__(self, covariance: ErrorCovariance, entries: Entries):
+        self.covariance = covariance
+        self.entries = entries
+
+    def places_in(self, data: Table) -> Places:
+        """Of new rows. Those that do not tell theirs are each a unit of their own."""
+        return Places(np.arange(len(data)), np.zeros(len(data), self.entries.positions.dtype))
+
+    def draw_errors(self, p: Predictors, rng: np.random.Generator) -> Array:
+        """New ones for the entries (entries x draws)."""
+        return self.covariance.draw(p, self.entries.units, self.entries.positions, rng)
+
+    @cached_property
+    def _batches(self) -> list[vectors.Batch]:
+        whole = vectors.whole_units(self.entries, self.entries.units)
+        if self.covariance.is_markov:
+            whole = vectors.markov_stretches(self.entries, whole)
+        return list(vectors.in_batches(self.entries, whole))
+
+    def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
+        """The entries' real values (entries x draws), given all that their units show."""
+        entries = self.entries
+        law = JointLaw(self.covariance, entries, (), self._batches)
+        table = law.table(p)
+        means = entries.stacked(p)
+        values = means.copy()
+        for batch in self._batches:
+            if batch.hidden:
+                given = law.conditioned(batch, means[batch.members], table)
+                errors = times(given.root, completed(given, rng)) * law.mirrors[batch.members, None]
+                values[batch.members] = means[batch.members] + errors
+        return np.clip(values, entries.low[:, None], entries.high[:, None])
