@@ -57,7 +57,7 @@ def _tied_units(entries: Entries, blocks: Blocks) -> Array:
 
 
 class CorrelatedLikelihood(MarginalLikelihood):
-    """The effects of the `blocks` are integrated out with the errors, as part of their covariance."""
+    """The `blocks` are integrated out with the errors, as part of their covariance."""
 
     is_smooth = True
 
@@ -115,7 +115,9 @@ class CorrelatedLikelihood(MarginalLikelihood):
             inside = batch.part((span.start <= batch.owners) & (batch.owners < span.stop))
             for part in inside.chunks(_UNITS_AT_ONCE):
                 places = (part.owners - span.start, np.arange(part.vectors))
-                summing = sparse.csr_array((np.ones(part.vectors), places), (len(values), part.vectors))
+                summing = sparse.csr_array(
+                    (np.ones(part.vectors), places), (len(values), part.vectors)
+                )
                 values += summing @ self._values(part, rule, points)
         return values
 

@@ -35,9 +35,7 @@ class Batch(NamedTuple):
         return len(self.owners)
 
     def part(self, chosen: slice | Array) -> "Batch":
-        return Batch(
-            self.members[:, chosen], self.exact, self.owners[chosen], self.signs[chosen]
-        )
+        return Batch(self.members[:, chosen], self.exact, self.owners[chosen], self.signs[chosen])
 
     def chunks(self, size: int) -> Iterator["Batch"]:
         return (self.part(span) for span in spans(self.vectors, max(size, 1)))
