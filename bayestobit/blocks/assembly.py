@@ -2,21 +2,26 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestobit.blocks.block import Block
 from bayestobit.blocks.collection import Blocks
-from bayestobit.blocks.grouped import Grouped, VaryingTerm
+from bayestobit.blocks.grouped import KEYWORD_RHO, Grouped, VaryingTerm
 from bayestobit.blocks.heavy_tails import HeavyTails
-from bayestobit.blocks.identified import require_own_effects, require_repeated_levels
+from bayestobit.blocks.identified import (
+    require_own_effects,
+    require_repeated_levels,
+    require_ties_of_one_factor,
+)
 from bayestobit.blocks.predictors import Equation, Predictor
 from bayestobit.blocks.shrinkage import Noise, Shrinkage, Slab
 from bayestobit.blocks.smooth import Smooth
 from bayestobit.data.grouping import Grouping
 from bayestobit.data.sample import Sample
+from bayestobit.formula.multilevel import BarTerm
 from bayestobit.numerics.autodiff import Array
 
 
@@ -35,46 +40,59 @@ def _grouped_blocks(
     sample: Sample, equations: Sequence[Equation], grouped_keys: Sequence[str]
 ) -> list[Grouped]:
     groupings: dict[frozenset[str], Grouping] = {}
-    varying: dict[Grouping, list[VaryingTerm]] = defaultdict(list)
-
-    def add(name: str, columns: Sequence[str], term: VaryingTerm, spelling: str) -> None:
-        if frozenset(columns) not in groupings:
-            groupings[frozenset(columns)] = Grouping(sample, name, columns)
-        grouping = groupings[frozenset(columns)]
+    # For each factor, the sets of terms that have one covariance. An untied term is its own set.
+    varying: dict[Grouping, dict[Hashable, list[VaryingTerm]]] = defaultdict(dict)
+    written = _written_terms(sample, equations, grouped_keys)
+    require_ties_of_one_factor([(term.equation.predictor.key, bar) for bar, term, _ in written])
+    for number, (bar, term, spelling) in enumerate(written):
+        columns = frozenset(bar.columns)
+        if columns not in groupings:
+            groupings[columns] = Grouping(sample, bar.label, bar.columns)
+        grouping = groupings[columns]
         require_repeated_levels(sample, grouping, spelling)
         if term.design:
             require_own_effects(sample, grouping, term.design, term.is_correlated)
-        varying[grouping].append(term)
+        varying[grouping].setdefault(bar.tie or number, []).append(term)
 
-    by_key = {equation.predictor.key: equation for equation in equations}
+    blocks: list[Grouped] = []
+    for grouping, by_tie in varying.items():
+        sets = list(by_tie.values())
+        is_first = not blocks
+        is_keyword = is_first and sample.group is not None
+        renamed = _names_of_keyword(grouping.name, sets) if is_keyword else {}
+        blocks.append(Grouped(grouping, sets, sample.weights, is_first, renamed))
+    return blocks
+
+
+def _written_terms(
+    sample: Sample, equations: Sequence[Equation], grouped_keys: Sequence[str]
+) -> list[tuple[BarTerm, VaryingTerm, str]]:
+    """Those of `group=` and then of the formulas, each with what messages call its factor."""
+    written = []
     if sample.group is not None:
-        intercepts = VaryingTerm([by_key[key] for key in grouped_keys])
-        add(sample.group, [sample.group], intercepts, f"group={sample.group!r}")
+        by_key = {equation.predictor.key: equation for equation in equations}
+        bar = BarTerm("1", sample.group, (sample.group,), True, tie="group=")
+        for key in grouped_keys:
+            written.append((bar, VaryingTerm(by_key[key]), f"group={sample.group!r}"))
     for equation in equations:
         main = equation.predictor.design
         assert main
         for bar, formula in main.formula.bars:
             design = sample.design_in_rows_of(formula, main)
             slopes = None if design.names == ["Intercept"] else design
-            term = VaryingTerm([equation], slopes, bar.is_correlated)
-            add(bar.label, bar.columns, term, f"the factor {bar.label!r}")
-    blocks: list[Grouped] = []
-    for grouping, terms in varying.items():
-        is_first = not blocks
-        is_keyword = is_first and sample.group is not None
-        renamed = _names_of_keyword(grouping.name, terms) if is_keyword else {}
-        blocks.append(Grouped(grouping, terms, sample.weights, is_first, renamed))
-    return blocks
+            term = VaryingTerm(equation, slopes, bar.is_correlated)
+            written.append((bar, term, f"the factor {bar.label!r}"))
+    return written
 
 
-def _names_of_keyword(name: str, terms: Sequence[VaryingTerm]) -> dict[str, Any]:
+def _names_of_keyword(name: str, sets: Sequence[Sequence[VaryingTerm]]) -> dict[str, Any]:
     """What `group=` calls the things that `(1 | name)` has. Beside other terms, only its SDs."""
     table: dict[str, Any] = {
         f"{name}:sd(Intercept)": "sigma_group",
         f"selection:{name}:sd(Intercept)": "selection:sigma_group",
-        f"{name}:cor(selection:Intercept,Intercept)": "rho_group",
+        f"{name}:cor(Intercept,selection:Intercept)": KEYWORD_RHO,
     }
-    if len(terms) > 1:
+    if len(sets) > 1:
         return table
     return table | {
         f"{name}:Intercept": "group_intercept",

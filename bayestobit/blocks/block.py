@@ -190,6 +190,17 @@ class Block(ABC):
         """Its rows in the summary."""
         return [p for component in self.components for p in component.covariance.predictors]
 
+    def correlations_across(self, key: str) -> list[Predictor]:
+        """Those between its coefficients in this equation and in any other."""
+        across = []
+        keys = self.keys
+        for covariance, positions in self.components:
+            is_inside = [keys[position] == key for position in positions[0]]
+            for (j, k), correlation in zip(covariance.pairs, covariance.correlations, strict=True):
+                if is_inside[j] != is_inside[k]:
+                    across.append(correlation)
+        return across
+
     def root(self, constants: Predictors) -> Array:
         """The Cholesky factor of a level's covariance, given the hyperparameters.
 

@@ -12,6 +12,10 @@ class Blocks(tuple[Block, ...]):
     def hyperparameters(self) -> list[Predictor]:
         return [predictor for block in self for predictor in block.hyperparameters]
 
+    def correlations_across(self, key: str) -> list[Predictor]:
+        """Those between the effects in this equation and in any other."""
+        return [correlation for block in self for correlation in block.correlations_across(key)]
+
     @property
     def groupings(self) -> list[Grouping]:
         return list(self.by_grouping)

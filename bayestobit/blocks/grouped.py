@@ -18,6 +18,7 @@ from bayestobit.formula.design import Design
 from bayestobit.numerics.autodiff import Array, Value
 
 MAIN_SD = "sigma_group"  # the key of the first factor's intercept SD in the main equation
+KEYWORD_RHO = "rho_group"  # the correlation of the intercepts that `group=` gives
 _INTERCEPT = "Intercept"
 # Where log SDs start, below the log of sigma. Slopes usually explain less than intercepts do.
 _INTERCEPT_START = 0.4
@@ -25,9 +26,9 @@ _SLOPE_START = 1.0
 
 
 class VaryingTerm(NamedTuple):
-    """`(design | factor)`. In several equations, it is their correlated intercepts."""
+    """`(design | factor)` in one equation."""
 
-    equations: Sequence[Equation]
+    equation: Equation
     design: Design | None = None  # None for an intercept alone
     is_correlated: bool = True
 
@@ -37,14 +38,17 @@ class VaryingTerm(NamedTuple):
 
 
 class Grouped(Block):
-    """All the terms that vary by one factor. `renamed` replaces any of the names that it makes."""
+    """All the terms that vary by one factor, in `sets` whose effects are correlated.
+
+    `renamed` replaces any of the names that it makes.
+    """
 
     grouping: Grouping
 
     def __init__(
         self,
         grouping: Grouping,
-        varying: Sequence[VaryingTerm],
+        sets: Sequence[Sequence[VaryingTerm]],
         weights: Array,
         is_first: bool,
         renamed: Mapping[str, Any],
@@ -57,24 +61,26 @@ class Grouped(Block):
         self.parts: list[Part] = []
         self.terms: list[str] = []
         self.components: list[Component] = []
-        for term in varying:
-            self._add_term(term, weights)
+        for terms in sets:
+            self._add_terms(terms, weights)
         self.words = self._describe()
 
     def _named(self, name: str) -> Any:
         return self._renamed.get(name, name)
 
-    def _add_term(self, term: VaryingTerm, weights: Array) -> None:
+    def _add_terms(self, terms: Sequence[VaryingTerm], weights: Array) -> None:
         first = self.width
-        uncentring, sizes = _centring(term, weights)
         sds = []
-        for equation in term.equations:
-            self._add_part(equation.predictor, term)
-            sds += [self._sd(equation, *column) for column in zip(term.names, sizes, strict=True)]
+        uncentrings = []
+        for term in terms:
+            uncentring, sizes = _centring(term, weights)
+            uncentrings.append(uncentring)
+            self._add_part(term.equation.predictor, term)
+            for column, size in zip(term.names, sizes, strict=True):
+                sds.append(self._sd(term.equation, column, size))
         positions = np.arange(first, self.width)
-        if term.is_correlated:
-            uncentring = np.kron(np.eye(len(term.equations)), uncentring)
-            covariance = Covariance(sds, self._correlations(term, positions), uncentring)
+        if terms[0].is_correlated:
+            covariance = Covariance(sds, self._correlations(terms), linalg.block_diag(*uncentrings))
             self.components.append(Component(covariance, positions[None]))
             return
         for sd, position in zip(sds, positions, strict=True):
@@ -107,14 +113,19 @@ class Grouped(Block):
             if_zero="the groups do not differ",
         )
 
-    def _correlations(self, term: VaryingTerm, positions: Array) -> list[Predictor]:
-        if len(term.equations) > 1:  # between equations, it is a kind of rho
-            pairs = itertools.combinations((self.terms[j] for j in positions), 2)
-            names = [self._named(f"{self.name}:cor({a},{b})") for a, b in pairs]
-            return [constant(name, "rho", name) for name in names]
-        stem = term.equations[0].predictor.prefix + self.name
-        names = [f"{stem}:cor({a},{b})" for a, b in itertools.combinations(term.names, 2)]
-        return [constant(name, "correlation", name) for name in names]
+    def _correlations(self, terms: Sequence[VaryingTerm]) -> list[Predictor]:
+        effects = [(term.equation.predictor.prefix, name) for term in terms for name in term.names]
+        correlations = []
+        for first, second in itertools.combinations(effects, 2):
+            name = self._named(_correlation_name(self.name, first, second))
+            correlations.append(
+                constant(name, "rho" if name == KEYWORD_RHO else "correlation", name)
+            )
+        return correlations
+
+    @property
+    def _correlates_equations(self) -> bool:
+        return any(self.correlations_across(key) for key in self.keys)
 
     def _describe(self) -> Words:
         kind = "intercept"
@@ -122,6 +133,8 @@ class Grouped(Block):
         if self.has_slopes:
             kind = "effects"
             effects = f"normal random effects ({', '.join(self.terms)})"
+        if self._correlates_equations:
+            effects += ", correlated across the equations"
         return Words(
             feature=f"random {kind} by {self.name}",
             sentence=f"Each of the {self.level_count:,} levels of {self.name} had {effects}, "
@@ -206,6 +219,15 @@ class Grouped(Block):
         from bayestobit.blocks.pymc_forms import add_effects
 
         return add_effects(self, context)
+
+
+def _correlation_name(factor: str, first: tuple[str, str], second: tuple[str, str]) -> str:
+    """Each effect is its equation's prefix and its column. The main equation's comes first."""
+    if first[0] == second[0]:
+        return f"{first[0]}{factor}:cor({first[1]},{second[1]})"
+    if not second[0]:
+        first, second = second, first
+    return f"{factor}:cor({''.join(first)},{''.join(second)})"
 
 
 def _correlated_terms(block: Block) -> list[set[str]]:

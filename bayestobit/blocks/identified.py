@@ -1,6 +1,8 @@
 """Refusals of grouped terms whose variances the rows cannot tell apart, or from sigma."""
 
-from collections.abc import Iterator
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
 from bayestobit.formula.design import Design
 from bayestobit.formula.levels import is_category
+from bayestobit.formula.multilevel import BarTerm
 from bayestobit.numerics.autodiff import Array
 
 _DEPENDENT = 1e-11  # an eigenvalue of the matrices' correlations
@@ -28,6 +31,23 @@ def require_repeated_levels(sample: Sample, grouping: Grouping, spelling: str) -
             f"Every level of {spelling} has one row, so its variance cannot be told from the "
             "error's. Leave it out, or name the column that repeats."
         )
+
+
+def require_ties_of_one_factor(bars: Sequence[tuple[str, BarTerm]]) -> None:
+    """The `bars` come with their equations' keys. A label may span the nested factors of `a/b`."""
+    factors: dict[str, dict[str, set[frozenset[str]]]] = defaultdict(lambda: defaultdict(set))
+    for key, bar in bars:
+        if bar.tie:
+            factors[bar.tie][key].add(frozenset(bar.columns))
+    for tie, by_equation in factors.items():
+        first, *others = by_equation.values()
+        is_nested = all(a < b or b < a for a, b in itertools.combinations(first, 2))
+        if not is_nested or any(other != first for other in others):
+            names = dict.fromkeys(repr(bar.label) for _, bar in bars if bar.tie == tie)
+            raise ValueError(
+                f"The label {tie} stands with {' and with '.join(names)}, but only the effects of "
+                "one factor can be correlated. Give each factor its own label."
+            )
 
 
 def require_own_effects(

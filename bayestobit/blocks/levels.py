@@ -15,9 +15,11 @@ from bayestobit.blocks.block import Block
 from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.grouping import Grouping
+from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
 
 _NO_LOADING = 1e-150  # keeps the square root of a known level's variance differentiable
+_LEAST_SD = 1e-6  # keeps a regression on an effect differentiable where its slope's column is zero
 
 
 def effects_of(cholesky_rows: list[list[Value]], a: Sequence[Value] | Array) -> list[Value]:
@@ -67,6 +69,32 @@ def without_covariances(p: Predictors, keys: Collection[str]) -> Predictors:
     """As if the groups of these equations were known."""
     known = {_covariance_key(first, second) for first in keys for second in keys}
     return {key: value for key, value in p.items() if key not in known}
+
+
+class GroupEffect:
+    """What unknown groups add to the equation `key` in each row, and what that tells of others.
+
+    `unit` is about the size of that equation's errors.
+
+    Attributes:
+        slopes: By equation, what one SD of this effect adds to it on average.
+        rest: The predictors with the covariances that remain once it is known.
+    """
+
+    def __init__(self, p: Predictors, key: str, unit: Value):
+        sd = ad.sqrt(p[_covariance_key(key, key)] + (_LEAST_SD * unit) ** 2)
+        others = [other for other in p if other != key and _covariance_key(key, other) in p]
+        self.slopes = {other: p[_covariance_key(key, other)] / sd for other in others}
+        known = {_covariance_key(key, other) for other in (key, *others)}
+        self.rest = {name: value for name, value in p.items() if name not in known}
+        for first, second in itertools.combinations_with_replacement(others, 2):
+            explained = self.slopes[first] * self.slopes[second]
+            _add(self.rest, _covariance_key(first, second), -explained)
+        self.slopes[key] = sd
+
+    def at(self, score: Value) -> Predictors:
+        """The predictors of the groups in which it lies `score` SDs above its mean."""
+        return self.rest | {key: self.rest[key] + b * score for key, b in self.slopes.items()}
 
 
 def in_known_levels(

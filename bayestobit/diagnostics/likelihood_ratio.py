@@ -145,9 +145,10 @@ def against_intercepts(fit: Maximised) -> ChiSquare:
 
 
 def against_independence(fit: Maximised) -> ChiSquare:
-    """The test that every correlation between equations is zero."""
+    """The test that every correlation between selection and an outcome is zero."""
     layout = fit.family.layout
-    fixed = layout.mask(lambda p: p.role == "rho")
+    of_groups = fit.family.blocks.correlations_across("selection")
+    fixed = layout.mask(lambda p: p.role == "rho" or p in of_groups)
     null = restricted(fit.family, fixed, np.where(fixed, 0.0, layout.start))
     words = f"of {' = '.join(np.array(layout.names)[fixed])} = 0"
     return likelihood_ratio(words, null, fit, int(fixed.sum()))

@@ -9,10 +9,12 @@ import numpy as np
 
 from bayestobit.arguments import choose
 from bayestobit.blocks.fixed import EquationNames
+from bayestobit.blocks.levels import group_covariance
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import Limits, RowLimits, Window, censor
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
+from bayestobit.families.among_passing import AmongPassing, GammaAmongPassing, LogNormalAmongPassing
 from bayestobit.families.family import Family
 from bayestobit.families.gamma import Gamma
 from bayestobit.families.means import CensoredMeans, normal_score
@@ -69,20 +71,27 @@ class _Amount(NamedTuple):
     response: Callable[[Sample, Array, str, RowLimits], Response]
     distribution: str  # in words
     subject: str  # what its coefficients concern
+    among_passing: type[AmongPassing]
 
 
 AMOUNTS = {
-    "truncated": _Amount(Truncation, "truncated normal", "the latent amount"),
-    "lognormal": _Amount(_LogNormal, "lognormal", "the amount's logarithm"),
-    "gamma": _Amount(Gamma, "gamma", "the logarithm of the mean amount"),
+    "truncated": _Amount(Truncation, "truncated normal", "the latent amount", AmongPassing),
+    "lognormal": _Amount(_LogNormal, "lognormal", "the amount's logarithm", LogNormalAmongPassing),
+    "gamma": _Amount(Gamma, "gamma", "the logarithm of the mean amount", GammaAmongPassing),
 }
 
 
 class _TwoPartMeans:
-    """The latent outcome is the amount that a row would have if it passed."""
+    """The latent outcome is the amount that a row would have if it passed.
 
-    def __init__(self, passing: CensoredMeans, amount: Any, lower: Any):
+    Attributes:
+        potential: That amount, in all groups.
+        amount: The same among the rows that pass, which differs if the parts' groups correlate.
+    """
+
+    def __init__(self, passing: CensoredMeans, potential: Any, amount: Any, lower: Any):
         self.passing = passing
+        self.potential = potential
         self.amount = amount
         self.lower = lower
 
@@ -91,19 +100,21 @@ class _TwoPartMeans:
         return (self.amount.conditional - self.lower) * self.passing.probability + self.lower
 
     def above(self, c: Value, latent: bool) -> Value:
-        tail = self.amount.above(c, False)
-        return tail if latent else ad.where(c < self.lower, 1.0, tail * self.passing.probability)
+        if latent:
+            return self.potential.above(c, False)
+        return ad.where(c < self.lower, 1.0, self.amount.above(c, False) * self.passing.probability)
 
     def quantile(self, q: Value, latent: bool) -> Value:
         if latent:
-            return self.amount.quantile(q, False)
+            return self.potential.quantile(q, False)
         is_at_limit = np.asarray(value_of(self.passing.probability) <= 1 - q + 1e-12)
         q_of_amount = 1.0 - (1 - q) / ad.where(is_at_limit, 1.0, self.passing.probability)
         return ad.where(is_at_limit, self.lower, self.amount.quantile(q_of_amount, False))
 
     def unlogged(self, logarithm: Logarithm) -> "_TwoPartMeans":
-        amount = self.amount.unlogged(logarithm)
-        return _TwoPartMeans(self.passing, amount, amount.lower)
+        potential = self.potential.unlogged(logarithm)
+        amount = potential if self.amount is self.potential else self.amount.unlogged(logarithm)
+        return _TwoPartMeans(self.passing, potential, amount, potential.lower)
 
 
 def _participation_names(sample: Sample, outcome_name: str) -> EquationNames:
@@ -156,6 +167,7 @@ class HurdleFamily(Family):
 
         self.passing = Binary(sample, Observed.sign(observed.event), name, names)
         self.amount = chosen.response(sample, amounts, name, row_limits)
+        self._among_passing = chosen.among_passing
         super().__init__(sample, limits, name, observed, [self.amount, self.passing])
         self.is_quasi_likelihood = isinstance(self.amount, Gamma)
         self.is_partial = not sample.is_complete
@@ -190,7 +202,7 @@ class HurdleFamily(Family):
             "passing.probability": probability(
                 "probability", f"{name} is above the limit", ("participation",)
             ),
-            "amount.latent": mean(
+            "potential.latent": mean(
                 "latent", "linear index of the amount", is_logarithm=not self.amount.is_truncated
             ),
             "passing.prob_lower": probability(
@@ -200,9 +212,12 @@ class HurdleFamily(Family):
         return by_name(*(replace(q, function=attrgetter(path)) for path, q in by_path.items()))
 
     def means(self, p: Predictors, window: Window) -> _TwoPartMeans:
-        return _TwoPartMeans(
-            self.passing.means(p, window), self.amount.averaged(p, window), window.lower
-        )
+        passing = self.passing.means(p, window)
+        potential = self.amount.averaged(p, window)
+        amount = potential
+        if group_covariance(p, "location", "participation") is not None:
+            amount = self._among_passing(self.amount, self.passing, p, window)
+        return _TwoPartMeans(passing, potential, amount, window.lower)
 
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
         amount = self.amount.draw(p, rng, limits).value

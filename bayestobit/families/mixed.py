@@ -1,14 +1,14 @@
 """Means over groups, where no formula absorbs their effects: in a scale, or under truncation."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bayestobit.blocks.levels import group_covariance, without_covariances
+from bayestobit.blocks.levels import GroupEffect
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.families.means import normal_score
 from bayestobit.formula.logarithm import Logarithm
@@ -21,6 +21,27 @@ _NODES_FOR_ONE = 15
 _NODES_FOR_TWO = 9
 
 
+@cache
+def normal_rule(count: int) -> tuple[Array, Array]:
+    """Gauss-Hermite nodes and weights for the mean over a standard normal."""
+    nodes, weights = special.roots_hermitenorm(count)
+    return nodes, weights / weights.sum()
+
+
+def quantile_by_search(
+    above: Callable[[Value], Value], q: Value, guess: Array, step: Array
+) -> Value:
+    """From the probability of lying `above` a value. `step` is about the distribution's spread."""
+
+    def excess(c: Value) -> Value:
+        """Of the distribution function over `q`."""
+        return 1.0 - q - above(c)
+
+    root = rising_root(lambda c: value_of(excess(c)), guess, step)
+    slope = value_of(excess(root + 1e-5 * step) - excess(root - 1e-5 * step)) / (2e-5 * step)
+    return ad.solve(excess, root, slope)
+
+
 class MixedMeans:
     """A weighted mixture of distributions."""
 
@@ -30,21 +51,20 @@ class MixedMeans:
 
     @classmethod
     def over_groups(
-        cls, means: Callable[[Predictors], Any], p: Predictors, keys: Sequence[str]
+        cls, means: Callable[[Predictors], Any], p: Predictors, units: Mapping[str, Value]
     ) -> "MixedMeans":
-        """By quadrature over what groups add to the equations `keys`."""
-        count = _NODES_FOR_ONE if len(keys) == 1 else _NODES_FOR_TWO
-        nodes, weights = special.roots_hermitenorm(count)
-        weights = weights / weights.sum()
-        sds = {key: ad.sqrt(group_covariance(p, key, key)) for key in keys}
-        within_group = without_covariances(p, keys)
-        shares = []
-        parts = []
-        for at in itertools.product(range(count), repeat=len(keys)):
-            shifted = {key: p[key] + sds[key] * nodes[i] for key, i in zip(keys, at, strict=True)}
-            shares.append(weights[list(at)].prod())
-            parts.append(means(within_group | shifted))
-        return cls(np.array(shares), parts)
+        """By quadrature over what groups add to some equations, each given the earlier ones.
+
+        `units` has their keys, each with about the size of its errors.
+        """
+        nodes, weights = normal_rule(_NODES_FOR_ONE if len(units) == 1 else _NODES_FOR_TWO)
+        shares = np.ones(1)
+        within_groups = [p]
+        for key, unit in units.items():
+            effects = [GroupEffect(within, key, unit) for within in within_groups]
+            within_groups = [effect.at(node) for effect in effects for node in nodes]
+            shares = np.outer(shares, weights).ravel()
+        return cls(shares, [means(within) for within in within_groups])
 
     def _mean(self, value: Callable[[Any], Value]) -> Value:
         return sum(value(part) * share for part, share in zip(self.parts, self.shares, strict=True))
@@ -67,16 +87,9 @@ class MixedMeans:
         middle = self.parts[len(self.parts) // 2]
         # Censoring only clips a quantile, so it is found without the limits.
         ignores_limits = latent or not middle.is_truncated
-
-        def excess(c: Value) -> Value:
-            """Of the distribution function over `q`."""
-            return 1.0 - q - self.above(c, ignores_limits)
-
         guess = value_of(middle.quantile(q, ignores_limits))
         step = value_of(middle.quantile(0.7, ignores_limits) - middle.quantile(0.3, ignores_limits))
-        root = rising_root(lambda c: value_of(excess(c)), guess, step)
-        slope = value_of(excess(root + 1e-5 * step) - excess(root - 1e-5 * step)) / (2e-5 * step)
-        quantile = ad.solve(excess, root, slope)
+        quantile = quantile_by_search(lambda c: self.above(c, ignores_limits), q, guess, step)
         if latent or middle.is_truncated:
             return quantile
         return ad.clip(quantile, self.lower, self.upper, 0.1 * step)

@@ -20,7 +20,7 @@ from bayestobit.formula.parsing import sides
 from bayestobit.likelihood import terms
 from bayestobit.likelihood.terms import Term
 from bayestobit.numerics import autodiff as ad
-from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.autodiff import Array, Value
 from bayestobit.numerics.distributions import Errors, WithIntercept
 
 type InPyMC = tuple[Any, dict[str, Any]]  # a distribution and its keywords
@@ -67,13 +67,17 @@ class Response(ABC):
 
     def averaged(self, p: Predictors, window: Window) -> Any:
         """`means` over the population of groups."""
-        keys = [self.names.scale_key]
+        units: dict[str, Value] = {self.names.scale_key: 1.0}
         if not self.absorbs_groups:
-            keys.append(self.names.key)
-        grouped_keys = [key for key in keys if group_covariance(p, key, key) is not None]
-        if not grouped_keys:
+            units[self.names.key] = self.unit(p)
+        units = {key: u for key, u in units.items() if group_covariance(p, key, key) is not None}
+        if not units:
             return self.means(p, window)
-        return MixedMeans.over_groups(partial(self.means, window=window), p, grouped_keys)
+        return MixedMeans.over_groups(partial(self.means, window=window), p, units)
+
+    def unit(self, p: Predictors) -> Array:
+        """About the size of its errors."""
+        return np.exp(ad.value_of(p.get(self.names.scale_key, 0.0)))
 
     @abstractmethod
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:

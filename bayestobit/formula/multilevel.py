@@ -10,6 +10,7 @@ from bayestobit.formula.smooths.table import BASES
 
 _BAR_OR_SMOOTH = re.compile(r"\||\bs\s*\(")
 _AS_CATEGORY = re.compile(r"^(?:C|(?:as\.)?factor)\((.*)\)$")
+_TIE = re.compile(r"[\w.]*")
 _OPTION = re.compile(r"([\w.]+)\s*=(?!=)\s*(.*)", re.S)
 _COLUMN_OR_CALL = re.compile(r"[\w.]+|`[^`]*`|[\w.]+\([^()]*\)")
 _SMOOTHS = (
@@ -25,12 +26,17 @@ _OPTION_ADVICE = {
 
 
 class BarTerm(NamedTuple):
-    """`(terms | factor)`. A factor's levels are the combinations of its `columns`."""
+    """`(terms | factor)`. A factor's levels are the combinations of its `columns`.
+
+    As in brms (Bürkner, 2018), terms that have the same `tie`, as in `(terms | tie | factor)`, have
+    correlated effects.
+    """
 
     terms: str
     label: str
     columns: tuple[str, ...]
     is_correlated: bool
+    tie: str = ""
 
 
 class SmoothTerm(NamedTuple):
@@ -82,15 +88,24 @@ def multilevel_terms(
 def _bar_terms(sides: list[str], written: str) -> Iterator[BarTerm]:
     """One term for each level of nesting, from the `sides` of the bars in `(x | a/b)`."""
     terms, *between_bars, factor = sides
-    if between_bars not in ([], [""]) or not terms or not factor:
-        raise ValueError(f"Cannot read {written}. Write it as (1 + x | id) or (1 + x || id).")
+    tie = "".join(between_bars)
+    if tie and "" in between_bars:
+        raise ValueError(
+            f"In {written}, the label {tie} makes the effects correlated, and || makes them "
+            f"independent. Give each term its own label, as in (1 | p | {factor}) + "
+            f"(0 + x | q | {factor})."
+        )
+    if len(between_bars) > 1 or not (terms and factor and _TIE.fullmatch(tie)):
+        raise ValueError(
+            f"Cannot read {written}. Write it as (1 + x | id), (1 + x || id) or (1 + x | p | id)."
+        )
     labels: list[str] = []
     columns: list[str] = []
     for nested in split_outside(factor, "/"):
         names = [_AS_CATEGORY.sub(r"\1", name).strip("`") for name in split_outside(nested, ":")]
         labels.append(":".join(names))
         columns.extend(names)
-        yield BarTerm(terms, "/".join(labels), tuple(columns), is_correlated=not between_bars)
+        yield BarTerm(terms, "/".join(labels), tuple(columns), between_bars != [""], tie)
 
 
 def _smooth_term(arguments: str, written: str) -> SmoothTerm:

@@ -109,7 +109,8 @@ def rho_test(family: Family, fit: PointFit, design: SamplingDesign) -> ChiSquare
         return likelihood_ratio.against_independence(for_likelihood_ratio(family, fit))
 
     layout = family.layout
-    rhos = {predictor.names[0]: span.start for predictor, span in layout if predictor.role == "rho"}
+    of_groups = family.blocks.correlations_across("selection")
+    rhos = {p.names[0]: span.start for p, span in layout if p.role == "rho" or p in of_groups}
     if fit.estimator == "ml" and fit.no_error[list(rhos.values())].any():
         raise ValueError(
             "A correlation is at its boundary, so it has no Wald test. Refit with "
@@ -119,8 +120,7 @@ def rho_test(family: Family, fit: PointFit, design: SamplingDesign) -> ChiSquare
     def tested(delta: Delta) -> Array:
         constants = layout.constants(delta.theta)
         rows = [row.values for row in family.mills_coefficients(constants)]
-        if "rho_group" in constants:
-            rows.append(constants["rho_group"])
+        rows += [constants[correlation.key] for correlation in of_groups]
         return np.vstack(rows)
 
     return wald.wald_test(family, fit, design, f"of {' = '.join(rhos)} = 0", tested)

@@ -42,7 +42,8 @@ class Integrand:
             scale_key = self.layout.predictors[key].scale_key
             if scale_key in self.layout.slices:
                 self.log_scales[key] = self.layout.slices[scale_key].start
-        is_alike = block.width > 1 and not blocks.are_intercepts_of(self.keys)
+        # Given the selector's intercept, the outcome's is nearly normal and needs fewer nodes.
+        is_alike = block.width > 1 and not blocks.are_intercepts_of(("selection", "location"))
         self.rules = Rules(block.width, is_alike)
 
     def by_group(self, pieces: Sequence[Piece]) -> list[Piece]:
