@@ -185,9 +185,7 @@ def _two_part_gain(
     signs = Observed.sign(y > limit if family.observed.counts[0] else y >= limit)
     parts = [
         terms.density("normal", *keys, inside, y),
-        *terms.masses(
-            "normal", terms.plain(*keys), keys, inside, *family.row_limits, truncation=True
-        ),
+        *terms.masses("normal", *keys, inside, *family.row_limits, truncation=True),
         *terms.bracketed("normal", "passing", "", np.arange(len(y)), *signs.ends),
     ]
     likelihood = Likelihood(Equations(layout), parts, family.sample.weights)

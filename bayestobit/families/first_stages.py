@@ -1,17 +1,15 @@
 """Endogenous regressors: each has an equation, whose error is jointly normal with the outcome's.
 
-The outcome's own response is used as it is, on a location and scale given those errors.
+Expected values use the outcome's own response, on a location and scale given those errors.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from bayestobit.blocks.covariance import cholesky_of
 from bayestobit.blocks.fixed import EquationNames
 from bayestobit.blocks.predictors import Predictors, constant
 from bayestobit.data.limits import Window
@@ -23,32 +21,26 @@ from bayestobit.families.mixed import MixedMeans
 from bayestobit.families.responses import Binary, Exact, LatentResponse
 from bayestobit.families.selected_normal import SelectedNormal
 from bayestobit.formula.design import Design
-from bayestobit.likelihood.terms import Columns, Term
+from bayestobit.likelihood.joint_normal import tails
+from bayestobit.likelihood.joint_normal.rows import JointNormal
 from bayestobit.numerics import autodiff as ad
-from bayestobit.numerics.autodiff import Array, Value, value_of
-from bayestobit.numerics.bivariate import both_below
-from bayestobit.numerics.distributions import LOG_SQRT_2PI, NORMAL
-
-# Gauss-Legendre nodes and weights on (0, 1), for integrals over a probit's error
-_RULE = list(zip(*special.roots_sh_legendre(40), strict=True))
-_REACH = 6.5  # of those integrals, in SDs; the normal tail beyond holds 4e-11
-_SMALLEST_BIVARIATE = 1e-9  # rounding swamps a smaller probability from the bivariate normal CDF
+from bayestobit.numerics.autodiff import Array, Value
+from bayestobit.numerics.distributions import NORMAL
 
 
 class FirstStages:
     """`kind` is what `first_stage=` takes. By default a 0/1 regressor gets a probit.
 
-    Methods that take `math` run on `autodiff` or on PyTensor.
-
     Attributes:
         keys: Of each regressor's equation.
         data: The regressors themselves, which are read among the predictors.
         rhos: The keys of each first stage's correlation with the outcome.
+        joint: The first stages and the outcome.
         is_binary: Whether there is one first stage, which is a probit.
         is_chosen: Whether the user said which kind to take.
     """
 
-    def __init__(self, sample: Sample, kind: str | None):
+    def __init__(self, sample: Sample, kind: str | None, outcome: LatentResponse):
         self.keys = sample.stages
         self.names = [sample.outcome_name(key) for key in self.keys]
         regressors = [sample.outcome(key) for key in self.keys]
@@ -71,11 +63,12 @@ class FirstStages:
             regressor.is_held = True
             sample.design(key).is_held = True
             self.data[f"{key} value"] = regressor
-        self._columns = dict(zip(self.data, regressors, strict=True))
 
-        self._correlations = _correlation_keys(self.names)
-        self.rhos = [self._correlations[j, len(self.keys)] for j in range(len(self.keys))]
-        self.predictors = [constant(key, "rho", key) for key in self._correlations.values()]
+        correlations = _correlation_keys(self.keys, self.names)
+        members = [response.member for response in (*self.responses, outcome)]
+        self.joint = JointNormal(members, correlations)
+        self.rhos = [correlations[key, "location"] for key in self.keys]
+        self.predictors = [constant(key, "rho", key) for key in correlations.values()]
         for response in self.responses:
             self.predictors += response.predictors
 
@@ -90,59 +83,19 @@ class FirstStages:
 
     # The outcome, given the first stages' errors
 
-    def _root(self, p: Predictors, math: Any) -> list[list[Any]]:
-        """The Cholesky factor of the errors' correlations, the outcome's last."""
-        correlations = {pair: math.tanh(p[key]) for pair, key in self._correlations.items()}
-        return cholesky_of([1.0] * (len(self.keys) + 1), correlations, math.sqrt)
-
-    def _errors(self, p: Predictors, root: list[list[Any]], math: Any) -> list[Any]:
-        """Those of continuous first stages, each given the earlier ones: standard normal."""
-        errors: list[Any] = []
-        for key, row in zip(self.keys, root, strict=False):
-            error = (p[f"{key} value"] - p[key]) * math.exp(-p[f"{key} scale"])
-            if errors:
-                for loading, earlier in zip(row, errors, strict=False):
-                    error = error - loading * earlier
-                error = error / row[-1]
-            errors.append(error)
-        return errors
-
-    def given(
-        self, p: Predictors, errors: Sequence[Any] | None = None, math: Any = ad
-    ) -> Predictors:
-        """The outcome's predictors given these `errors`, by default the continuous stages'."""
-        root = self._root(p, math)
-        if errors is None:
-            errors = self._errors(p, root, math)
-        *loadings, residual_share = root[-1]
-        log_scale = p.get("scale", 0.0)
-        location = p["location"]
-        for loading, error in zip(loadings, errors, strict=True):
-            location = location + error * (loading * math.exp(log_scale))
-        return p | {"location": location, "scale": math.log(residual_share) + log_scale}
+    def given(self, p: Predictors, error: Value | None = None) -> Predictors:
+        """The outcome's predictors given a probit's `error`, or else the continuous regressors."""
+        law = self.joint.law(p, [*self.keys, "location"])
+        for key in self.keys:
+            if error is None:
+                law = law.given(key, p[f"{key} value"])
+            else:
+                law = law.given_error(key, error)
+        return p | {"location": law.locations["location"], "scale": law.log_sds["location"]}
 
     def _sign(self, p: Predictors) -> Any:
         """Of a probit first stage: 1 where its regressor is 1, and -1 where it is 0."""
         return 2.0 * p[f"{self.keys[0]} value"] - 1.0
-
-    def _nodes(
-        self, p: Predictors, rule: Sequence[tuple[Any, Any]], math: Any = ad
-    ) -> Iterator[tuple[Any, Any]]:
-        """Values of a probit's error on the side that the row shows, with their log weights.
-
-        The weights sum to the probability of that side.
-        """
-        sign = self._sign(p)
-        edge = -sign * p[self.keys[0]]
-        zero = 0 * value_of(edge)
-        low = math.where(value_of(edge) > -_REACH, edge, zero - _REACH)
-        # Beyond a far edge, the density falls as much up to `high` as from zero to `_REACH`.
-        high = math.sqrt(math.where(value_of(edge) > 0, edge * edge, zero) + _REACH**2)
-        width = high - low
-        log_width = math.log(width) - LOG_SQRT_2PI
-        for node, weight in rule:
-            x = low + width * node
-            yield x * sign, log_width + (x * x * -0.5 + math.log(weight))
 
     def means(self, response: LatentResponse, p: Predictors, window: Window) -> Any:
         """The outcome's distribution, given what each row shows of the first stages' errors.
@@ -167,137 +120,36 @@ class FirstStages:
         self, response: LatentResponse, p: Predictors, window: Window
     ) -> MixedMeans:
         """By quadrature over a probit's error, which keeps its precision far out in the tails."""
-        log_probability = NORMAL.log_cdf(self._sign(p) * p[self.keys[0]])
+        sign = self._sign(p)
+        depth = p[self.keys[0]] * sign
+        log_probability = NORMAL.log_cdf(depth)
         shares = []
         parts = []
-        for error, log_weight in self._nodes(p, _RULE):
+        for node, weight in zip(*tails.LEGENDRE, strict=True):
+            error, log_weight = tails.legendre_node(-depth, node, weight)
             shares.append(ad.exp(log_weight - log_probability))
-            parts.append(response.averaged(self.given(p, [error]), window))
+            parts.append(response.averaged(self.given(p, error * sign), window))
         return MixedMeans(shares, parts)
 
-    def given_drawn_errors(
-        self, p: Predictors, rng: np.random.Generator, latent: Array | None = None
-    ) -> Predictors:
-        """As `given`, with a probit's error drawn on the side that the row shows.
-
-        That draw is also conditional on the `latent` outcome, if there is one.
-        """
+    def given_drawn_errors(self, p: Predictors, rng: np.random.Generator) -> Predictors:
+        """As `given`, with a probit's error drawn on the side that the row shows."""
         if self.keys[0] not in p:
             return p
         if not self.is_binary:
             return self.given(p)
-        mean: Value = 0.0
-        sd: Value = 1.0
-        if latent is not None:
-            rho = np.tanh(p[self.rhos[0]])
-            mean = rho * (latent - p["location"]) * np.exp(-p.get("scale", 0.0))
-            sd = np.sqrt(1 - rho**2)
         sign = self._sign(p)
-        low = -sign * (p[self.keys[0]] + mean) / sd
-        z = NORMAL.draw_between(rng, low, np.full(low.shape, np.inf))
-        return self.given(p, [mean + sd * sign * z])
-
-    # The likelihood
-
-    def terms(self, outcome: LatentResponse) -> list[Term]:
-        """Each first stage given the earlier ones, and the outcome given all.
-
-        A probit has no term of its own: it is part of the outcome's.
-        """
-        terms = [] if self.is_binary else list(self.responses[0].terms)
-        all_rows = np.arange(len(outcome.observed.value))
-        for j in range(1, len(self.keys)):
-            density = partial(self._stage_log_density, j)
-            terms.append(Term(all_rows, tuple(self.keys[: j + 1]), density, self._columns))
-        for term in outcome.terms:
-            regressors = {name: values[term.rows] for name, values in self._columns.items()}
-            density = partial(self._outcome_log_density, term)
-            equations = ("location", *self.keys)
-            terms.append(Term(term.rows, equations, density, term.columns | regressors))
-        return terms
-
-    def _stage_log_density(self, position: int, p: Predictors, c: Columns) -> Value:
-        root = self._root(p, ad)[: position + 1]
-        error = self._errors(p | c, root, ad)[-1]
-        return NORMAL.log_pdf(error) - p[f"{self.keys[position]} scale"] - ad.log(root[-1][-1])
-
-    def _outcome_log_density(self, term: Term, p: Predictors, c: Columns) -> Value:
-        p = p | {name: c[name] for name in self.data}
-        if not self.is_binary:
-            return term.function(self.given(p), c)
-        if term.normal:
-            return term.function(p, c) + self._log_probit_given_value(p, c["y"])
-        probability = self._probit_and_bracket(p, c)
-        is_imprecise = value_of(probability) < _SMALLEST_BIVARIATE
-        if not is_imprecise.any():
-            return ad.log(probability)
-        # Adding 1 keeps the logarithm finite in the rows that do not use it.
-        by_formula = ad.log(probability + np.where(is_imprecise, 1.0, 0.0))
-        return ad.where(is_imprecise, self._by_quadrature(term, p, c), by_formula)
-
-    def _log_probit_given_value(self, p: Predictors, y: Array) -> Value:
-        """An exact outcome tells its error, given which the first stage is still a probit."""
-        atanh_rho = p[self.rhos[0]]
-        slope = ad.exp(-p["scale"]) * ad.tanh(atanh_rho)
-        index = p[self.keys[0]] + (y - p["location"]) * slope
-        return NORMAL.log_cdf(index * ad.cosh(atanh_rho) * self._sign(p))
-
-    def _probit_and_bracket(self, p: Predictors, c: Columns) -> Value:
-        """The joint probability of the regressor's value and of the outcome's bracket."""
-        sign = self._sign(p)
-        index = p[self.keys[0]] * sign
-        rho = ad.tanh(p[self.rhos[0]]) * sign
-        inverse_sigma = ad.exp(-p.get("scale", 0.0))
-
-        def standardised(end: str) -> Value:
-            return (c[end] - p["location"]) * inverse_sigma
-
-        if "high" not in c:
-            return both_below(index, -standardised("low"), rho)
-        probability = both_below(index, standardised("high"), -rho)
-        if "low" in c:
-            probability = probability - both_below(index, standardised("low"), -rho)
-        return probability
-
-    def _by_quadrature(self, term: Term, p: Predictors, c: Columns) -> Value:
-        """The logarithm of the same, which keeps its precision far out in the tails."""
-        logs = [
-            term.function(self.given(p, [error]), c) + log_weight
-            for error, log_weight in self._nodes(p, _RULE)
-        ]
-        largest = np.max([value_of(log) for log in logs], axis=0)
-        return ad.log(sum(ad.exp(log - largest) for log in logs)) + largest
-
-    def pymc_density(self, outcome: LatentResponse, p: dict[str, Any]) -> Any:
-        import pymc as pm
-        import pytensor.tensor as pt
-
-        if self.is_binary:
-            return self._pymc_density_with_probit(outcome, p)
-        root = self._root(p, pt)
-        total = outcome.pymc_density(self.given(p, None, pt))
-        for key, error, row in zip(self.keys, self._errors(p, root, pt), root, strict=False):
-            total += pm.logp(pm.Normal.dist(), error) - p[f"{key} scale"] - pt.log(row[-1])
-        return total
-
-    def _pymc_density_with_probit(self, outcome: LatentResponse, p: dict[str, Any]) -> Any:
-        """The graph is built for one symbolic node, and then vectorised over the rule."""
-        import pytensor.tensor as pt
-        from pytensor.graph.replace import vectorize_graph
-
-        node, weight = pt.dscalars("node", "weight")
-        ((error, log_weight),) = self._nodes(p, [(node, weight)], pt)
-        at_node = outcome.pymc_density(self.given(p, [error], pt)) + log_weight
-        nodes, weights = map(pt.as_tensor, np.array(_RULE).T)
-        return pt.logsumexp(vectorize_graph(at_node, {node: nodes, weight: weights}), axis=0)
+        low = -sign * p[self.keys[0]]
+        return self.given(p, sign * NORMAL.draw_between(rng, low, np.full(low.shape, np.inf)))
 
 
-def _correlation_keys(names: Sequence[str]) -> dict[tuple[int, int], str]:
-    """For each pair of errors. Those of the regressors `names` come first, the outcome's last."""
-    keys = {}
-    for j, k in itertools.combinations(range(len(names) + 1), 2):
-        if k == len(names):
-            keys[j, k] = f"rho[{names[j]}]"
+def _correlation_keys(keys: Sequence[str], names: Sequence[str]) -> dict[tuple[str, str], str]:
+    """For each pair of errors: those of the first stages' `keys`, and last the outcome's."""
+    regressors = dict(zip(keys, names, strict=True))
+    correlations = {}
+    for first, second in itertools.combinations([*keys, "location"], 2):
+        if second == "location":
+            name = f"rho[{regressors[first]}]"
         else:
-            keys[j, k] = f"first_stage:cor({names[j]},{names[k]})"
-    return keys
+            name = f"first_stage:cor({regressors[first]},{regressors[second]})"
+        correlations[first, second] = name
+    return correlations

@@ -75,12 +75,6 @@ class LatentLaw:
         total = self.log_mass(np.where(exact, np.nan, low), np.where(exact, np.nan, high))
         return with_density(total, self[exact].dist(), np.where(exact, low, np.nan))
 
-    def given(self, other: LatentLaw, values: Array, atanh_rho: Any) -> LatentLaw:
-        """This normal law, once a correlated one has taken these `values`."""
-        slope = pt.tanh(atanh_rho) * pt.exp(self.log_scale - other.log_scale)
-        location = self.location + slope * (values - other.location)
-        return LatentLaw("normal", location, self.log_scale - pt.log(pt.cosh(atanh_rho)))
-
 
 def in_rows(tensor: Any, rows: Array) -> Any:
     """Inside CustomDist, constants arrive with an axis of length one."""

@@ -12,7 +12,6 @@ from bayestobit.data.limits import Window
 from bayestobit.families.means import CensoredMeans
 from bayestobit.families.selected_normal import SelectedNormal, quantile_of
 from bayestobit.formula.logarithm import Logarithm
-from bayestobit.likelihood import terms
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Value
 from bayestobit.numerics.distributions import NORMAL
@@ -50,17 +49,6 @@ class Regime:
     def covariance(self, p: Predictors) -> Value:
         """Of its error with the selector's standardised one."""
         return ad.tanh(p[self.rho]) * ad.exp(p[self.names.scale_key])
-
-    def selector_given_outcome(self, p: Predictors, c: terms.Columns) -> tuple[Value, Value]:
-        """The selector's location and log scale, given the outcome `c["y"]`."""
-        log_scale = p.get(SELECTOR.scale_key, 0.0)
-        slope = ad.tanh(p[self.rho]) * ad.exp(log_scale - p[self.names.scale_key])
-        shifted = p["selection"] + (c["y"] - p[self.names.key]) * slope
-        return shifted, log_scale - ad.log(ad.cosh(p[self.rho]))
-
-    def selector_density(self, p: Predictors, c: terms.Columns) -> Value:
-        location, log_scale = self.selector_given_outcome(p, c)
-        return NORMAL.log_pdf((c["amount"] - location) * ad.exp(-log_scale)) - log_scale
 
 
 HECKMAN = (Regime("", selected=True),)

@@ -18,6 +18,7 @@ from bayestobit.families.mixed import MixedMeans
 from bayestobit.families.schemes import Scheme, scheme_of_brackets
 from bayestobit.formula.parsing import sides
 from bayestobit.likelihood import terms
+from bayestobit.likelihood.joint_normal.rows import Member
 from bayestobit.likelihood.terms import Term
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array
@@ -122,6 +123,11 @@ class LatentResponse(Response):
         )
 
     @property
+    def member(self) -> Member:
+        """As one of a row's jointly normal values."""
+        return Member(self.names.key, self.names.scale_key, *self.observed.ends)
+
+    @property
     def absorbs_groups(self) -> bool:
         return not self.is_truncated
 
@@ -217,7 +223,7 @@ class Truncation(LatentResponse):
         super().__init__(sample, Observed(y), name, MAIN, errors, limits)
         keys = (MAIN.key, MAIN.scale_key)
         rows = np.flatnonzero(self.observed.seen)
-        self.terms += terms.masses(errors, terms.plain(*keys), keys, rows, *limits, truncation=True)
+        self.terms += terms.masses(errors, *keys, rows, *limits, truncation=True)
         self.olsen_power = 2 if errors == "normal" else 1
 
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:

@@ -25,8 +25,7 @@ from bayestobit.families.selection_wording import (
     switching_wording,
 )
 from bayestobit.formula.logarithm import Logarithm
-from bayestobit.likelihood import terms
-from bayestobit.likelihood.terms import Term
+from bayestobit.likelihood.joint_normal.rows import JointNormal
 from bayestobit.notices import IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array, Value
 
@@ -77,7 +76,10 @@ class SelectionFamily(Family):
             responses=[self.selector, *self.outcomes],
             predictors=self._predictors(),
         )
-        self.terms = self._terms()
+        members = [response.member for response in (self.selector, *self.outcomes)]
+        rhos = {(SELECTOR.key, regime.names.key): regime.rho for regime in regimes}
+        self.joint = JointNormal(members, rhos)
+        self.terms = self.joint.terms()
         self.locations = tuple(regime.names.key for regime in regimes)
         in_a_regime = np.any([self.selected == regime.selected for regime in regimes], axis=0)
         self.is_partial = not sample.is_complete or (self.observed.seen != in_a_regime).any()
@@ -102,25 +104,6 @@ class SelectionFamily(Family):
         name = sample.outcome_name(formula)
         self._warn_if_binary(name, y[rows])
         return Exact(sample, Observed(y), name, regime.names)
-
-    def _terms(self) -> list[Term]:
-        """Each outcome, the selector given it, and the selector alone where there is none."""
-        low, high = self.selector.observed.ends
-        all_terms: list[Term] = []
-        for regime, outcome in zip(self.regimes, self.outcomes, strict=True):
-            y = outcome.observed.value
-            rows = np.flatnonzero(outcome.observed.seen)
-            equations = ("selection", regime.names.key)
-            all_terms += outcome.terms
-            if regime.selected and self.limits:
-                columns = {"y": y[rows], "amount": low[rows]}
-                all_terms.append(Term(rows, equations, regime.selector_density, columns))
-            else:
-                locate = regime.selector_given_outcome
-                all_terms += terms.masses("normal", locate, equations, rows, low, high, {"y": y})
-        unseen = np.flatnonzero(~self.observed.seen)
-        all_terms += terms.bracketed("normal", SELECTOR.key, SELECTOR.scale_key, unseen, low, high)
-        return all_terms
 
     @property
     def _event(self) -> str:
@@ -177,13 +160,11 @@ class SelectionFamily(Family):
         self, p: Predictors, rng: np.random.Generator, latent: Array, rows: Sequence[Any]
     ) -> Array:
         """Each regime's outcome in its `rows`, given the `latent` selector."""
-        selector_error = (latent - p["selection"]) * np.exp(-p.get(SELECTOR.scale_key, 0.0))
-        independent_error = rng.standard_normal(selector_error.shape)
-        outcome = np.full(selector_error.shape, np.nan)
-        for regime, in_regime in zip(self.regimes, rows, strict=True):
-            atanh_rho = p[regime.rho]
-            error = np.tanh(atanh_rho) * selector_error + independent_error / np.cosh(atanh_rho)
-            drawn = p[regime.names.key] + np.exp(p[regime.names.scale_key]) * error
+        error = rng.standard_normal(latent.shape)
+        outcome = np.full(latent.shape, np.nan)
+        for key, in_regime in zip(self.locations, rows, strict=True):
+            given = self.joint.law(p, [SELECTOR.key, key]).given(SELECTOR.key, latent)
+            drawn = given.locations[key] + np.exp(given.log_sds[key]) * error
             outcome = np.where(in_regime, drawn, outcome)
         return outcome
 
@@ -205,21 +186,12 @@ class SelectionFamily(Family):
 
     def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
         """A regime's unseen outcome is taken to be unrelated to the other's, given the selector."""
-        seen_values = [outcome.observed.value[:, None] for outcome in self.outcomes]
-        location = p["selection"]
-        log_scale = p.get(SELECTOR.scale_key, 0.0)
-        for regime, y in zip(self.regimes, seen_values, strict=True):
-            location_given_y, log_scale_given_y = regime.selector_given_outcome(p, {"y": y})
-            location = np.where(np.isnan(y), location, location_given_y)
-            log_scale = np.where(np.isnan(y), log_scale, log_scale_given_y)
-        given_outcomes = {SELECTOR.key: location, SELECTOR.scale_key: log_scale}
-        latent = self.selector.draw_latent(given_outcomes, rng, self.selector.observed.ends)
-
+        latent = self.joint.draw_latent(p, rng)
         completed = []
-        for regime, y in zip(self.regimes, seen_values, strict=True):
-            only_this = [other is regime for other in self.regimes]
-            drawn = self._outcome_given(p, rng, latent, only_this)
-            completed.append(np.where(np.isnan(y), drawn, y))
+        for key in self.locations:
+            only_this = [other == key for other in self.locations]
+            drawn = self._outcome_given(p, rng, latent[SELECTOR.key], only_this)
+            completed.append(np.where(np.isnan(latent[key]), drawn, latent[key]))
         return np.array(completed)
 
     def scores(self, means: SelectedMeans, rows: Array) -> tuple[Array, Array]:
@@ -242,13 +214,6 @@ class SelectionFamily(Family):
         return low, high
 
     def pymc_density(self, p: dict[str, Any]) -> Any:
-        selector = self.selector.pymc_law(p)
-        ends = self.selector.observed.ends
-        ends_without_outcome = np.where(self.observed.seen, np.nan, ends)
-        total = selector.log_density(*ends_without_outcome)
-        for regime, outcome in zip(self.regimes, self.outcomes, strict=True):
-            y = outcome.observed.value
-            given_y = selector.given(outcome.pymc_law(p), np.nan_to_num(y), p[regime.rho])
-            ends_with_outcome = np.where(np.isnan(y), np.nan, ends)
-            total += outcome.pymc_density(p) + given_y.log_density(*ends_with_outcome)
-        return total
+        from bayestobit.families.pymc_joint import JointLaw
+
+        return JointLaw.of(self.joint, p).log_likelihood(self.joint)

@@ -39,8 +39,6 @@ from bayestobit.formula.logarithm import Logarithm
 from bayestobit.notices import BayesTobitWarning, DataWarning, notify
 from bayestobit.numerics.autodiff import Array
 
-_GIBBS_STEPS = 40  # between the latent outcome and the error of a probit first stage
-
 
 def _refuse_random_terms(sample: Sample) -> None:
     """A control that the first stage lacks biases the estimates wherever it moves the regressor."""
@@ -94,7 +92,7 @@ class SingleEquation(Family):
         if not sample.stages:
             super().__init__(sample, limits, name, response.observed, [response])
             return
-        stages = FirstStages(sample, sample.first_stage)
+        stages = FirstStages(sample, sample.first_stage, response)
         self.stages = stages
         _check_first_stages(sample, response, stages)
         super().__init__(
@@ -106,7 +104,7 @@ class SingleEquation(Family):
             predictors=[*response.predictors, *stages.predictors],
             data=stages.data,
         )
-        self.terms = stages.terms(response)
+        self.terms = stages.joint.terms()
         self.kept_under_null = tuple(stages.keys)
         with_regressors = {
             rho: f"correlation between the errors of the outcome and of {regressor}"
@@ -127,7 +125,11 @@ class SingleEquation(Family):
             self.equations = self.equations.with_view("scale", self.dependence.scales, matrix.sds)
 
     def pymc_density(self, p: dict[str, Any]) -> Any:
-        return self.stages.pymc_density(self.latent, p) if self.stages else super().pymc_density(p)
+        if not self.stages:
+            return super().pymc_density(p)
+        from bayestobit.families.pymc_joint import JointLaw
+
+        return JointLaw.of(self.stages.joint, p).log_likelihood(self.stages.joint)
 
     def pymc_distribution(self, p: dict[str, Any]) -> InPyMC | None:
         return None if self.stages else super().pymc_distribution(p)
@@ -181,13 +183,9 @@ class SingleEquation(Family):
     def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
         if self.dependence:
             return self.dependence.draw_latent(p, rng)[None]
-        if not self.stages:
-            return self._draw_within_ends(p, rng)[None]
-        steps = _GIBBS_STEPS if self.stages.is_binary else 1
-        latent = None
-        for _ in range(steps):
-            latent = self._draw_within_ends(self.stages.given_drawn_errors(p, rng, latent), rng)
-        return np.array([latent])
+        if self.stages:
+            return self.stages.joint.draw_latent(p, rng)["location"][None]
+        return self._draw_within_ends(p, rng)[None]
 
     def _draw_within_ends(self, p: Predictors, rng: np.random.Generator) -> Array:
         """Exact values as they were seen, and the others drawn inside their brackets."""

@@ -14,8 +14,6 @@ from bayestobit.numerics.student import StudentT
 
 type Columns = dict[Any, Array]
 type RowFunction = Callable[[Predictors, Columns], Value]
-# A latent variable's location, and its log scale, which is None where it is fixed at 1.
-type Locate = Callable[[Predictors, Columns], tuple[Value, Value | None]]
 
 ERRORS: dict[str, Callable[[Predictors], Distribution]] = {
     "normal": lambda p: NORMAL,
@@ -43,16 +41,17 @@ def _log_density(errors: str, location: str, scale: str, p: Predictors, c: Colum
     return ERRORS[errors](p).log_pdf(z) - p[scale]
 
 
-def _log_mass(errors: str, locate: Locate, truncation: bool, p: Predictors, c: Columns) -> Value:
+def _log_mass(
+    errors: str, location: str, scale: str, truncation: bool, p: Predictors, c: Columns
+) -> Value:
     """The log probability of a window, which has the ends that `c` holds; or minus that."""
-    location, log_scale = locate(p, c)
     gaps = []  # from the location to each end; all distributions here are symmetric
     if "high" in c:
-        gaps.append(c["high"] - location)
+        gaps.append(c["high"] - p[location])
     if "low" in c:
-        gaps.append(location - c["low"])
-    if log_scale is not None:
-        inverse_scale = ad.exp(-log_scale)
+        gaps.append(p[location] - c["low"])
+    if scale in p:  # a probit has none
+        inverse_scale = ad.exp(-p[scale])
         gaps = [gap * inverse_scale for gap in gaps]
     distribution = ERRORS[errors](p)
     if len(gaps) == 1:
@@ -60,10 +59,6 @@ def _log_mass(errors: str, locate: Locate, truncation: bool, p: Predictors, c: C
     else:
         log_mass = distribution.log_between(-gaps[1], gaps[0])
     return -log_mass if truncation else log_mass
-
-
-def _look_up(location: str, scale: str, p: Predictors, c: Columns) -> tuple[Value, Value | None]:
-    return p[location], p.get(scale)
 
 
 def density(errors: str, location: str, scale: str, rows: Array, y: Array) -> Term:
@@ -75,19 +70,18 @@ def density(errors: str, location: str, scale: str, rows: Array, y: Array) -> Te
 
 def masses(
     errors: str,
-    locate: Locate,
-    equations: tuple[str, ...],
+    location: str,
+    scale: str,
     rows: Array,
     low: Array,
     high: Array,
-    extra: Columns | None = None,
     truncation: bool = False,
 ) -> list[Term]:
     """log P(low < latent < high) in the `rows`, or minus that for a truncation window.
 
-    `low`, `high` and the `extra` columns, which `locate` may read, cover all rows.
+    `low` and `high` cover all rows.
     """
-    function = partial(_log_mass, errors, locate, truncation)
+    function = partial(_log_mass, errors, location, scale, truncation)
     terms = []
     for part, (lower_end, upper_end) in windows(low[rows], high[rows]):
         columns: Columns = {}
@@ -97,15 +91,8 @@ def masses(
             columns["high"] = upper_end
         if not columns:
             continue  # the whole line has probability 1
-        for name, values in (extra or {}).items():
-            columns[name] = values[rows[part]]
-        terms.append(Term(rows[part], equations, function, columns))
+        terms.append(Term(rows[part], (location, scale), function, columns))
     return terms
-
-
-def plain(location: str, scale: str) -> Locate:
-    """Locate a latent variable by the predictors of these two keys, as they are."""
-    return partial(_look_up, location, scale)
 
 
 def bracketed(
@@ -117,7 +104,7 @@ def bracketed(
     if is_exact.any():
         terms.append(density(errors, location, scale, rows[is_exact], low))
     keys = (location, scale)
-    for term in masses(errors, plain(*keys), keys, rows[~is_exact], low, high):
+    for term in masses(errors, *keys, rows[~is_exact], low, high):
         is_normal_tail = errors == "normal" and len(term.columns) == 1
         terms.append(replace(term, normal_tail=keys) if is_normal_tail else term)
     return terms

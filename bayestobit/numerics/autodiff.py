@@ -188,6 +188,7 @@ sqrt = _unary(np.sqrt, lambda x, f: 0.5 / f, lambda x, f, d: -0.5 * d / x)
 square = _unary(np.square, lambda x, f: 2 * x, lambda x, f, d: 2.0)
 cosh = _unary(np.cosh, lambda x, f: np.sinh(x), lambda x, f, d: f)
 tanh = _unary(np.tanh, lambda x, f: 1 - f * f, lambda x, f, d: -2 * f * d)
+arctanh = _unary(np.arctanh, lambda x, f: 1 / (1 - x * x), lambda x, f, d: 2 * x * d * d)
 sin = _unary(np.sin, lambda x, f: np.cos(x), lambda x, f, d: -f)
 log_gamma = _unary(
     special.gammaln, lambda x, f: special.digamma(x), lambda x, f, d: special.polygamma(1, x)

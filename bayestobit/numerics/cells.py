@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayestobit.numerics.autodiff import Array, Dual, Value
+from bayestobit.numerics import autodiff as ad
+from bayestobit.numerics.autodiff import Array, Dual, Value, value_of
 
 
 def _each_array(function: Callable[[Array], Array], x: Value) -> Value:
@@ -29,3 +30,12 @@ def placed(cells: Value, mask: Array) -> Value:
         return whole
 
     return _each_array(place, cells)
+
+
+def log_sum_over_first_axis(logs: Value) -> Value:
+    """The logarithm of the sum of the exponentials."""
+    shape = value_of(logs).shape
+    largest = value_of(logs).max(axis=0)
+    ratios = ad.exp(logs - largest)
+    total = _each_array(lambda array: np.broadcast_to(array, shape).sum(axis=0), ratios)
+    return ad.log(total) + largest
