@@ -56,12 +56,17 @@ def _grouped_blocks(
 
     blocks: list[Grouped] = []
     for grouping, by_tie in varying.items():
-        sets = list(by_tie.values())
+        sets = [sorted(terms, key=_is_main) for terms in by_tie.values()]
         is_first = not blocks
         is_keyword = is_first and sample.group is not None
         renamed = _names_of_keyword(grouping.name, sets) if is_keyword else {}
         blocks.append(Grouped(grouping, sets, sample.weights, is_first, renamed))
     return blocks
+
+
+def _is_main(term: VaryingTerm) -> bool:
+    """Its effects come last, since quadrature profits from their being nearly normal."""
+    return term.equation.predictor.key == "location"
 
 
 def _written_terms(

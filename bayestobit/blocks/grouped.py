@@ -145,12 +145,13 @@ class Grouped(Block):
 
     @property
     def hyperparameters(self) -> list[Predictor]:
-        """Within each covariance, the main equation's SD comes first."""
-        return [
-            predictor
-            for covariance, _ in self.components
-            for predictor in sorted(covariance.predictors, key=lambda p: p.key != MAIN_SD)
-        ]
+        """Within each covariance, the main equation's SDs come first."""
+        hyperparameters = []
+        for covariance, (positions,) in self.components:
+            is_other = [self.keys[position] != "location" for position in positions]
+            hyperparameters += [covariance.sds[j] for j in np.argsort(is_other, kind="stable")]
+            hyperparameters += covariance.correlations
+        return hyperparameters
 
     @cached_property
     def uncentring(self) -> Array:

@@ -1,6 +1,6 @@
 """Cragg's (1971) two-part model: a probit for passing the limit, and a model of the amount."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -152,6 +152,8 @@ def _wording(amount: _Amount, limits: Limits, observed: Observed, y: str) -> Wor
 
 
 class HurdleFamily(Family):
+    correlations: Mapping[str, str] = {}
+
     def __init__(self, sample: Sample, limits: Limits, amount: str):
         chosen = AMOUNTS[choose("amount", amount, AMOUNTS)]
         name = sample.outcome_name("formula")
@@ -174,6 +176,12 @@ class HurdleFamily(Family):
         # The exponential of a lognormal or a gamma amount need have no mean.
         self.offer(self._described, sample.logarithm("formula"), has_mean=self.amount.is_truncated)
         self.wording = _wording(chosen, limits, observed, name)
+
+    @property
+    def has_intercepts_only(self) -> bool:
+        """Given the probit's intercept, that of a lognormal amount needs no quadrature."""
+        is_lognormal = isinstance(self.amount, _LogNormal)
+        return is_lognormal and self.blocks.are_intercepts_of(("participation", "location"))
 
     def tempered(self, power: float) -> Family:
         if power == 1:

@@ -12,6 +12,8 @@ _TAIL = 0.025  # of the draws, beyond one end of a 95% interval
 
 def icc_rows(family: Family, constants: Predictors) -> list[Derived]:
     """The summary's row for it, if one number describes the model."""
+    if "icc" not in family.correlations:
+        return []
     if not family.has_intercepts_only or "scale" in family.layout.designs:
         return []  # with scale=, the correlation differs from row to row
     errors = ERRORS[family.latent.errors if family.latent else "normal"](constants)

@@ -45,10 +45,11 @@ def _pruned_product(count: int, dimensions: int) -> tuple[Array, Array]:
 
 
 @cache
-def rule(level: int, dimensions: int, alike: bool = False) -> tuple[Array, Array]:
+def rule(level: int, dimensions: int, alike: bool = False, second_count: int = 0) -> tuple[Array, Array]:
     """Nodes (dimensions x count), and log weights that include the normal's constant.
 
-    With `alike`, every dimension has the same nodes. Otherwise a second one has fewer.
+    With `alike`, every dimension has the same nodes. Otherwise a second one has fewer, or
+    its `second_count`.
     """
     log_constant = dimensions * LOG_SQRT_2PI
     if alike:
@@ -61,7 +62,7 @@ def rule(level: int, dimensions: int, alike: bool = False) -> tuple[Array, Array
     if dimensions == 1:
         return nodes[None], log_weights - log_constant
     # Given the first intercept, the second meets uncensored rows and is nearly normal.
-    second_count = min(level + 1, 2 + level * 3 // 4 + max(level - 6, 0))
+    second_count = second_count or min(level + 1, 2 + level * 3 // 4 + max(level - 6, 0))
     second_nodes, second_log_weights = _hermite(second_count)
     grid = np.array(np.meshgrid(nodes, second_nodes, indexing="ij")).reshape(2, -1)
     return grid, np.add.outer(log_weights, second_log_weights).ravel() - log_constant

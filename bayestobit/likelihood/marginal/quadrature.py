@@ -75,7 +75,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         offset: Array | None,
         blocks: Blocks,
     ):
-        self._integrand = Integrand(equations, blocks)
+        self._integrand = Integrand(equations, blocks, terms)
         self._rules = self._integrand.rules
         block = self._integrand.block
         super().__init__(equations, np.ones(block.level_count))

@@ -79,22 +79,25 @@ class Anchor:
 
         From its peak, a log-concave likelihood times the prior falls at least as the prior does.
         """
-        standard, _ = self.integrand.rules.at(batch.rule_level)
+        standard, log_weights = self.integrand.rules.for_values(batch.rule_level)
         if len(standard) > 1 or batch.rule_level < quadrature.FIRST_STRETCHED:
-            return self.summands(batch, points)
+            return self._summands(batch, points, standard, log_weights)
         (centre,), log_sds = self.nodes(batch.groups, points, np.zeros(1))
         is_kept = ~(np.abs(standard[0]) * np.exp(log_sds.min()) > _REACH)
-        summands = self.summands(batch, points, is_kept)
+        summands = self._summands(batch, points, standard[:, is_kept], log_weights[is_kept])
         highest = summands.log_terms.argmax(axis=1)[:, None]
         peak = np.take_along_axis(summands.a[0], highest, axis=1)
         if np.abs(peak - centre).max() < _REACH - _MASSLESS:
             return summands
         return self.summands(batch, points)
 
-    def summands(self, batch: Batch, points: Array, kept: Array | slice = slice(None)) -> Summands:
-        standard, log_weights = self.integrand.rules.at(batch.rule_level)
-        standard = standard[:, kept]
-        log_weights = log_weights[kept]
+    def summands(self, batch: Batch, points: Array) -> Summands:
+        """At nodes that also give the moments of the effects."""
+        return self._summands(batch, points, *self.integrand.rules.at(batch.rule_level))
+
+    def _summands(
+        self, batch: Batch, points: Array, standard: Array, log_weights: Array
+    ) -> Summands:
         a, log_volume = self.nodes(batch.groups, points, standard[:, None, :, None])
         log_terms = self.integrand.log_joint(batch, points, a) + log_weights[:, None]
         return Summands(a, log_terms, log_volume[:, 0])

@@ -14,7 +14,8 @@ from bayestobit.blocks.predictors import Predictors
 from bayestobit.likelihood.equations import Equations
 from bayestobit.likelihood.marginal.quadrature_batches import Batch
 from bayestobit.likelihood.marginal.quadrature_rules import Rules
-from bayestobit.likelihood.pieces import Piece
+from bayestobit.likelihood.pieces import Piece, collapsible_keys
+from bayestobit.likelihood.terms import Term
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
 
@@ -30,7 +31,7 @@ class Integrand:
         rules: Those that suit it.
     """
 
-    def __init__(self, equations: Equations, blocks: Blocks):
+    def __init__(self, equations: Equations, blocks: Blocks, terms: Sequence[Term]):
         (block,) = blocks
         self.block = block
         self.equations = equations
@@ -42,9 +43,17 @@ class Integrand:
             scale_key = self.layout.predictors[key].scale_key
             if scale_key in self.layout.slices:
                 self.log_scales[key] = self.layout.slices[scale_key].start
-        # Given the selector's intercept, the outcome's is nearly normal and needs fewer nodes.
-        is_alike = block.width > 1 and not blocks.are_intercepts_of(("selection", "location"))
-        self.rules = Rules(block.width, is_alike)
+        self.rules = self._rules_for(blocks, terms)
+
+    def _rules_for(self, blocks: Blocks, terms: Sequence[Term]) -> Rules:
+        """Given the first of two intercepts, the second may need few nodes."""
+        width = self.block.width
+        if width == 2 and blocks.are_intercepts_of(self.keys):
+            its_terms = [term for term in terms if self.keys[1] in term.equations]
+            if all(collapsible_keys(self.equations, term) for term in its_terms):
+                return Rules(width, is_alike=False, is_second_normal=True)
+        is_selection = blocks.are_intercepts_of(("selection", "location"))
+        return Rules(width, is_alike=width > 1 and not is_selection)
 
     def by_group(self, pieces: Sequence[Piece]) -> list[Piece]:
         """The pieces with their slopes' columns, sorted by group, with group codes as `rows`."""

@@ -11,6 +11,7 @@ from bayestobit.numerics.autodiff import Array
 SKIPPED = -1  # the level of a group that is not evaluated
 FIRST_FOR_MOMENTS = 2  # coarser rules miss the higher moments of a group's effects
 _SPARED_LEVELS = 3  # where two or three digits will do
+_NODES_FOR_NORMAL_MOMENTS = 3  # exact up to the fourth, which second derivatives need
 _RELIABLE_NODES = 9  # in each of alike dimensions; with the next rule they see to 5.8 SDs
 
 # From each group's level to its log integrals (groups x points), with NaN if it is skipped.
@@ -28,13 +29,16 @@ class Converged(NamedTuple):
 class Rules:
     """The rules for a number of `dimensions`. If `is_alike`, each has the same nodes.
 
+    If `is_second_normal`, the integrand is exactly normal in the second of two, given the first.
+
     Attributes:
         finest: The last level.
         first_reliable: Coarser rules can agree with each other and both be wrong.
         initial: The level that serves until the rules are tuned.
     """
 
-    def __init__(self, dimensions: int, is_alike: bool):
+    def __init__(self, dimensions: int, is_alike: bool, is_second_normal: bool = False):
+        self._second_count = _NODES_FOR_NORMAL_MOMENTS if is_second_normal else 0
         self._dimensions = dimensions
         self._is_alike = is_alike
         if is_alike:
@@ -48,10 +52,14 @@ class Rules:
 
     def at(self, level: int) -> tuple[Array, Array]:
         """The standard nodes (dimensions x count) and their log weights."""
-        return quadrature.rule(level, self._dimensions, self._is_alike)
+        return quadrature.rule(level, self._dimensions, self._is_alike, self._second_count)
+
+    def for_values(self, level: int) -> tuple[Array, Array]:
+        """The same for the integral alone, which one node gives in a normal dimension."""
+        return quadrature.rule(level, self._dimensions, self._is_alike, min(self._second_count, 1))
 
     def node_count(self, level: int) -> int:
-        _, log_weights = self.at(level)
+        _, log_weights = self.for_values(level)
         return log_weights.size
 
     def mean_node_count(self, levels: Array) -> float:
