@@ -38,19 +38,6 @@ class Blocks(tuple[Block, ...]):
         """Whether some coefficients meet every row, so that no two rows are independent."""
         return bool(self.in_theta)
 
-    @property
-    def coarsest_grouping(self) -> Grouping:
-        return min(self.groupings, key=lambda grouping: len(grouping.levels))
-
-    @property
-    def top_grouping(self) -> Grouping | None:
-        """The one whose levels hold all others', and so are independent, if there is one."""
-        if self.tie_all_rows or not self.groupings:
-            return None
-        coarsest = self.coarsest_grouping
-        is_top = all(grouping.is_nested_in(coarsest.codes) for grouping in self.groupings)
-        return coarsest if is_top else None
-
     def are_intercepts_of(self, keys: Iterable[str]) -> bool:
         """Whether all that is random is one factor's correlated intercepts in these equations."""
         if len(self) != 1 or self[0].has_slopes or len(self[0].components) != 1:

@@ -113,11 +113,6 @@ def _cholesky_rows(covariance: Covariance, context: Context) -> list[list[Any]]:
     sds = [context.variables[sd.key] for sd in covariance.sds]
     pairs = zip(covariance.pairs, covariance.correlations, strict=True)
     correlations = {pair: context.variables[correlation.key] for pair, correlation in pairs}
-    if len(sds) > 2:  # not all sets of correlations are possible
-        rows = cholesky_of(sds, correlations, lambda x: pt.sqrt(pt.maximum(x, 1e-24)))
-        unexplained = rows[-1][-1] / sds[-1]
-        name = covariance.sds[0].variable + "_is_possible"
-        pm.Potential(name, pt.switch(unexplained > 2e-12, 0.0, -np.inf))
     if covariance.sds[0].key in context.of_centred_columns:
         root = covariance.uncentring @ _square(cholesky_of(sds, correlations, pt.sqrt))
         sds = [pt.sqrt((root[j] ** 2).sum()) for j in range(len(sds))]

@@ -155,27 +155,37 @@ def loo(
 ) -> Any:
     """ArviZ's result for the draws `points`, whose relative effective size is `efficiency`.
 
-    Rows that share one of the `codes` are left out together.
+    The likelihood's units that share one of the `codes` are left out together.
     """
-    from arviz_stats.utils import ELPDDataLOO
-
-    from bayestobit.diagnostics.group_loo import GroupLOO
-
     if codes is None:
         dimension, positions = units(likelihood)
         table = _pointwise_table(likelihood, points, efficiency, exact)[positions]
     else:
         dimension = "group"
         table = _grouped_table(likelihood, points, efficiency, codes)
+    return _result(table, dimension, len(points))
+
+
+def of_rows(log_lik: Array, efficiency: float) -> Any:
+    """The same, from the rows' log-likelihoods (rows x draws)."""
+    table = _unit_table(log_lik, efficiency, len(log_lik) <= _SMOOTH_ALL_UP_TO)
+    return _result(table, "row", log_lik.shape[1])
+
+
+def _result(table: Array, dimension: str, draws: int) -> Any:
+    from arviz_stats.utils import ELPDDataLOO
+
+    from bayestobit.diagnostics.group_loo import GroupLOO
+
     left_out, within, pareto_k = table.T
-    good_k = min(1 - 1 / np.log10(len(points)), 0.7)
+    good_k = min(1 - 1 / np.log10(draws), 0.7)
     coords = {dimension: np.arange(len(table))}
     result_type = GroupLOO if dimension == "group" else ELPDDataLOO
     return result_type(
         elpd=left_out.sum(),
         se=np.sqrt(len(left_out) * left_out.var(ddof=1)),
         p=(within - left_out).sum(),
-        n_samples=len(points),
+        n_samples=draws,
         n_data_points=len(left_out),
         scale="log",
         warning=bool((pareto_k > good_k).any()),
@@ -186,5 +196,7 @@ def loo(
 
 
 def usual_unit(family: Family) -> str:
-    """What is left out by default: levels of a lone factor, or else rows."""
+    """What is left out by default: the errors' units, levels of a lone factor, or else rows."""
+    if family.has_tied_errors:
+        return family.error_units.name if family.error_units else "row"
     return family.groupings[0].name if len(family.groupings) == 1 else "row"

@@ -100,11 +100,11 @@ def criteria(results: Mapping[str, Any]) -> pd.DataFrame:
 
 def _shared_unit(families: Sequence[Family], leave_out: str | None) -> tuple[str, Array | None]:
     """By default the levels of a factor, if that is what every grouped model would leave out."""
-    usual = {usual_unit(family) for family in families if family.groupings}
+    usual = {usual_unit(family) for family in families if family.clusterings}
     unit = leave_out or (usual.pop() if len(usual) == 1 else "row")
     if unit == "row":
         return unit, None
-    codings = [g.codes for family in families for g in family.groupings if g.name == unit]
+    codings = [g.codes for family in families for g in family.clusterings if g.name == unit]
     if not codings:
         codings = [families[0].sample.labels(unit).cat.codes.to_numpy(np.intp)]
     first, *others = codings

@@ -8,6 +8,7 @@ from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.estimation.jackknife import jackknife_spread
 from bayestobit.estimation.mle import PointFit, covariance_root
 from bayestobit.families.family import Family
+from bayestobit.likelihood.correlated.likelihood import TooManyTied
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import inverse_root, maximise
 
@@ -21,8 +22,8 @@ _FEW_CLUSTERS = 10  # for each parameter, beyond which no cluster has much lever
 
 def _has_sandwich(family: Family) -> bool:
     """Whether there are enough independent units, and a likelihood whose maximum is a point."""
-    top = family.blocks.top_grouping
-    has_units = len(top.levels) >= _FEWEST_GROUPS if top else not family.blocks
+    has_tied_rows = family.blocks or family.has_tied_errors
+    has_units = not has_tied_rows or family.independent_units >= _FEWEST_GROUPS
     is_wide = any(p.basis and p.basis.underdetermined for p, _ in family.layout)
     return has_units and family.is_generative and not family.equations.known and not is_wide
 
@@ -34,7 +35,10 @@ def sandwich_gap(family: Family, theta: Array) -> str | None:
         return None
     layout = family.layout
     point = layout.points(theta)
-    likelihood = family.likelihood.tuned(point[None], 1e-4)
+    try:
+        likelihood = family.likelihood.tuned(point[None], 1e-4)
+    except TooManyTied:
+        return None
     best = maximise(
         likelihood.derivatives, point, family.olsen, layout.bounds, tolerance=0.5, steps=8
     )

@@ -64,8 +64,9 @@ class SerialCheck:
 
     def advice(self, worst: str) -> str:
         return (
-            f"the errors are correlated {worst}, so the intervals are too narrow; cluster on the "
-            "groups with fit(cluster=), or model the course with a random slope or a smooth"
+            f"the errors are correlated {worst}, so the intervals are too narrow; add ar1() or "
+            "us() to the formula, cluster on the groups with fit(cluster=), or model the course "
+            "with a random slope or a smooth"
         )
 
 
@@ -89,7 +90,7 @@ def _candidates(family: Family) -> dict[str, Array]:
     Any other column may follow the outcome, and would then put the residuals in order itself.
     """
     sample = family.sample
-    largest_group = max(int(np.bincount(grouping.codes).max()) for grouping in family.groupings)
+    largest_group = max(int(np.bincount(grouping.codes).max()) for grouping in family.clusterings)
     most_times = min(3 * largest_group, len(sample) / 2)
     index_names = [name for name in sample.source.index.names if isinstance(name, str)]
     likely = {}
@@ -115,12 +116,12 @@ def _candidates(family: Family) -> dict[str, Array]:
 def _detected_series(family: Family) -> dict[tuple[str, str], _Series]:
     """By column and factor, those in which the column orders every level's rows."""
     detected: dict[tuple[str, str], _Series] = {}
-    if not family.groupings or (family.sample.weights != 1).any():
+    if not family.clusterings or (family.sample.weights != 1).any():
         return detected
     for name, times in _candidates(family).items():
         if not np.isfinite(times).all():
             continue
-        for grouping in family.groupings:
+        for grouping in family.clusterings:
             if len(pd.unique(times)) < np.bincount(grouping.codes).max():
                 continue  # the largest level would have ties
             series = _Series(grouping.codes, times)
@@ -144,7 +145,7 @@ def _asked_series(family: Family, time: str) -> dict[tuple[str, str], _Series]:
     count = (~np.isfinite(times)).sum()
     if count:
         raise ValueError(f"time={time!r} is missing in {count:,} of the rows used. Fill it in.")
-    groups = {factor.name: factor.codes for factor in family.groupings}
+    groups = {factor.name: factor.codes for factor in family.clusterings}
     groups = groups or {"": np.zeros(len(sample), dtype=int)}
     every = {(time, name): _Series(codes, times) for name, codes in groups.items()}
     long_enough = {key: series for key, series in every.items() if series.is_long}

@@ -67,6 +67,8 @@ def _single_equation(family: Family) -> LatentResponse:
     advice = family.wording.if_untestable
     if family.blocks:
         advice = "They need independent rows. To test group= itself, pass lr_test() the pooled fit."
+    if family.dependence:
+        advice = "They need independent errors. Use fit().check(), or lr_test() on a simpler fit."
     if family.sample.stages:
         advice = "They need exogenous regressors. See first_stage()."
     if family.equations.offsets:

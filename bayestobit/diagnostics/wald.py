@@ -31,7 +31,7 @@ def wald_test(
     values = tested(delta)
     count = len(values)
     statistic = _statistic(values[:, 0], delta.deviations(values))
-    is_clustered = design.codes is not None or (design.cov == "robust" and bool(family.groupings))
+    is_clustered = design.codes is not None or (design.cov == "robust" and bool(family.clusterings))
     # Files of formats 1 and 2 hold no degrees of freedom for clusters.
     degrees = design.df if design.codes is not None and np.isinf(delta.df) else delta.df
     units = degrees if is_clustered else design.df

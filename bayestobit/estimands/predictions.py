@@ -13,6 +13,7 @@ from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.grouping import MISSING_LEVEL
 from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
+from bayestobit.estimands.known_units import KnownUnits
 from bayestobit.estimation.uncertainty import Uncertainty
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
@@ -57,9 +58,20 @@ class Predictions:
     """A quantity in each row of `data`, or in the fitted rows if that is None.
 
     `effects` (terms x levels x vectors of theta) are those of the factors whose level is known.
+    With `units`, the errors are predicted too.
     """
 
-    def __init__(self, family: Family, theta: Array, data: Any, which: Quantity, effects: Effects):
+    def __init__(
+        self,
+        family: Family,
+        theta: Array,
+        data: Any,
+        which: Quantity,
+        effects: Effects,
+        units: KnownUnits | None = None,
+    ):
+        self._units = units
+        self._plain_theta = theta
         self._family = family
         self._which = which
         self._effects = effects
@@ -78,19 +90,20 @@ class Predictions:
             self._codes = {grouping: grouping.codes_in(table) for grouping in effects}
         for codes in self._codes.values():
             complete = complete & (codes != MISSING_LEVEL)
-        self.complete = complete
+        self.complete = complete & units.complete if units else complete
         self.bounds = which.range(*self._limits)
 
     def under(self, uncertainty: Uncertainty) -> "Predictions":
         """The same rows, at other vectors of theta."""
         other = copy.copy(self)
+        other._plain_theta = uncertainty.theta
         other._theta = self._family.equations.expanded(uncertainty.theta)
         return other
 
     @property
     def depends_on_theta_alone(self) -> bool:
-        """And not on draws of groups' effects, or of a term that `adjust=` added."""
-        return not (self._effects or self._family.equations.known)
+        """And not on draws of groups' effects or units' errors, or of a term from `adjust=`."""
+        return not (self._effects or self._units or self._family.equations.known)
 
     def _evaluate(
         self, rows: Array, count: int, by_term: Callable[[Array, dict[str, Array]], Predictors]
@@ -108,6 +121,8 @@ class Predictions:
                 block = family.blocks.by_grouping[grouping]
                 p = in_known_levels(block, p, matrices, self._codes[grouping][batch], effects)
             p = family.equations.summed(p)
+            if self._units:
+                p = self._units.adjusted(p, batch, self._plain_theta)
             values[positions] = family.expect(p, window.as_columns(), [self._which])[0]
         return self._which.geometric.undone(values) if self._which.geometric else values
 

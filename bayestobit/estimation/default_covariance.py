@@ -15,8 +15,5 @@ def chosen_covariance(
         return cov
     if not family.is_quasi_likelihood or cluster is not None or family.sample.survey:
         return "observed"
-    top = family.blocks.top_grouping
-    has_independent_units = not family.blocks or top is not None
-    unit_count = len(top.levels) if top else family.sample.weights.sum()
-    has_enough_units = unit_count >= _UNITS_FOR_A_SANDWICH * family.layout.size
-    return "robust" if takes_sandwich and has_independent_units and has_enough_units else "pearson"
+    has_enough_units = family.independent_units >= _UNITS_FOR_A_SANDWICH * family.layout.size
+    return "robust" if takes_sandwich and has_enough_units else "pearson"

@@ -5,7 +5,8 @@ import numpy as np
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.estimation.search import Landscape, distance
 from bayestobit.families.family import Family
-from bayestobit.notices import IdentificationWarning, SeparationWarning, notify
+from bayestobit.likelihood.contract import MarginalLikelihood
+from bayestobit.notices import ConvergenceWarning, IdentificationWarning, SeparationWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum, inverse_root
 
@@ -21,6 +22,7 @@ _NORMAL_NU = 500
 _CAUCHY_NU = 1.01
 _NO_CURVATURE = 1e-7
 _FLAT_SCALE = 10.0  # a standard error of log sigma, for one SD of a column
+_ROUGH_INTEGRAL = 0.02  # of a unit's log-likelihood
 _CLOSE_RIVAL = 4.0  # log-likelihood units between maxima that the data hardly tell apart
 
 _TOO_FEW_ROWS = "The uncensored rows are too few for these terms, or fit exactly. Remove terms"
@@ -140,6 +142,16 @@ def _describe_rival(family: Family, best: Optimum, rival: Optimum) -> str:
     return (
         f"The likelihood has another maximum, at {places}, with log-likelihood {rival.value:.3f}. "
     )
+
+
+def note_rough_integral(likelihood: MarginalLikelihood, notes: list[str]) -> None:
+    """Tell if the finest rule leaves the probability of some unit's censored values uncertain."""
+    if likelihood.is_smooth and likelihood.error > _ROUGH_INTEGRAL:
+        message = (
+            "Some units have too many censored values for an accurate likelihood: that of the "
+            f"worst may be off by {likelihood.error:.0%}. Use fit(), which is exact."
+        )
+        notify(notes, ConvergenceWarning, message)
 
 
 # Parameters without a standard error

@@ -13,6 +13,7 @@ from bayestobit.estimation.diagnoses import (
     degenerate_corner,
     flat_scales,
     note_rivals,
+    note_rough_integral,
     parameters_at_boundary,
     why_no_maximum,
 )
@@ -56,6 +57,7 @@ def maximise(
     landscape = find_modes(family, fixed, start)
     if notes is not None:
         note_rivals(family, landscape, notes)
+        note_rough_integral(landscape.likelihood, notes)
     best = corrected_maximum(landscape.likelihood, landscape.modes[0], fixed)
     if notes is not None and best.is_approximate:
         message = (

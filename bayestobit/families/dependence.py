@@ -11,10 +11,9 @@ from bayestobit.data.grouping import Grouping
 from bayestobit.data.table import Table
 from bayestobit.formula.design import Design
 from bayestobit.likelihood.correlated import vectors
-from bayestobit.likelihood.correlated.hidden import completed
+from bayestobit.likelihood.correlated.hidden import drawn_errors
 from bayestobit.likelihood.correlated.law import JointLaw
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.normal_box import times
 
 DRAWN_ERRORS = "drawn errors"  # among the predictors of rows that are not the fitted ones
 
@@ -27,11 +26,15 @@ class Places(NamedTuple):
 
 
 class Dependence:
-    """Attributes:
-    grouping: The units, unless all rows form one, or each row is one.
-    scales: If the errors' SD depends on the position, the columns that pick its logarithm.
+    """By default each row is a unit.
+
+    Attributes:
+        ties_rows: Whether a unit holds several rows.
+        grouping: Those units, unless all rows form one.
+        scales: If the errors' SD depends on the position, the columns that pick its logarithm.
     """
 
+    ties_rows = False
     grouping: Grouping | None = None
     scales: Design | None = None
 
@@ -42,6 +45,10 @@ class Dependence:
     def places_in(self, data: Table) -> Places:
         """Of new rows. Those that do not tell theirs are each a unit of their own."""
         return Places(np.arange(len(data)), np.zeros(len(data), self.entries.positions.dtype))
+
+    def fitted_places_in(self, data: Table) -> tuple[Places, Array]:
+        """The same among the fitted units, where a new one is negative; and which rows tell."""
+        raise NotImplementedError
 
     def draw_errors(self, p: Predictors, rng: np.random.Generator) -> Array:
         """New ones for the entries (entries x draws)."""
@@ -63,7 +70,6 @@ class Dependence:
         values = means.copy()
         for batch in self._batches:
             if batch.hidden:
-                given = law.conditioned(batch, means[batch.members], table)
-                errors = times(given.root, completed(given, rng)) * law.mirrors[batch.members, None]
+                errors = drawn_errors(law, batch, means[batch.members], table, rng)
                 values[batch.members] = means[batch.members] + errors
         return np.clip(values, entries.low[:, None], entries.high[:, None])

@@ -18,10 +18,7 @@ def model_title(family: Family) -> str:
 
 def describe_rows(family: Family) -> str:
     """How the rows divide, and how many groups they form."""
-    groupings = family.groupings
-    units = family.dependence and family.dependence.grouping
-    if units and not any(units.makes_same_groups(grouping) for grouping in groupings):
-        groupings = [*groupings, units]
+    groupings = family.clusterings
     if len(groupings) == 1:
         counts = [f"{len(groupings[0].levels):,} groups"]
     else:

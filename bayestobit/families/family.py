@@ -259,6 +259,37 @@ class Family(ABC):
         return self.blocks.groupings
 
     @property
+    def has_tied_errors(self) -> bool:
+        """Whether the errors of different rows are correlated."""
+        return bool(self.dependence and self.dependence.ties_rows)
+
+    @cached_property
+    def error_units(self) -> Grouping | None:
+        """The groups within which they are. A factor that makes the same ones stands for them."""
+        units = self.dependence.grouping if self.dependence else None
+        return units and next(filter(units.makes_same_groups, self.groupings), units)
+
+    @property
+    def clusterings(self) -> list[Grouping]:
+        """Every division into groups whose rows are correlated, by effects or by their errors."""
+        return list(dict.fromkeys(filter(None, [*self.groupings, self.error_units])))
+
+    @property
+    def coarsest_clustering(self) -> Grouping:
+        return min(self.clusterings, key=lambda grouping: len(grouping.levels))
+
+    @property
+    def independent_units(self) -> float:
+        """How many rows, or levels of a clustering that holds all others, are independent."""
+        if self.blocks.tie_all_rows or (self.has_tied_errors and not self.error_units):
+            return 1
+        if not self.clusterings:
+            return self.sample.weights.sum()
+        coarsest = self.coarsest_clustering
+        is_top = all(grouping.is_nested_in(coarsest.codes) for grouping in self.clusterings)
+        return len(coarsest.levels) if is_top else 1
+
+    @property
     def has_intercepts_only(self) -> bool:
         """Whether all that is random is what `group=` gives, for which quadrature is cheap."""
         return self.blocks.are_intercepts_of(self.grouped_keys) and not self.dependence

@@ -1,7 +1,10 @@
 """Whether one model is a special case of another, on the same data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from bayestobit.blocks.errors.identified import depend_on_position
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.families.description import model_title
 from bayestobit.families.family import Family
@@ -39,9 +42,9 @@ def _require_within(small: Predictor, large: Predictor, row_count: int) -> None:
         raise _not_nested(f"the other model's {large.key} equation has no counterpart of {name}")
 
 
-def _fixed_part(family: Family) -> dict[str, Predictor]:
-    """All predictors but the blocks' hyperparameters."""
-    hyperparameters = family.blocks.hyperparameters
+def _fixed_part(family: Family, absorbed: Sequence[Predictor] = ()) -> dict[str, Predictor]:
+    """All predictors but the blocks' hyperparameters, and those that are `absorbed`."""
+    hyperparameters = [*family.blocks.hyperparameters, *absorbed]
     return {key: p for key, p in family.layout.predictors.items() if p not in hyperparameters}
 
 
@@ -55,20 +58,56 @@ def boundary_count(small: Family, large: Family) -> int:
     if isinstance(small, TobitFamily) and isinstance(large, HurdleFamily):
         _require_tobit_in_hurdle(small, large)
         return _bounded_count(large)
-    _require_same_kind(small, large)
+    absorbed = _absorbed(small, large)
+    _require_same_kind(small, large, absorbed)
     for block in small.blocks:
-        reason = block.lacking_in(large.blocks)
+        reason = block.hyperparameters[0] not in absorbed and block.lacking_in(large.blocks)
         if reason:
             raise _not_nested(reason)
-    _require_nested_equations(small, large)
-    return _bounded_count(large) - _bounded_count(small)
+    _require_nested_equations(small, large, absorbed)
+    return _bounded_count(large) - _bounded_count(small, absorbed)
+
+
+def _absorbed(small: Family, large: Family) -> list[Predictor]:
+    """The parameters of `small` that only restrict an unstructured covariance of `large`."""
+    narrow = small.dependence
+    wide = large.dependence
+    if narrow and not (wide and np.array_equal(narrow.entries.units, wide.entries.units)):
+        raise _not_nested(f"the other model lacks {narrow.covariance.words.spelling}")
+    if not wide:
+        return []
+    if narrow and narrow.covariance.is_markov == wide.covariance.is_markov:
+        if not np.array_equal(narrow.entries.positions, wide.entries.positions):
+            raise _not_nested(f"the other model lacks {narrow.covariance.words.spelling}")
+        return []
+    return [] if wide.covariance.is_markov else _within_unstructured(small, large)
+
+
+def _within_unstructured(small: Family, large: Family) -> list[Predictor]:
+    """Those that give every unit of `large` the same covariance over its positions."""
+    narrow = small.dependence
+    wide = large.dependence
+    assert wide
+    scale = small.layout.predictors.get("scale")
+    absorbed = []
+    if scale and (not scale.design or depend_on_position(scale.design.matrix, wide.entries).all()):
+        absorbed.append(scale)
+    if narrow and depend_on_position(narrow.entries.positions[:, None], wide.entries).all():
+        absorbed += narrow.covariance.predictors
+    for grouping, block in small.blocks.by_grouping.items():
+        is_of_units = large.error_units and grouping.makes_same_groups(large.error_units)
+        # Without a scale, slopes would give the visits different variances.
+        is_possible = set(block.keys) == {"location"} and (scale or not block.has_slopes)
+        if is_of_units and is_possible and depend_on_position(block.columns(), wide.entries).all():
+            absorbed += block.hyperparameters
+    return absorbed
 
 
 def _require_tobit_in_hurdle(tobit: TobitFamily, hurdle: HurdleFamily) -> None:
     is_plain = (
         tobit.latent.errors == "normal"
         and "scale" not in tobit.layout.designs
-        and not tobit.blocks.hyperparameters
+        and not (tobit.blocks.hyperparameters or tobit.dependence)
     )
     if not (is_plain and hurdle.amount.is_truncated):
         raise _not_nested(
@@ -82,30 +121,33 @@ def _require_tobit_in_hurdle(tobit: TobitFamily, hurdle: HurdleFamily) -> None:
         raise _not_nested("the participation equation needs the limit among its terms")
 
 
-def _require_same_kind(small: Family, large: Family) -> None:
+def _require_same_kind(small: Family, large: Family, absorbed: Sequence[Predictor]) -> None:
     def kinds(family: Family) -> list[type]:
         return [type(response) for response in family.responses.values()]
 
     errors = [family.latent.errors if family.latent else "normal" for family in (small, large)]
     has_nested_errors = errors[0] == errors[1] or errors == ["normal", "t"]
-    has_counterparts = set(_fixed_part(small)) <= set(_fixed_part(large))
+    has_counterparts = set(_fixed_part(small, absorbed)) <= set(_fixed_part(large))
     if not (kinds(small) == kinds(large) and has_nested_errors and has_counterparts):
         raise _not_nested(f"'{model_title(small)}' is no special case of '{model_title(large)}'")
 
 
-def _require_nested_equations(small: Family, large: Family) -> None:
+def _require_nested_equations(small: Family, large: Family, absorbed: Sequence[Predictor]) -> None:
     counterparts = _fixed_part(large)
     row_count = len(small.sample)
     for key, design in small.layout.designs.items():
+        if small.layout.predictors[key] in absorbed:
+            continue
         other = counterparts[key]
         other_offset = other.design.shift if other.design else 0.0
         difference = np.zeros(row_count) + design.shift - other_offset
         if difference.any() and not _is_in_span(difference, other):
             raise _not_nested("their offsets differ by more than the other model's terms")
-    for key, predictor in _fixed_part(small).items():
+    for key, predictor in _fixed_part(small, absorbed).items():
         _require_within(predictor, counterparts[key], row_count)
 
 
-def _bounded_count(family: Family) -> int:
+def _bounded_count(family: Family, absorbed: Sequence[Predictor] = ()) -> int:
     """The number of parameters whose absence lies at the edge of their range."""
-    return len([p for p, _ in family.layout if p.role in ("sigma_group", "nu")])
+    roles = ("sigma_group", "nu", "persistence")
+    return len([p for p, _ in family.layout if p.role in roles and p not in absorbed])

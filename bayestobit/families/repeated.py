@@ -9,7 +9,7 @@ from bayestobit.blocks.block import Words
 from bayestobit.blocks.errors.covariance import Entries, ErrorCovariance
 from bayestobit.blocks.errors.serial import Serial, Series
 from bayestobit.blocks.errors.unstructured import MOST_POSITIONS, Unstructured
-from bayestobit.data.grouping import Grouping
+from bayestobit.data.grouping import MISSING_LEVEL, Grouping
 from bayestobit.data.sample import Sample
 from bayestobit.data.table import Table
 from bayestobit.data.weights import Frequencies
@@ -41,6 +41,8 @@ def _refuse_other_features(sample: Sample, response: LatentResponse, term: Error
 
 class RepeatedMeasures(Dependence):
     """One equation, whose rows belong to units."""
+
+    ties_rows = True
 
     def __init__(self, sample: Sample, response: LatentResponse, term: ErrorTerm):
         _refuse_other_features(sample, response, term)
@@ -128,10 +130,11 @@ class RepeatedMeasures(Dependence):
             )
         measured = np.bincount(self.entries.positions, response.observed.bounded)
         if response.scale and not measured.all():
+            visit = covariance.labels[int(measured.argmin())]
             raise ValueError(
-                f"The outcome is censored in every row at {term.position} = "
-                f"{covariance.labels[measured.argmin()]}, so nothing tells that visit's SD. Drop "
-                f"the visit, or write ar1() or (1 | {term.columns[0]}), which have one SD for all."
+                f"The outcome is censored in every row at {term.position} = {visit}, so nothing "
+                f"tells that visit's SD. Drop the visit, or write ar1() or "
+                f"(1 | {term.columns[0]}), which have one SD for all."
             )
 
     def _serial(self, response: LatentResponse, gaps: Array) -> ErrorCovariance:
@@ -147,13 +150,24 @@ class RepeatedMeasures(Dependence):
         return covariance
 
     def places_in(self, data: Table) -> Places:
-        units, positions = super().places_in(data)
+        alone = super().places_in(data)
+        if self._term.position not in {*data.names, *data.index.names}:
+            return alone
+        positions, has_one = self._positions_in(data)
+        shared = self.grouping.shared_in(data) if self.grouping else 0
+        return Places(np.where(has_one, shared, -1 - alone.units), positions)
+
+    def fitted_places_in(self, data: Table) -> tuple[Places, Array]:
+        positions, has_one = self._positions_in(data)
+        units = self.grouping.codes_in(data) if self.grouping else np.zeros(len(data), np.intp)
+        return Places(units, positions), has_one & (units != MISSING_LEVEL)
+
+    def _positions_in(self, data: Table) -> tuple[Array, Array]:
+        """And which rows have one."""
         name = self._term.position
-        if name not in {*data.names, *data.index.names}:
-            return Places(units, positions)
         frame = self._sample.conform_frame(data, [name], [])
         has_one = frame[name].notna().to_numpy()
+        positions = np.zeros(len(data), self.entries.positions.dtype)
         if has_one.any():
             positions[has_one] = self._positions(frame[has_one].reset_index(drop=True))
-        shared = self.grouping.shared_in(data) if self.grouping else 0
-        return Places(np.where(has_one, shared, -1 - units), positions)
+        return positions, has_one

@@ -42,5 +42,6 @@ def to_pymc(target: Target, adjust: Callable[[Any], Any] | None, data: Any) -> A
             count = (~is_complete).sum()
             raise ValueError(f"{count:,} row(s) of data= lack a variable. Drop them.")
         levels = {grouping: grouping.shared_in(table) for grouping in family.groupings}
-        other_rows = OtherRows(matrices, limits, levels)
+        places = family.dependence.places_in(table) if family.dependence else None
+        other_rows = OtherRows(matrices, limits, levels, places)
     return build(family, target.prior, rough_mode(target), adjust, other_rows)[0]

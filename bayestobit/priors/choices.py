@@ -24,6 +24,7 @@ class FlatBut(dict[str, Prior]):
 # In units of the latent outcome's SD. A coefficient that explains all of it lies a tenth of
 # a prior SD out, which moves the posterior by far less than a tenth of its own SD.
 WIDTH = 10.0
+UNIFORM = Prior("Uniform", lower=-1, upper=1)  # of a correlation
 _LOG_SCALE_WIDTH = 2.5  # of a slope of log sigma, per SD of its column
 _MOST_FACTORS = 4  # of an interaction whose every order is a key, since the orders multiply
 
@@ -107,7 +108,7 @@ def _default(predictor: Predictor, position: int, robust: bool) -> Prior:
     if robust:
         spread += float(predictor.outlier_allowance)
     if role in ("rho", "correlation"):
-        return Prior("Uniform", lower=-1, upper=1)
+        return UNIFORM
     if role == "persistence":  # uniform at the typical gap, which is `spread` units of time
         return Prior("Beta", alpha=spread, beta=1)
     if role == "nu":

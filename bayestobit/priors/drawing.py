@@ -50,6 +50,10 @@ def _draw_covariance(
     count: int,
 ) -> Array:
     """Its entries of theta (draws x entries). Impossible sets of correlations are rejected."""
+    for matrix in prior.lkj_matrices():
+        if matrix.covariance is covariance:
+            sds = _draw_subjects(prior, at[: len(covariance.sds)], rng, count)
+            return covariance.unstated(np.column_stack([*sds, matrix.draw(rng, count)]), uncentred)
     accepted = np.zeros((0, len(at)))
     for attempt in range(1, _BATCHES_FOR_COVARIANCE + 1):
         stated = _draw_subjects(prior, at, rng, min(count * attempt, _LARGEST_BATCH))
@@ -57,7 +61,10 @@ def _draw_covariance(
         accepted = np.vstack([accepted, batch[~np.isnan(batch[:, 0])]])
         if len(accepted) >= count:
             return accepted[:count]
-    raise ValueError(f"Too many correlations to draw, beside {prior.layout.names[at[-1]]}. Use ||.")
+    raise ValueError(
+        f"The priors of {prior.layout.names[at[-1]]} and the correlations beside it seldom give a "
+        "possible matrix. Widen them, or leave them to the default."
+    )
 
 
 def draw_theta(prior: JointPrior, rng: np.random.Generator, count: int, blocks: Blocks) -> Array:

@@ -14,12 +14,14 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives
 from bayestobit.priors.alike import alike_priors
 from bayestobit.priors.choices import (
+    UNIFORM,
     Defaults,
     FlatBut,
     Priors,
     choose_priors,
     default_priors,
 )
+from bayestobit.priors.lkj import LKJMatrix
 from bayestobit.priors.prior import Prior
 
 
@@ -94,6 +96,13 @@ class JointPrior:
         """
         for covariance, at in self.layout.restated:
             yield covariance, at, not self.choices[at[0]].of_centred_columns
+
+    def lkj_matrices(self) -> Iterator[LKJMatrix]:
+        """Those with three rows or more, whose correlations are all uniform."""
+        for covariance, at in self.layout.restated:
+            positions = at[len(covariance.sds) :]
+            if len(positions) > 1 and all(self.choices[i].prior == UNIFORM for i in positions):
+                yield LKJMatrix(covariance, positions, 1.0)
 
     def restated(self, subjects: Array, among: Array | None = None) -> tuple[Array, Array]:
         """With the covariances of groups as their priors concern them, and the log Jacobian.

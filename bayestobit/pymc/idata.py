@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from bayestobit.blocks.covariance import Covariance
 from bayestobit.families.family import Family
 from bayestobit.lazy import xr
 from bayestobit.likelihood.layout import Layout
@@ -18,6 +20,13 @@ CENTRED = "_centred"  # ends the name of an SD or a correlation of centred colum
 THINNED_EFFECTS = "group_effects"  # the tree's group for effects that fewer draws have
 
 
+def partial_variable(covariance: Covariance) -> tuple[str, str]:
+    """The name and the dimension of a matrix's partial correlations, mapped to (0, 1)."""
+    first = re.sub(r"\W+", "_", covariance.correlations[0].variable)  # nutpie splits at commas
+    name = f"{first}and_others"
+    return name, f"{name}_pair"
+
+
 def fingerprint(family: Family, adjusted: bool = False, other_rows: bool = False) -> Array:
     """Two flags, and a few sums that differ between data sets, and by rounding hardly at all."""
     sample = family.sample
@@ -27,6 +36,11 @@ def fingerprint(family: Family, adjusted: bool = False, other_rows: bool = False
     if observed.selector:
         parts += observed.selector.ends
     parts += [grouping.codes for grouping in family.groupings]
+    if family.dependence:
+        entries = family.dependence.entries
+        parts += [
+            np.bincount(entries.rows, x, len(sample)) for x in (entries.units, entries.positions)
+        ]
     # Irregular weights make the sums depend on the order of the rows.
     row_weights = np.cos(np.arange(1.0, len(sample) + 1) ** 1.5) + 1.5
     sums = [row_weights @ np.nan_to_num(part, nan=0.3, posinf=0.7, neginf=-0.7) for part in parts]

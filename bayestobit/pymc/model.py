@@ -10,11 +10,14 @@ import pytensor.tensor as pt
 from bayestobit.blocks.pymc_forms import Context
 from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import RowLimits
+from bayestobit.families.dependence import Places
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum
 from bayestobit.priors.joint import JointPrior
-from bayestobit.pymc.idata import FINGERPRINT, fingerprint
+from bayestobit.pymc.correlated import add_correlated_outcome
+from bayestobit.pymc.correlations import add_lkj_correlations, keep_possible
+from bayestobit.pymc.idata import FINGERPRINT, fingerprint, partial_variable
 from bayestobit.pymc.outcome import add_outcome, add_unseen_outcome
 from bayestobit.pymc.priors import add_parameter
 
@@ -34,6 +37,7 @@ class OtherRows(NamedTuple):
     matrices: dict[str, Array]
     limits: RowLimits
     levels: dict[Grouping, Array]  # codes that tell which rows share one
+    places: Places | None  # where errors are correlated
 
 
 def _adjusted(locations: list[Any], adjust: Callable[[Any], Any]) -> list[Any]:
@@ -68,7 +72,9 @@ def build(
         effects = _add_blocks(family, context, p)
         _finish_locations(family, p, adjust, handles)
         if other:
-            add_unseen_outcome(family, p, other.limits, other.levels)
+            add_unseen_outcome(family, p, other.limits, other.levels, other.places)
+        elif family.dependence:
+            add_correlated_outcome(family, p, effects)
         else:
             add_outcome(family, family.pymc_predictors(p), effects)
     return model, starts
@@ -107,15 +113,28 @@ def _add_parameters(prior: JointPrior, mode: Optimum) -> tuple[dict[str, Any], d
     read_by_blocks = {key for block in prior.blocks for key in block.reads}
     variables: dict[str, Any] = {}
     starts = {}
+    stated, _ = prior.restated(layout.theta(mode.point)[None])
+    for matrix in prior.lkj_matrices():
+        variables |= add_lkj_correlations(
+            matrix, prior.choices[matrix.positions[0]].of_centred_columns
+        )
+        name, _ = partial_variable(matrix.covariance)
+        (starts[name],) = matrix.partial_shares(stated[:, matrix.positions])
+    in_lkj = set(variables)
     # What a hierarchical prior reads must exist before the slopes that it covers.
     ordered = sorted(layout.predictors.values(), key=lambda p: p.key not in read_by_blocks)
     for predictor in ordered:
+        if predictor.key in in_lkj:
+            continue
         sds = pt.ones(layout.size)
         for block, sds_given in prior_sds.items():
             sds = sds[block.covered].set(sds_given(variables))
         variable, start = add_parameter(prior, predictor, mode, sds)
         variables[predictor.key] = variable
         starts[variable.name] = start
+    for covariance, _ in layout.restated:
+        if covariance.size > 2 and covariance.correlations[0].key not in in_lkj:
+            keep_possible(covariance, variables)
     return variables, starts
 
 

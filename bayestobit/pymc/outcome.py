@@ -12,11 +12,13 @@ from bayestobit.blocks.levels import in_new_levels
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import RowLimits
+from bayestobit.families.dependence import DRAWN_ERRORS, Places
 from bayestobit.families.family import Family
 from bayestobit.families.pymc_outcome import in_rows
 from bayestobit.families.row_masks import given_new_groups
 from bayestobit.likelihood.repeated_rows import repeated_rows
 from bayestobit.numerics.autodiff import Array
+from bayestobit.pymc.correlated import as_theta
 
 # Predictive draws come from NumPy, on which Numba would remark in every call.
 warnings.filterwarnings("ignore", "Numba will use object mode to run CustomDist_(y|.*beta|nu)_rv")
@@ -28,7 +30,11 @@ def _columns(keys: Iterable[str], parameters: Sequence[Array]) -> Predictors:
 
 
 def add_unseen_outcome(
-    family: Family, p: dict[str, Any], limits: RowLimits, codes: dict[Grouping, Array]
+    family: Family,
+    p: dict[str, Any],
+    limits: RowLimits,
+    codes: dict[Grouping, Array],
+    places: Places | None,
 ) -> None:
     """That of other rows, which can only be predicted."""
 
@@ -38,6 +44,9 @@ def add_unseen_outcome(
     def random(*parameters: Array, rng: np.random.Generator, size: Any) -> Array:
         with np.errstate(all="ignore"):  # as a decorator, it would make the model unpicklable
             in_groups = in_new_levels(family.blocks, _columns(p, parameters), rng, codes)
+            if family.dependence and places:
+                constants = as_theta(family, in_groups)
+                in_groups[DRAWN_ERRORS] = family.dependence.covariance.draw(constants, *places, rng)
             return family.draw(in_groups, rng, limits).value[:, 0]
 
     unseen = pt.as_tensor(np.full(len(limits[0]), np.nan))

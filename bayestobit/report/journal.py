@@ -241,7 +241,7 @@ def _model_facts(result: Result) -> dict[str, str]:
     censored = result.n_lower + result.n_upper
     if result.family.observed.has_limits or censored:
         facts["Censored"] = f"{censored:,}"
-    for grouping in result.family.groupings:
+    for grouping in result.family.clusterings:
         facts[f"Groups ({grouping.name})"] = f"{len(grouping.levels):,}"
     return facts
 

@@ -20,6 +20,8 @@ def describe_model(family: Family) -> str:
     if "scale" in family.layout.designs:
         sentences.append("Coefficients of the scale formula concern the logarithm of sigma.")
     sentences += family.blocks.sentences
+    if family.dependence:
+        sentences.append(family.dependence.covariance.words.sentence)
     sample = family.sample
     if sample.survey:
         sentences.append(

@@ -97,10 +97,15 @@ def in_population(fit: Fit, quantities: list[Quantity], asked: Population) -> Ba
             "by= a grouping factor gives each level's own effects, on its own rows, which are "
             "no sample of a population. Leave out population=True."
         )
+    if family.has_tied_errors and not family.error_units:
+        raise ValueError(
+            "The rows of one series are no independent sample of a population. Leave out "
+            "population=True."
+        )
     design = fit.design
-    if design.codes is None and family.groupings:
+    if design.codes is None and family.clusterings:
         # Crossed factors and smooths leave no top grouping, yet rows still come in clusters.
-        coarsest = family.blocks.coarsest_grouping
+        coarsest = family.coarsest_clustering
         design = SamplingDesign(family.sample, "cluster", coarsest.columns[0], notes=[])
     return Basis(family, with_sampled_regressors(fit.uncertainty, design))
 

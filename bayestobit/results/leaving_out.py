@@ -6,11 +6,11 @@ import numpy as np
 
 from bayestobit.blocks.collection import Blocks
 from bayestobit.diagnostics import loo
+from bayestobit.diagnostics.rows_given_others import log_likelihoods
 from bayestobit.families.family import Family
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.numerics.autodiff import Array
-from bayestobit.results.draws import groupings_named
 from bayestobit.results.protocols import SampledFit
 
 # Of all groups' integrals together, at the furthest draws. The Monte Carlo error of the sum is
@@ -20,7 +20,7 @@ _NOTABLE_ERROR = 0.1  # of an integral that its finest rule leaves unsettled
 
 
 def _is_grouping(family: Family, unit: str) -> bool:
-    return any(grouping.name == unit for grouping in family.groupings)
+    return any(grouping.name == unit for grouping in family.clusterings)
 
 
 def codes_for(family: Family, unit: str) -> Array | None:
@@ -30,12 +30,24 @@ def codes_for(family: Family, unit: str) -> Array | None:
     return family.sample.labels(unit).cat.codes.to_numpy(np.intp)
 
 
+def is_row_given_others(family: Family, unit: str) -> bool:
+    """Whether leaving out the `unit` leaves rows behind whose errors are correlated with its."""
+    return unit == "row" and family.has_tied_errors
+
+
+def rows_given_others(fit: SampledFit) -> Array:
+    """Their log-likelihoods (rows x draws)."""
+    draws = fit.joint_draws
+    return log_likelihoods(fit.family, draws.parameters.theta, draws.effects)
+
+
 def unit_likelihood(
     fit: SampledFit, unit: str, for_means: bool = False
 ) -> tuple[MarginalLikelihood, Array]:
     """The likelihood of each row, or of each level of a factor, and the draws as its points.
 
     Effects that are nested in the unit are integrated out. All others are conditioned on.
+    Rows whose errors are correlated stay together.
     Integrals that serve only `for_means` over the draws may be coarser.
     """
     total_error = _TOTAL_ERROR if for_means and not fit.settings.exact else 0.0
@@ -43,7 +55,8 @@ def unit_likelihood(
     theta = fit.uncertainty.theta
     nested = []
     if unit != "row":
-        (left_out,) = groupings_named(family, [unit])
+        (left_out,) = (grouping for grouping in family.clusterings if grouping.name == unit)
+        _require_whole_units(family, unit, left_out.codes)
         nested = [g for g in family.groupings if g.is_nested_in(left_out.codes)]
     conditioned = [grouping for grouping in family.groupings if grouping not in nested]
 
@@ -63,6 +76,9 @@ def unit_likelihood(
 
 def psis_loo(fit: SampledFit, unit: str, codes: Array | None) -> Any:
     """PSIS-LOO (Vehtari, Gelman and Gabry, 2017). `codes` tell which rows share a `unit`."""
+    efficiency = np.nanmean(fit.diagnostics["ess_bulk"]) / len(fit.uncertainty.theta)
+    if is_row_given_others(fit.family, unit):
+        return loo.of_rows(rows_given_others(fit), efficiency)
     if _is_grouping(fit.family, unit):
         likelihood_unit = unit
         codes = None  # that likelihood has one term for each level already
@@ -70,12 +86,14 @@ def psis_loo(fit: SampledFit, unit: str, codes: Array | None) -> Any:
         likelihood_unit = "row"
         if codes is not None:
             _require_levels_to_remain(fit.family, unit, codes)
+            _require_whole_units(fit.family, unit, codes)
 
-    efficiency = np.nanmean(fit.diagnostics["ess_bulk"]) / len(fit.uncertainty.theta)
     likelihood, points = unit_likelihood(fit, likelihood_unit, for_means=True)
+    if codes is not None and likelihood.units is not None:
+        codes = codes[np.unique(likelihood.units, return_index=True)[1]]
     if likelihood.error > _NOTABLE_ERROR:
         message = (
-            f"The integrals over the effects of {unit!r} did not settle: in some draws, a level's "
+            f"The integrals within the levels of {unit!r} did not settle: in some draws, a level's "
             f"log-likelihood may be off by {likelihood.error:.1g}."
         )
         notify([], ConvergenceWarning, message)
@@ -90,6 +108,16 @@ def _require_levels_to_remain(family: Family, unit: str, codes: Array) -> None:
                 f"Leaving out {unit!r} leaves out whole levels of {grouping.name!r}. Add "
                 f"(1 | {unit}) to the formula, or use leave_out={grouping.name!r}."
             )
+
+
+def _require_whole_units(family: Family, unit: str, codes: Array) -> None:
+    units = family.error_units
+    if family.has_tied_errors and not (units and units.is_nested_in(codes)):
+        whole = f"leave_out={units.name!r} or " if units else ""
+        raise ValueError(
+            f"Leaving out {unit!r} would split rows whose errors are correlated. Use "
+            f"{whole}leave_out='row'."
+        )
 
 
 def warn_if_unreliable(result: Any, notes: list[str]) -> None:

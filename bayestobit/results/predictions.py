@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any
 
 from bayestobit.arguments import choose
+from bayestobit.blocks.block import Effects
 from bayestobit.data.grouping import Grouping
 from bayestobit.data.table import Table
 from bayestobit.estimands import effects, extrapolation
+from bayestobit.estimands.known_units import KnownUnits
 from bayestobit.estimands.populations import Population
 from bayestobit.estimands.predictions import Predictions
 from bayestobit.estimands.which import Above, Quantile, Which
@@ -33,14 +35,18 @@ def predict(
     family = fit.family
     quantity = _one_quantity(fit, which, units)
     uncertainty = fit.uncertainty
-    known_effects = {}
-    known_groupings = _known_groupings(family, groups)
-    if known_groupings:
-        uncertainty = fit.joint_draws.parameters
-        known_effects = fit.joint_draws.effects_of(known_groupings)
+    known_groupings, knows_units = _known(family, groups)
+    all_effects: Effects = {}
+    has_hidden_values = not family.observed.exact.all()
+    if known_groupings or (knows_units and (family.groupings or has_hidden_values)):
+        uncertainty, all_effects = fit.joint_draws
 
     table = None if data is None else Table(data)
-    predictions = Predictions(family, uncertainty.theta, table, quantity, known_effects)
+    known_effects = {grouping: all_effects[grouping] for grouping in known_groupings}
+    known_units = KnownUnits(family, table, all_effects) if knows_units else None
+    predictions = Predictions(
+        family, uncertainty.theta, table, quantity, known_effects, known_units
+    )
     captions = Captions(
         title=f"The {quantity.words}",
         legend={} if table is None else extrapolation.legend_for_new_rows(family, table),
@@ -70,15 +76,18 @@ def _one_quantity(fit: Fit, which: str | Quantile | Above | None, units: str) ->
     return quantity
 
 
-def _known_groupings(family: Family, groups: str | Sequence[str]) -> list[Grouping]:
-    """Those whose effects `groups=` asks to use, and not to average over."""
-    if not isinstance(groups, str):
-        return groupings_named(family, groups) if len(groups) else []
-    names = [grouping.name for grouping in family.groupings]
-    choose("groups", groups, ("average", "known", *names))
-    if groups == "average":
-        return []
-    return groupings_named(family, [] if groups == "known" else [groups])
+def _known(family: Family, groups: str | Sequence[str]) -> tuple[list[Grouping], bool]:
+    """The factors whose effects `groups=` asks to use, and whether it asks for the errors too."""
+    by_name = {grouping.name: grouping for grouping in family.clusterings}
+    if isinstance(groups, str):
+        choose("groups", groups, ("average", "known", *by_name))
+        if groups == "known" and family.has_tied_errors:
+            return family.groupings, True
+        if groups == "known":
+            return groupings_named(family, []), False
+        groups = [] if groups == "average" else [groups]
+    named = [by_name[choose("factor", name, by_name)] for name in groups]
+    return [g for g in named if g in family.groupings], family.error_units in named
 
 
 def average_predictions(

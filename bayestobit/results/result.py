@@ -142,9 +142,9 @@ class Result(Document):
     @property
     def n_groups(self) -> int:
         """The number of groups, of the first factor if there are several."""
-        if not self.family.groupings:
+        if not self.family.clusterings:
             raise AttributeError("Only a model with group= has groups.")
-        return len(self.family.groupings[0].levels)
+        return len(self.family.clusterings[0].levels)
 
     @property
     def n_outside_unit_interval(self) -> int:
@@ -323,7 +323,8 @@ class Result(Document):
             units: `"original"` or `"geometric"` predict y for a formula such as `log(y) ~ x`.
             groups: `"average"` averages over the population of groups. `"known"` uses the effects
                 of each row's own levels, and a list of factors uses theirs alone. A level that
-                the fit has not seen is averaged over.
+                the fit has not seen is averaged over. With `us()` or `ar1()`, a known unit's
+                errors are predicted from its other rows.
 
         Examples:
             >>> chances = fit.predict({"free_time": [1, 5]}, "prob_lower").summary()
@@ -487,6 +488,7 @@ class Result(Document):
         | `"decomposition"` | the two margins, stacked | those of `decompose` |
         | `"distribution"` | the Kaplan-Meier distribution over the model's | |
         | `"coefficients"` | the slopes of every equation | |
+        | `"correlations"` | each correlation matrix, with intervals | |
         | `"qq"`, `"residuals"` | quantile residuals; against the mean or `variable` | `seed` |
 
         Args:

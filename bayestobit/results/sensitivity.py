@@ -66,9 +66,8 @@ def _log_likelihood(fit: SampledFit) -> Array:
     if fit.design.cov not in ("observed", "pearson"):
         points = family.layout.points(fit.uncertainty.theta)
         return adjusted_likelihood(family, fit.model.prior, fit.design).total(points)
-    is_given_effects = family.is_multilevel and (
-        bool(fit.run.effects) or not family.has_many_slopes
-    )
+    has_effects = bool(fit.run.effects) or not family.has_many_slopes
+    is_given_effects = family.is_multilevel and has_effects
     unit = "row" if is_given_effects else loo.usual_unit(family)
     likelihood, points = unit_likelihood(fit, unit, for_means=True)
     if fit.settings.exact or is_given_effects:

@@ -24,9 +24,10 @@ from bayestobit.pymc.idata import (
     THINNED_EFFECTS,
     by_draw,
     fingerprint,
+    partial_variable,
     to_dataset,
 )
-from bayestobit.results.leaving_out import unit_likelihood
+from bayestobit.results.leaving_out import is_row_given_others, rows_given_others, unit_likelihood
 from bayestobit.results.protocols import SampledFit
 from bayestobit.sampling.run import Run
 
@@ -51,7 +52,7 @@ def of_posterior(fit: SampledFit) -> xr.DataTree:
     groups.setdefault("constant_data", constants)
 
     tree = xr.DataTree.from_dict(groups)
-    _add_centred(tree, prior, theta)
+    _add_free_variables(tree, prior, theta)
     return tree
 
 
@@ -140,8 +141,8 @@ def _like_posterior(
     return by_draw({name: ((dimension,), by_chain)}, **coords, **{dimension: labels})
 
 
-def _add_centred(tree: xr.DataTree, prior: JointPrior, theta: Array) -> None:
-    """Add the SDs and correlations of centred columns, which PyMC's model has as free variables."""
+def _add_free_variables(tree: xr.DataTree, prior: JointPrior, theta: Array) -> None:
+    """Add what PyMC's model has free: partial correlations, and the terms of centred columns."""
     restated = prior.restated(theta[:, : prior.layout.size].copy())[0]
     shape = [tree["posterior"].sizes[key] for key in SAMPLE]
     for choice, values in zip(prior.choices, restated.T, strict=True):
@@ -149,28 +150,39 @@ def _add_centred(tree: xr.DataTree, prior: JointPrior, theta: Array) -> None:
             natural = choice.predictor.link.natural(values).reshape(shape)
             name = choice.predictor.variable + CENTRED
             tree["posterior"][name] = xr.DataArray(natural, dims=SAMPLE)
+    for matrix in prior.lkj_matrices():
+        name, dimension = partial_variable(matrix.covariance)
+        shares = matrix.partial_shares(restated[:, matrix.positions])
+        labels = [predictor.names[0] for predictor in matrix.covariance.correlations]
+        tree["posterior"][name] = _like_posterior(tree, shares, name, dimension, labels)[name]
 
 
 def _add_log_likelihood(tree: xr.DataTree, fit: SampledFit) -> None:
     """Add that of each row or level, on the scale of the outcome before its transform."""
-    family = fit.family
-    likelihood, points = unit_likelihood(fit, loo.usual_unit(family))
-    if len(points) < len(fit.uncertainty.theta):
+    dimension, log_lik = _pointwise(fit, log_jacobians(fit.family))
+    if log_lik.shape[1] < len(fit.uncertainty.theta):
         raise ValueError(
             "The groups' effects are too many to keep in every draw. Use loo() and check()."
         )
+    labels = np.arange(len(log_lik))
+    tree["log_likelihood"] = _like_posterior(tree, log_lik.T, "y", dimension, labels)
+
+
+def _pointwise(fit: SampledFit, jacobians: Array) -> tuple[str, Array]:
+    """What is usually left out, and the log-likelihood of each one (units x draws)."""
+    family = fit.family
+    unit = loo.usual_unit(family)
+    if is_row_given_others(family, unit):
+        return "row", rows_given_others(fit) + jacobians[:, None]
+    likelihood, points = unit_likelihood(fit, unit)
     dimension, units = loo.units(likelihood)
     refuse_oversize(2 * len(units), len(points), "Use loo(), check() and simulate(draws=).")
-
     pointwise = np.empty((len(likelihood.weights), len(points)))
     for span, values in likelihood.pointwise(points):
         pointwise[span] = values
-    jacobians = log_jacobians(family)
     if likelihood.units is not None:
         jacobians = np.bincount(likelihood.units, family.sample.weights * jacobians)
-    pointwise += jacobians[:, None]
-    labels = np.arange(len(units))
-    tree["log_likelihood"] = _like_posterior(tree, pointwise[units].T, "y", dimension, labels)
+    return dimension, (pointwise + jacobians[:, None])[units]
 
 
 def _add_predictive(
@@ -183,7 +195,7 @@ def _add_predictive(
     """
     if "posterior_predictive" in tree.children:
         del tree["posterior_predictive"]
-    if family.groupings or family.observed.brackets:
+    if family.groupings or family.has_tied_errors or family.observed.brackets:
         return
     repeats = np.round(family.sample.weights).astype(int)
     is_all_seen = not family.is_partial and family.observed.seen.all()

@@ -107,6 +107,7 @@ POSITIVE = [
     (bt.Prior("Gamma", alpha=2, beta=5), stats.gamma(2, 0, 0.2)),
     (bt.Prior("Gamma", mu=0.5, sigma=0.25), stats.gamma(4, 0, 0.125)),
     (bt.Prior("LogNormal", mu=-1, sigma=0.7), stats.lognorm(0.7, 0, np.exp(-1))),
+    (bt.Prior("Beta", alpha=2, beta=3), stats.beta(2, 3)),
 ]
 every_prior = pytest.mark.parametrize(
     ("prior", "twin"), SIGNED + POSITIVE, ids=[str(prior) for prior, _ in SIGNED + POSITIVE]

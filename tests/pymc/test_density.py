@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor
 import pytest
 from pymc.model.transform.conditioning import remove_value_transforms
-from scipy import stats
+from scipy import special, stats
 
 from bayestobit.blocks.collection import Blocks
 from bayestobit.numerics.newton import Optimum
@@ -32,9 +32,26 @@ def given_effects(family, point, values, rng):
     return total + rows.total(np.hstack([point, *extra])[None])[0]
 
 
+def log_prior_of_free_variables(model, point):
+    """The prior on the scales that PyMC has. Unlike the package, it normalises LKJ priors."""
+    layout = model.family.layout
+    stated, log_jacobian = model.prior.restated(point[None].copy())
+    total = model.prior.log_density(point[None])[0] - log_jacobian[0]
+    total -= sum(np.sum(p.link.log_slope(stated[0, at])) for p, at in layout)
+    for matrix in model.prior.lkj_matrices():
+        plain = stated[:, matrix.positions]
+        steps = 1e-5 * np.eye(plain.size)
+        changes = matrix.partial_shares(plain + steps) - matrix.partial_shares(plain - steps)
+        total -= np.linalg.slogdet(changes / 2e-5 * np.cosh(plain.T) ** 2).logabsdet
+        # The volume of all correlation matrices (Joe, 2006), in that of the cube.
+        j = np.arange(1, matrix.covariance.size)
+        total -= np.sum(j * ((j - 1) * np.log(2) + special.betaln((j + 1) / 2, (j + 1) / 2)))
+    return total
+
+
 def test_pymc_has_the_same_density(name):
     model, rng = zoo.model(name), np.random.default_rng(0)
-    family, layout = model.family, model.family.layout
+    family = model.family
     pymc_model = remove_value_transforms(model.to_pymc())
     logp = pymc_model.compile_logp(mode="FAST_COMPILE")
     free = {variable.name for variable in pymc_model.free_RVs}
@@ -45,9 +62,7 @@ def test_pymc_has_the_same_density(name):
             ours = given_effects(family, point, values, rng)
         else:
             ours = family.likelihood.total(point[None])[0]
-        ours += model.prior.log_density(point[None])[0]
-        stated, log_jacobian = model.prior.restated(point[None].copy())
-        ours -= log_jacobian[0] + sum(np.sum(p.link.log_slope(stated[0, at])) for p, at in layout)
+        ours += log_prior_of_free_variables(model, point)
         assert logp({key: values[key] for key in free}) == pytest.approx(ours, abs=1e-7)
 
 

@@ -5,8 +5,8 @@ visit, a time or an outcome. A *unit* has jointly normal entries, independent of
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,11 +47,13 @@ class ErrorCovariance(ABC):
     Attributes:
         predictors: Its parameters, all of which are constants.
         covariances: Those among them that form a matrix.
+        labels: Of the positions, if there is such a matrix.
         is_markov: Whether an exact value makes those before it independent of those after.
     """
 
     predictors: list[Predictor]
     covariances: Sequence[Covariance] = ()
+    labels: Sequence[str] = ()
     words = Words()
     is_markov = False
 
@@ -68,3 +70,7 @@ class ErrorCovariance(ABC):
         self, constants: Predictors, units: Array, positions: Array, rng: np.random.Generator
     ) -> Array:
         """New errors (entries x draws)."""
+
+    @abstractmethod
+    def pymc_density(self, errors: Any, p: Mapping[str, Any], entries: Entries) -> Any:
+        """Of each entry's error, given those before it in its unit."""

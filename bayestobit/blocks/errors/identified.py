@@ -17,7 +17,7 @@ def require_apart_from_errors(blocks: Blocks, errors: ErrorCovariance, entries: 
             continue
         if errors.is_markov:
             _require_two_lags(block, errors, entries)
-        elif _depends_on_position_alone(block, entries):
+        elif depend_on_position(block.columns(), entries).any():
             raise ValueError(
                 f"{errors.words.spelling} already allows any covariance within a level of "
                 f"{block.name!r}, so the data cannot tell {block.words.spelling} from it. Leave "
@@ -25,12 +25,12 @@ def require_apart_from_errors(blocks: Blocks, errors: ErrorCovariance, entries: 
             )
 
 
-def _depends_on_position_alone(block: Block, entries: Entries) -> bool:
-    """Whether any of its columns does. Its effect then adds a matrix that every unit shares."""
-    columns = block.columns()[entries.rows]
-    at_position: Array = np.zeros((entries.positions.max() + 1, block.width))
+def depend_on_position(columns: Array, entries: Entries) -> Array:
+    """Which of the rows' `columns` depend on nothing else, and so are the same in every unit."""
+    columns = columns[entries.rows]
+    at_position = np.zeros((entries.positions.max() + 1, columns.shape[1]))
     at_position[entries.positions] = columns
-    return bool((columns == at_position[entries.positions]).all(axis=0).any())
+    return (columns == at_position[entries.positions]).all(axis=0)
 
 
 def _require_two_lags(block: Block, errors: ErrorCovariance, entries: Entries) -> None:

@@ -1,10 +1,11 @@
 """A correlation that fades with time: a continuous autoregression (Jones and Ackerson, 1990)."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestobit.blocks.errors.covariance import ErrorCovariance
+from bayestobit.blocks.errors.covariance import Entries, ErrorCovariance
 from bayestobit.blocks.predictors import Predictor, Predictors, constant
 from bayestobit.numerics.autodiff import Array
 
@@ -73,3 +74,10 @@ class Serial(ErrorCovariance):
             carried[reach:] *= carried[:-reach]
             reach *= 2
         return (self.sd(constants) * errors)[np.argsort(order)]
+
+    def pymc_density(self, errors: Any, p: Mapping[str, Any], entries: Entries) -> Any:
+        from bayestobit.blocks.errors import pymc_forms
+
+        sd = np.exp(p[self._scale.key]) if self._scale else 1.0
+        rate = np.exp(-p[PHI]) / self.step
+        return pymc_forms.of_series(errors, sd, rate, *Series.of(entries.units, entries.positions))

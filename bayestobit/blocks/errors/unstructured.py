@@ -1,7 +1,8 @@
 """Any covariance over a few positions: the visits of a trial, or the outcomes of a row."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,11 @@ class Unstructured(ErrorCovariance):
         distinct, units = np.unique(units, return_inverse=True)
         noise = rng.standard_normal((len(root), len(self.labels), len(distinct)))
         return (root @ noise)[:, positions, units].T
+
+    def pymc_density(self, errors: Any, p: Mapping[str, Any], entries: Entries) -> Any:
+        from bayestobit.blocks.errors import pymc_forms
+
+        return pymc_forms.of_vectors(errors, p, self.matrix, entries)
 
     def never_together(self, entries: Entries) -> tuple[str, str] | None:
         """The labels of two positions that share no unit, if there are any."""

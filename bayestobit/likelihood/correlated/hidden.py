@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bayestobit.likelihood.correlated.law import Conditioned
+from bayestobit.likelihood.correlated.law import Conditioned, JointLaw
+from bayestobit.likelihood.correlated.vectors import Batch
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.distributions import NORMAL
 from bayestobit.numerics.normal_box import Box, standardised, times
@@ -27,3 +28,11 @@ def completed(given: Conditioned, rng: np.random.Generator) -> Array:
 
         z = standardised(box.root, settled_in_boxes(box, times(box.root, z), rng))
     return np.concatenate([given.standard, z])
+
+
+def drawn_errors(
+    law: JointLaw, batch: Batch, means: Array, table: Array, rng: np.random.Generator
+) -> Array:
+    """How far the batch's entries lie from their `means` (size x vectors x draws)."""
+    given = law.conditioned(batch, means, table)
+    return times(given.root, completed(given, rng)) * law.mirrors[batch.members, None]

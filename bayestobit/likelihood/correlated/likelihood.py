@@ -40,6 +40,10 @@ _SECOND_STEP = 1e-3
 _UNITS_AT_ONCE = 2000
 
 
+class TooManyTied(ValueError):
+    """The likelihood would be an integral in too many dimensions."""
+
+
 def _tied_units(entries: Entries, blocks: Blocks) -> Array:
     """A code for each entry, which those share that a unit or a level ties together."""
     if not blocks:
@@ -240,7 +244,7 @@ class CorrelatedLikelihood(MarginalLikelihood):
 
 def _refuse_smooths(errors: ErrorCovariance, blocks: Blocks) -> None:
     if blocks.tie_all_rows:
-        raise ValueError(
+        raise TooManyTied(
             f"The likelihood cannot be integrated: {blocks.in_theta[0].name} ties together all "
             f"units of {errors.words.spelling}. Use fit(), which needs no integral; or write a "
             "spline without a penalty, such as bs(x, df=5)."
@@ -253,8 +257,8 @@ def _refuse_large(batches: Sequence[Batch], errors: ErrorCovariance, blocks: Blo
     if size <= MOST_ENTRIES and hidden <= MOST_HIDDEN:
         return
     causes = " and ".join([errors.words.spelling, *(block.words.spelling for block in blocks)])
-    raise ValueError(
+    raise TooManyTied(
         f"The likelihood cannot be integrated: under {causes}, up to {size:,} values are tied "
         f"together, and up to {hidden:,} censored ones. It takes {MOST_ENTRIES}, and {MOST_HIDDEN} "
-        "censored. fit() with its default cov= needs no integral, and is exact."
+        'censored. fit() with its default cov= needs no integral, nor does its loo("row").'
     )

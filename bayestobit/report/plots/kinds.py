@@ -15,6 +15,7 @@ from bayestobit.numerics.seeds import Seed
 from bayestobit.report.axes import Drawn, UserAxes
 from bayestobit.report.markup import capital
 from bayestobit.report.plots import predictions
+from bayestobit.report.plots.correlations import plot_correlations
 from bayestobit.report.plots.densities import plot_densities
 from bayestobit.report.plots.diagnostics import plot_qq, plot_residuals
 from bayestobit.report.plots.forests import plot_forest
@@ -86,6 +87,11 @@ def _slopes(result: Result, prob: float) -> pd.DataFrame:
     return result.summary(prob).loc[slopes]
 
 
+def _correlations(result: PlottableResult, ax: UserAxes, prob: float = 0.95) -> Drawn:
+    note = result.parameters().describe_intervals(prob)
+    return plot_correlations(result.family, result.summary(prob), note, ax)
+
+
 def _qq(result: PlottableResult, ax: UserAxes, seed: Seed = 0) -> Drawn:
     return plot_qq(result.residuals(seed), ax)
 
@@ -125,6 +131,7 @@ _KINDS: dict[str, Callable[..., Drawn]] = {
     "density": _density,
     "decomposition": _decomposition,
     "coefficients": _coefficients,
+    "correlations": _correlations,
     "qq": _qq,
     "residuals": _residuals,
 }

@@ -45,7 +45,7 @@ def adjusted_likelihood(family: Family, prior: JointPrior, design: SamplingDesig
     prior_shares, directions = np.linalg.eigh(np.eye(len(centre)) + root.T @ hessian @ root)
     spread = spread + directions * np.clip(prior_shares, 0, 1) @ directions.T
 
-    if family.groupings:
+    if family.groupings or family.dependence:
         noise = np.random.default_rng(0).standard_normal((_TUNING_DRAWS, len(centre)))
         likelihood = likelihood.accurate_at(centre + noise @ root.T)
     return Adjusted(likelihood, centre, root, spread, design.df)
@@ -62,7 +62,7 @@ def sample_adjusted(target: Target, request: Request) -> Draws | None:
     mode = adjusted.peak
     if request.exact or len(peaks) > 1:
         return run(likelihood.total)
-    if family.groupings:
+    if family.groupings or family.dependence:
         interpolated = Interpolated(likelihood, mode)
         draws = run(interpolated.total, interpolated.correction)
         if draws and interpolated.is_checked:
