@@ -45,7 +45,9 @@ def _pruned_product(count: int, dimensions: int) -> tuple[Array, Array]:
 
 
 @cache
-def rule(level: int, dimensions: int, alike: bool = False, second_count: int = 0) -> tuple[Array, Array]:
+def rule(
+    level: int, dimensions: int, alike: bool = False, second_count: int = 0
+) -> tuple[Array, Array]:
     """Nodes (dimensions x count), and log weights that include the normal's constant.
 
     With `alike`, every dimension has the same nodes. Otherwise a second one has fewer, or
