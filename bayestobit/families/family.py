@@ -291,7 +291,7 @@ class Family(ABC):
 
     @property
     def has_intercepts_only(self) -> bool:
-        """Whether all that is random is intercepts as of `group=`, for which quadrature is cheap."""
+        """Whether all that is random is intercepts like those of `group=`, cheap to integrate."""
         return self.blocks.are_intercepts_of(self.grouped_keys) and not self.dependence
 
     @property

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import bayestobit as bt
 from tests import monte_carlo
-from tests.pymc.densities import assert_same_density
+from tests.pymc.test_density import assert_same_density
 
 TIED = "id:cor(Intercept,participation:Intercept)"
 
@@ -193,7 +193,9 @@ def test_predictions_for_a_new_group_are_those_of_simulation(name):
 
     assert_mean(passes, predicted("probability"))
     assert_mean(y, predicted("latent" if name == "Heckman" else "unconditional"))
-    assert_mean(y[passes], predicted("conditional1" if name == "Switching" else "conditional"))
+    assert_mean(
+        y[passes], predicted("regime1:conditional" if name == "Switching" else "conditional")
+    )
     assert_mean(y > 2, predicted(bt.Above(2)))
     assert_mean(y < predicted(bt.Quantile(0.85)), 0.85)
 

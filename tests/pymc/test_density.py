@@ -50,13 +50,16 @@ def log_prior_of_free_variables(model, point):
 
 
 def test_pymc_has_the_same_density(name):
-    model, rng = zoo.model(name), np.random.default_rng(0)
+    assert_same_density(zoo.model(name), [zoo.somewhere(name, seed) for seed in (1, 2)])
+
+
+def assert_same_density(model, points):
+    rng = np.random.default_rng(0)
     family = model.family
     pymc_model = remove_value_transforms(model.to_pymc())
     logp = pymc_model.compile_logp(mode="FAST_COMPILE")
     free = {variable.name for variable in pymc_model.free_RVs}
-    for seed in (1, 2):
-        point = zoo.somewhere(name, seed)
+    for point in points:
         values = build(family, model.prior, Optimum(point, 0, np.eye(len(point)), True))[1]
         if family.blocks:
             ours = given_effects(family, point, values, rng)
