@@ -34,7 +34,7 @@ SLICE = [
 # What makes a model what it is; other spellings of a feature; and what needs another feature.
 NO_FEATURES = {
     *("formula", "formula0", "formula1", "data", "low", "high", "selection_lower"),
-    *("quantile", "group", "limit", "dilution", "first_stage"),
+    *("quantile", "group", "limit", "dilution", "first_stage", "outcome"),
 }
 
 

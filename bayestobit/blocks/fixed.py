@@ -200,17 +200,19 @@ def _outlier_allowance(seen: _Brackets) -> float:
 def binary_index(
     names: EquationNames, design: Design, y: Array, weights: Array, name: str, sd: float = 1.0
 ) -> Predictor:
-    """The index of a 0/1 outcome, whose error has the SD `sd`."""
-    if np.ptp(y) == 0:
+    """The index of a 0/1 outcome, whose error has the SD `sd`. It is NaN where it is unseen."""
+    is_seen = ~np.isnan(y)
+    seen = y[is_seen]
+    if np.ptp(seen) == 0:
         raise ValueError(
-            f"{name} is the same ({y[0]:g}) in every row: there is nothing to explain. If the "
+            f"{name} is the same ({seen[0]:g}) in every row: there is nothing to explain. If the "
             "other rows were dropped as missing, and missing means no, write x.notna() for it."
         )
     # The start comes from the probit link's tangent at the mean, held flatter for rare outcomes.
-    rate = np.average(y, weights=weights)
+    rate = np.average(seen, weights=weights[is_seen])
     probit = special.ndtri(rate)
     slope = min(np.sqrt(2 * np.pi) * np.exp(probit**2 / 2), 4.0)
-    mean_offset = np.average(design.shift * np.ones(len(y)), weights=weights)
+    mean_offset = np.average(design.shift * np.ones(len(y)), weights=weights * is_seen)
     target = sd * (probit + slope * (y - rate)) - mean_offset
     centre = sd * probit - mean_offset
     index = equation(names.key, "location", names.prefix, design, weights, target, centre, sd)

@@ -120,23 +120,28 @@ def windows(lower: Array, upper: Array) -> Iterator[tuple[Array, Window]]:
                 yield rows, Window(low, high)
 
 
-def _snapped_outcome(sample: Sample, key: str, lower: Array, upper: Array) -> Array:
+def _snapped_outcome(
+    sample: Sample, key: str, lower: Array, upper: Array, rows: Array | None = None
+) -> Array:
     """A formula's outcome, with values that only rounding took off a limit put back on it."""
     is_transformed = not sample.is_plain_column(key)
-    return snap_to_limits(sample.outcome(key), lower, upper, is_transformed)
+    return snap_to_limits(sample.outcome(key, rows), lower, upper, is_transformed)
 
 
-def censor(sample: Sample, key: str, limits: Limits) -> Observed:
-    """A formula's outcome, held within its limits."""
+def censor(sample: Sample, key: str, limits: Limits, rows: Array | None = None) -> Observed:
+    """A formula's outcome, held within its limits. Outside the `rows` (a mask) it is unseen."""
     lower, upper = limits.of(sample.frame)
-    y = _snapped_outcome(sample, key, lower, upper)
+    if rows is not None:
+        lower = np.where(rows, lower, -np.inf)
+        upper = np.where(rows, upper, np.inf)
+    y = _snapped_outcome(sample, key, lower, upper, rows)
     name = sample.outcome_name(key)
     if not limits:
         raise _missing_limits(y, name)
     if not sample.is_saved:
         for limit in _stated_limits(limits, lower, upper):
             refuse_missed_limit(sample, key, y, limit)
-    if ((y <= lower) | (y >= upper)).all():
+    if not ((lower < y) & (y < upper)).any():
         raise ValueError(
             f"Every row of {name!r} is at or beyond a limit ({limits}), so its scale is "
             "unknown. Limits are on the scale of the formula's left side: check them."

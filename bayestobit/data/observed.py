@@ -50,7 +50,8 @@ class Observed:
     def ends(self) -> tuple[Array, Array]:
         """The range of each real value: a point if it is exact, and NaN if it is unseen."""
         if self.is_sign:
-            return np.where(self.value, 0.0, -np.inf), np.where(self.value, np.inf, 0.0)
+            zero = 0.0 * self.value  # NaN where it is unseen
+            return np.where(self.value == 0, -np.inf, zero), np.where(self.value == 1, np.inf, zero)
         if self.brackets:
             return self.brackets
         low = self.value if self.below is None else np.where(self.below, -np.inf, self.value)
@@ -94,12 +95,11 @@ class Observed:
     @cached_property
     def counts(self) -> tuple[int, int]:
         """How many rows are open below, or not selected; and how many are open above."""
-        if self.selector:
-            return int((~self.event).sum()), 0
+        unselected = int((~self.event).sum()) if self.selector else 0
         if self.is_binary:
-            return 0, 0
+            return unselected, 0
         low, high = self.ends
-        return int(np.isinf(low).sum()), int(np.isinf(high).sum())
+        return unselected + int(np.isinf(low).sum()), int(np.isinf(high).sum())
 
     def differs_from(self, other: Observed, weights: Array, other_weights: Array) -> str | None:
         """What keeps two likelihoods from being those of the same data, if anything."""

@@ -95,18 +95,29 @@ def _of_each_draw(family: Family, theta: Array) -> list[Predictors]:
     return by_draw
 
 
-def _shares(data: Observed, share: Array) -> dict[str, Array]:
+def _shares(data: Observed, inside: Observed, share: Array) -> dict[str, Array]:
+    """Under selection, those at the limits are among the rows that show the outcome."""
+    shares = {}
+    total: Array | float = 1.0
     if data.selector:
-        return {"share selected": share @ data.event}
+        shares["share selected"] = share @ data.event
+        total = share @ ~np.isnan(inside.value)
+        data = inside
     piles = {"share at the lower limit": data.below, "share at the upper limit": data.above}
-    return {name: share @ rows for name, rows in piles.items() if rows is not None}
+    return shares | {name: share @ rows / total for name, rows in piles.items() if rows is not None}
 
 
 def _binary_statistics(y: Array, share: Array, chances: Array | None) -> dict[str, Array]:
-    statistics = {"share of ones": share @ y}
+    is_seen = ~np.isnan(y)
+    total = share @ is_seen
+
+    def mean(values: Array) -> Array:
+        return share @ np.where(is_seen, values, 0.0) / total
+
+    statistics = {"share of ones": mean(y)}
     if chances is not None:
         log_odds = np.log(chances + 1e-6) - np.log(1 + 1e-6 - chances)
-        statistics["curvature"] = share @ ((y - chances) * (log_odds - share @ log_odds) ** 2)
+        statistics["curvature"] = mean((y - chances) * (log_odds - mean(log_odds)) ** 2)
     return statistics
 
 
@@ -162,10 +173,11 @@ def _statistics(
         if len(share) > means.shape[1]:
             means = np.tile(means, (1, len(share) // means.shape[1], 1))
         expected = means[0] if len(means) == 1 else np.where(inside.event, means[1], means[0])
+    shares = _shares(data, inside, share)
     if data.is_sign:
-        return _binary_statistics(data.value, share, expected)
+        return shares | _binary_statistics(inside.value, share, expected)
     counted = inside.event if inside.has_limits else np.ones(inside.value.shape, bool)
-    return _shares(data, share) | _moments(inside.value, counted, share, expected)
+    return shares | _moments(inside.value, counted, share, expected)
 
 
 class _Replicator:
@@ -219,9 +231,17 @@ class _Replicator:
         replicate = stack([family.draw(p, rng, family.row_limits) for _ in self._rounds])
         inside = replicate
         if family.is_partial:
-            informing = [family.draw_informing(p, rng) for _ in self._rounds]
-            inside = stack([Observed(v, selector=family.observed.selector) for v in informing])
+            inside = stack([self._draw_informing(p, rng) for _ in self._rounds])
         return self._measured(replicate, inside, self._repeated_share, means)
+
+    def _draw_informing(self, p: Predictors, rng: np.random.Generator) -> Observed:
+        family = self._family
+        values = family.draw_informing(p, rng)
+        selector = family.observed.selector
+        if not (selector and family.observed.has_limits):
+            return Observed(values, selector=selector)
+        lower, upper = family.row_limits
+        return replace(Observed.within(values, lower[:, None], upper[:, None]), selector=selector)
 
 
 @np.errstate(all="ignore")  # a replicate may have no row inside the limits

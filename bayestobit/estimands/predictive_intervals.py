@@ -26,7 +26,7 @@ class _Mixture:
 
     def __init__(self, family: Family, theta: Array, matrices: dict[str, Array], window: Window):
         self._family = family
-        self._window = Window() if family.observed.selector else window  # a selector's own limits
+        self._window = Window() if family.selects_by_limits else window
         p = family.equations.predicted(theta, matrices)
         self.means: Any = family.means(p, window.as_columns())
 
@@ -34,6 +34,10 @@ class _Mixture:
         """How far each draw's distribution function at `c` exceeds `share` (rows x draws)."""
         above, seen = self._family.seen_above(self.means, c[:, None])
         return ((1 - share) * seen - above) / np.mean(np.atleast_2d(seen), axis=1, keepdims=True)
+
+    def is_above(self, share: float, c: Array) -> Array:
+        """Whether each row's quantile lies above `c`."""
+        return self._excess(share, c).mean(axis=1) < 0
 
     def _on_limit(self, share: float, count: int) -> Array:
         """The limit on which the quantile lies, or NaN."""
@@ -43,7 +47,7 @@ class _Mixture:
             limit = np.where(self._excess(share, lower).mean(axis=1) >= 0, lower, limit)
         if upper is not None:
             inside = np.nextafter(upper, -np.inf)
-            limit = np.where(self._excess(share, inside).mean(axis=1) < 0, upper, limit)
+            limit = np.where(self.is_above(share, inside), upper, limit)
         return limit
 
     def quantile(self, share: float, guess: Array, step: Array) -> Array:
@@ -79,8 +83,8 @@ def predictive_quantiles(
         rows, window, draws = job
         matrices = {key: matrix[rows] for key, matrix in new.matrices.items()}
         if family.observed.is_sign:
-            chance_of_one = _Mixture(family, theta, matrices, window).means.probability.mean(axis=1)
-            quantiles[rows] = 1 - chance_of_one < share
+            mixture = _Mixture(family, theta, matrices, window)
+            quantiles[rows] = mixture.is_above(share, np.zeros(len(rows)))
             return
         at_centre = _Mixture(family, centre, matrices, window).means
         plug_in = np.ravel(at_centre.quantile(share, False))

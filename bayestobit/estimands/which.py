@@ -128,7 +128,7 @@ def _distributional(family: Family, which: Quantile | Above, original: bool) -> 
     y = logarithm.original if logarithm else family.outcome_name
     quantity = which.quantity(f"the latent {y}" if which.latent else y, logarithm)
     has_mean = quantity.is_probability or all(r.has_mean for r in family.responses.values())
-    within_limits = quantity.within_limits and not family.observed.selector
+    within_limits = quantity.within_limits and not family.selects_by_limits
     return replace(
         quantity,
         has_mean=quantity.has_mean and has_mean,

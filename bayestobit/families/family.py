@@ -87,6 +87,7 @@ class Family(ABC):
     stages: FirstStages | None = None
     dependence: Dependence | None = None  # of the errors; the `terms` then lack it
     is_partial = False  # whether rows that show the outcome may lack its regressors
+    selects_by_limits = False  # whether any `limits` are a selector's, and not the outcome's
     locations: tuple[str, ...] = ("location",)  # the outcome's equations
 
     def __init__(

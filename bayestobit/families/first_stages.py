@@ -15,13 +15,12 @@ from bayestobit.blocks.predictors import Predictors, constant
 from bayestobit.data.limits import Window
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
-from bayestobit.families.given_probit import GivenProbit
+from bayestobit.families.given_probit import GivenProbit, over_probit_error
 from bayestobit.families.means import CensoredMeans
 from bayestobit.families.mixed import MixedMeans
 from bayestobit.families.responses import Binary, Exact, LatentResponse
 from bayestobit.families.selected_normal import SelectedNormal
 from bayestobit.formula.design import Design
-from bayestobit.likelihood.joint_normal import tails
 from bayestobit.likelihood.joint_normal.rows import JointNormal
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
@@ -121,15 +120,10 @@ class FirstStages:
     ) -> MixedMeans:
         """By quadrature over a probit's error, which keeps its precision far out in the tails."""
         sign = self._sign(p)
-        depth = p[self.keys[0]] * sign
-        log_probability = NORMAL.log_cdf(depth)
-        shares = []
-        parts = []
-        for node, weight in zip(*tails.LEGENDRE, strict=True):
-            error, log_weight = tails.legendre_node(-depth, node, weight)
-            shares.append(ad.exp(log_weight - log_probability))
-            parts.append(response.averaged(self.given(p, error * sign), window))
-        return MixedMeans(shares, parts)
+        return over_probit_error(
+            p[self.keys[0]] * sign,
+            lambda error: response.averaged(self.given(p, error * sign), window),
+        )
 
     def given_drawn_errors(self, p: Predictors, rng: np.random.Generator) -> Predictors:
         """As `given`, with a probit's error drawn on the side that the row shows."""

@@ -17,9 +17,11 @@ from bayestobit.families.means import censored_tail
 from bayestobit.families.mixed import MixedMeans
 from bayestobit.families.selected_normal import SelectedNormal, quantile_of
 from bayestobit.formula.logarithm import Logarithm
+from bayestobit.likelihood.joint_normal import tails
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value, value_of
 from bayestobit.numerics.cells import placed, taken
+from bayestobit.numerics.distributions import NORMAL
 
 _SMALLEST_SHARE = 1e-6  # that leaves a ratio enough digits for the delta method's differences
 
@@ -38,6 +40,21 @@ def _divisor(share: Value) -> Value:
 
 def _named(name: str) -> Question:
     return lambda means, mask: attrgetter(name)(means)
+
+
+def over_probit_error(depth: Value, given: Callable[[Value], Any]) -> MixedMeans:
+    """The mixture of the means `given` each error for which `depth` plus that error is positive.
+
+    This quadrature keeps its precision far out in the tails.
+    """
+    log_probability = NORMAL.log_cdf(depth)
+    shares = []
+    parts = []
+    for node, weight in zip(*tails.LEGENDRE, strict=True):
+        error, log_weight = tails.legendre_node(-depth, node, weight)
+        shares.append(ad.exp(log_weight - log_probability))
+        parts.append(given(error))
+    return MixedMeans(shares, parts)
 
 
 class GivenProbit:

@@ -109,13 +109,16 @@ class CensoredMeans:
         return self._original
 
 
-def censored_tail(tail: Value, c: Value, window: Window) -> Value:
-    """The probability that a censored outcome exceeds `c`, from that of the latent one."""
+def censored_tail(tail: Value, c: Value, window: Window, whole: Value = 1.0) -> Value:
+    """The probability that a censored outcome exceeds `c`, from that of the latent one.
+
+    It is the `whole` below the lower limit.
+    """
     lower, upper = window
     if upper is not None:
         tail = tail * (c < upper)
     if lower is not None:
-        tail = ad.where(c < lower, 1.0, tail)
+        tail = ad.where(c < lower, whole, tail)
     return tail
 
 

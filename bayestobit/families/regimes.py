@@ -48,7 +48,7 @@ class Regime:
 
     def covariance(self, p: Predictors) -> Value:
         """Of its error with the selector's standardised one."""
-        return ad.tanh(p[self.rho]) * ad.exp(p[self.names.scale_key])
+        return ad.tanh(p[self.rho]) * ad.exp(p.get(self.names.scale_key, 0.0))
 
 
 HECKMAN = (Regime("", selected=True),)
@@ -57,6 +57,8 @@ SWITCHING = (Regime("0", selected=False), Regime("1", selected=True))
 
 class SelectedMeans:
     """The regimes' outcomes among rows that are selected or not, averaged over groups."""
+
+    window = Window()  # the outcome's limits
 
     def __init__(self, p: Predictors, selector: CensoredMeans, regimes: Sequence[Regime]):
         self.p = p
@@ -82,7 +84,7 @@ class SelectedMeans:
 
     def _variance(self, regime: Regime) -> Value:
         key = regime.names.key
-        variance = ad.exp(self.p[regime.names.scale_key] * 2.0)
+        variance = ad.exp(self.p.get(regime.names.scale_key, 0.0) * 2.0)
         shared = group_covariance(self.p, key, key)
         return variance if shared is None else variance + shared
 
@@ -124,15 +126,15 @@ class SelectedMeans:
         """With one regime, the outcome is that of all rows, selected or not."""
         regime = self.regimes[0]
         return CensoredMeans(
-            NORMAL, self.p[regime.names.key], ad.sqrt(self._variance(regime)), Window()
+            NORMAL, self.p[regime.names.key], ad.sqrt(self._variance(regime)), self.window
         )
 
     def above(self, c: Value, latent: bool) -> Value:
         if len(self.regimes) == 1:
-            return self._alone().above(c, True)
+            return self._alone().above(c, latent)
         return self.share_beyond(self.regimes[0], c) + self.share_beyond(self.regimes[1], c)
 
     def quantile(self, q: float, latent: bool) -> Value:
         if len(self.regimes) == 1:
-            return self._alone().quantile(q, True)
+            return self._alone().quantile(q, latent)
         return quantile_of([self._outcome(regime) for regime in self.regimes], q)

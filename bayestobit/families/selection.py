@@ -4,6 +4,7 @@ The types are numbered as by Amemiya (1985). Type II is Heckman's (1979) model.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ from bayestobit.likelihood.joint_normal.rows import JointNormal
 from bayestobit.notices import IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array, Value
 
+_FAR = 1e100  # in place of an open end, for which the bivariate normal has no formula
 _BETWEEN = "correlation between the errors of selection and"
 
 
@@ -54,25 +56,36 @@ class SelectionFamily(Family):
 
     grouped_keys = ("selection", "location")
     kept_under_null = ("selection",)
-    derived_names = ("inverse_mills",)
+    derived_names: tuple[str, ...] = ("inverse_mills",)
+    selects_by_limits = True
 
-    def __init__(self, sample: Sample, regimes: Sequence[Regime], limits: Limits):
+    def __init__(
+        self,
+        sample: Sample,
+        regimes: Sequence[Regime],
+        selection_limits: Limits,
+        outcome_limits: Limits | None = None,
+    ):
         self.sample = sample
         self.regimes = regimes
-        self.selector = _selector(sample, limits)
+        self.selection_limits = selection_limits
+        self.limits = selection_limits if outcome_limits is None else outcome_limits
+        self.selector = _selector(sample, selection_limits)
         self.selected = self.selector.observed.event
         if self.selected.all():
             name = sample.outcome_name("selection")
             raise ValueError(f"Every row is selected by {name!r}. Use Linear.")
-        self.outcomes = [self._outcome(regime) for regime in regimes]
+        self.outcomes = [
+            self._outcome(regime, self._rows_of(regime), sample.outcome_name(regime.names.formula))
+            for regime in regimes
+        ]
 
-        y = np.fmax.reduce([outcome.observed.value for outcome in self.outcomes])
         names = dict.fromkeys(sample.outcome_name(regime.names.formula) for regime in regimes)
         super().__init__(
             sample,
-            limits,
+            self.limits,
             outcome_name=" or ".join(names),
-            observed=Observed(y, selector=self.selector.observed),
+            observed=self._observed(),
             responses=[self.selector, *self.outcomes],
             predictors=self._predictors(),
         )
@@ -95,28 +108,33 @@ class SelectionFamily(Family):
             predictors += [*outcome.predictors, constant(regime.rho, "rho", regime.rho)]
         return predictors
 
-    def _outcome(self, regime: Regime) -> Exact:
-        sample = self.sample
-        formula = regime.names.formula
+    def _rows_of(self, regime: Regime) -> Array:
+        """The mask of the rows that inform a regime's equation."""
         which = f"regime {regime.suffix}" if regime.suffix else "selected"
-        rows = sample.informing(formula, self.selected == regime.selected, which, "selection")
-        y = sample.outcome(formula, rows)
-        name = sample.outcome_name(formula)
+        rows = self.selected == regime.selected
+        return self.sample.informing(regime.names.formula, rows, which, "selection")
+
+    def _outcome(self, regime: Regime, rows: Array, name: str) -> LatentResponse:
+        y = self.sample.outcome(regime.names.formula, rows)
         self._warn_if_binary(name, y[rows])
-        return Exact(sample, Observed(y), name, regime.names)
+        return Exact(self.sample, Observed(y), name, regime.names)
+
+    def _observed(self) -> Observed:
+        y = np.fmax.reduce([outcome.observed.value for outcome in self.outcomes])
+        return Observed(y, selector=self.selector.observed)
 
     @property
     def _event(self) -> str:
         """That of being selected, in words."""
         name = self.sample.outcome_name("selection")
-        return f"{name} is above its limit" if self.limits else f"{name} is 1"
+        return f"{name} is above its limit" if self.selection_limits else f"{name} is 1"
 
     def _describe_heckman(self) -> None:
         (regime,) = self.regimes
         described = partial(heckman_quantities, regime, self._event)
         self.offer(described, _shared_logarithm(self.sample, self.regimes), has_mean=True)
         self.correlations = {**self.correlations, "rho": f"{_BETWEEN} outcome"}
-        self.wording = heckman_wording(self.selected, self.limits, self.outcome_name)
+        self.wording = heckman_wording(self.selected, self.selection_limits, self.outcome_name)
 
     def _describe_switching(self) -> None:
         described = partial(switching_quantities, self.regimes, self.selected, self._event)
@@ -126,14 +144,13 @@ class SelectionFamily(Family):
         self.means_inside = tuple(q.name for q in by_regime if q.is_conditional)
         self.treatment_effects = ("ate", "att", "atu")
         self.correlations = {r.rho: f"{_BETWEEN} regime {r.suffix}" for r in self.regimes}
-        self.wording = switching_wording(self.selected, self.limits, self.outcome_name)
+        self.wording = switching_wording(self.selected, self.selection_limits, self.outcome_name)
 
     def _warn_if_binary(self, name: str, y: Array) -> None:
         if np.isin(y, (0, 1)).all() and np.ptp(y):
             message = (
                 f"{name!r} is 0 or 1, but this model takes it for normal, and rho rests on that. "
-                "The right model is a probit with sample selection (Stata's heckprobit, or R's "
-                "sampleSelection with a binary outcome). Without selection, use Probit."
+                "The right model is a probit with sample selection, which Heckman fits by default."
             )
             notify(self.sample.notes, IdentificationWarning, message)
 
@@ -143,7 +160,7 @@ class SelectionFamily(Family):
         lacks_exclusion = any(
             selecting <= set(formulas[regime.names.formula].variables) for regime in self.regimes
         )
-        if lacks_exclusion and not self.limits:
+        if lacks_exclusion and not self.selection_limits:
             message = (
                 "No exclusion restriction: every variable of the selection equation is also in "
                 "the outcome equation, so rho is identified by normality alone."
@@ -173,16 +190,25 @@ class SelectionFamily(Family):
             return super().seen_above(means, c)
         return means.share_beyond(self.regimes[0], c), means.probability
 
+    def _record_selector(self, latent: Array, limits: RowLimits) -> Observed:
+        return self.selector.record(latent, limits)
+
+    def _record_outcome(self, latent: Array, limits: RowLimits) -> Observed:
+        """`latent` is NaN where no outcome is seen."""
+        return Observed(latent)
+
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
         latent = self.selector.draw_latent(p, rng)
-        selector = self.selector.record(latent, limits)
+        selector = self._record_selector(latent, limits)
         rows = [selector.event == regime.selected for regime in self.regimes]
-        return Observed(self._outcome_given(p, rng, latent, rows), selector=selector)
+        outcome = self._record_outcome(self._outcome_given(p, rng, latent, rows), limits)
+        return replace(outcome, selector=selector)
 
     def draw_informing(self, p: Predictors, rng: np.random.Generator) -> Array:
         latent = self.selector.draw_latent(p, rng, self.selector.observed.ends)
         rows = [outcome.observed.seen[:, None] for outcome in self.outcomes]
-        return self._outcome_given(p, rng, latent, rows)
+        outcome = self._outcome_given(p, rng, latent, rows)
+        return self._record_outcome(outcome, self.row_limits).value
 
     def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
         """A regime's unseen outcome is taken to be unrelated to the other's, given the selector."""
@@ -196,21 +222,20 @@ class SelectionFamily(Family):
 
     def scores(self, means: SelectedMeans, rows: Array) -> tuple[Array, Array]:
         """Rows that are not selected rank below all that are, and then by their outcome."""
-        y = self.observed.value[rows, None]
+        ends = np.clip([end[rows, None] for end in self.observed.ends], -_FAR, _FAR)
         selected = self.selected[rows, None]
         threshold = -means.index
         low = np.where(selected, threshold, -np.inf)
         high = np.where(selected, np.inf, threshold)
         for regime in self.regimes:
-            below = means.share_beyond(regime, y, -1.0)
-            above = means.share_beyond(regime, y, 1.0)
+            below = means.share_beyond(regime, ends, -1.0)
+            above = means.share_beyond(regime, ends, 1.0)
             if regime.selected:
-                score = normal_score(below + special.ndtr(threshold), above)
+                scores = normal_score(below + special.ndtr(threshold), above)
             else:
-                score = normal_score(below, above + special.ndtr(-threshold))
-            has_outcome = (selected == regime.selected) & ~np.isnan(y)
-            low = np.where(has_outcome, score, low)
-            high = np.where(has_outcome, score, high)
+                scores = normal_score(below, above + special.ndtr(-threshold))
+            has_outcome = (selected == regime.selected) & self.observed.seen[rows, None]
+            low, high = np.where(has_outcome, scores, [low, high])
         return low, high
 
     def pymc_density(self, p: dict[str, Any]) -> Any:

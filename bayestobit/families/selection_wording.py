@@ -5,12 +5,13 @@ Throughout, `event` says in words that a row is selected, and `y` names the outc
 
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import methodcaller
+from operator import attrgetter, methodcaller
 
 from bayestobit.data.limits import Limits
+from bayestobit.data.observed import Observed
 from bayestobit.families.quantities import Quantity, by_name, probability
 from bayestobit.families.regimes import Regime
-from bayestobit.families.wording import Wording, observations, share
+from bayestobit.families.wording import Wording, at_limits, censored_rows, observations, share
 from bayestobit.numerics.autodiff import Array
 
 _TEST_APART = "Use rho_test(), and test the selection equation as a Probit or Tobit."
@@ -29,6 +30,41 @@ def heckman_quantities(regime: Regime, event: str, y: str) -> dict[str, Quantity
         conditional,
         probability("probability", event, ("selection",)),
         latent,
+    )
+
+
+def censored_quantities(event: str, y: str) -> dict[str, Quantity]:
+    unconditional = Quantity(
+        "unconditional",
+        f"expected {y}, selected or not, limits included",
+        attrgetter("of_all.unconditional"),
+        within_limits=True,
+        is_main=True,
+    )
+    conditional = Quantity(
+        "conditional",
+        f"expected {y} given that {event}, limits included",
+        attrgetter("mean_of_selected"),
+        within_limits=True,
+        is_conditional=True,
+    )
+    latent = f"mean of the latent {y}, selected or not, as if there were no limits"
+    return by_name(
+        unconditional,
+        conditional,
+        probability("probability", event, ("selection",)),
+        Quantity("latent", latent, attrgetter("of_all.latent")),
+    )
+
+
+def binary_quantities(event: str, y: str) -> dict[str, Quantity]:
+    unconditional = probability("unconditional", f"{y} is 1, selected or not")
+    conditional = probability("conditional", f"{y} is 1 given that {event}")
+    return by_name(
+        replace(unconditional, function=attrgetter("of_all.probability"), is_main=True),
+        replace(conditional, function=attrgetter("of_selected.probability"), is_conditional=True),
+        probability("probability", event, ("selection",)),
+        Quantity("latent", "linear index", attrgetter("of_all.latent")),
     )
 
 
@@ -88,6 +124,31 @@ def heckman_wording(selected: Array, limits: Limits, y: str) -> Wording:
             "selected or not. The errors of the two equations were taken to be jointly normal."
         ),
         if_untestable=_TEST_APART,
+    )
+
+
+def with_binary_outcome(heckman: Wording, observed: Observed) -> Wording:
+    ones = int((observed.value == 1).sum())
+    return heckman._replace(
+        name="Probit with sample selection",
+        noun="a probit model with sample selection",
+        rows=f"{heckman.rows}; of those seen, {share(ones, int(observed.seen.sum()))} are 1",
+        meaning=(
+            "The outcome equation's coefficients concern a latent index of all observations, "
+            "selected or not, and are not changes in probability. The errors of the two equations "
+            "were taken to be jointly normal."
+        ),
+        coefficients="a latent index",
+    )
+
+
+def with_censored_outcome(heckman: Wording, limits: Limits, seen: Observed) -> Wording:
+    """`seen` holds only the rows that show the outcome."""
+    return heckman._replace(
+        noun="a Heckman selection model",
+        features=("censored outcome",),
+        rows=f"{heckman.rows}; of those seen, {censored_rows(limits, seen)}",
+        reason=f"{heckman.reason}; of these, {at_limits(limits, seen)}",
     )
 
 

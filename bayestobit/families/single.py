@@ -223,7 +223,7 @@ def _unmet_limit(sample: Sample, limits: Limits, observed: Observed) -> tuple[Li
     return Limits(), ""
 
 
-def _warn_of_unmet_limits(sample: Sample, limits: Limits, observed: Observed, name: str) -> None:
+def warn_of_unmet_limits(sample: Sample, limits: Limits, observed: Observed, name: str) -> None:
     unmet, meaning = _unmet_limit(sample, limits, observed)
     if unmet:
         y = observed.value
@@ -238,7 +238,7 @@ class TobitFamily(SingleEquation):
     def __init__(self, sample: Sample, limits: Limits, errors: str):
         name = sample.outcome_name("formula")
         observed = censor(sample, "formula", limits)
-        _warn_of_unmet_limits(sample, limits, observed, name)
+        warn_of_unmet_limits(sample, limits, observed, name)
         response = Censored(sample, observed, name, MAIN, errors, limits.of(sample.frame))
         super().__init__(sample, limits, name, response)
         self._offer(*self.default_effects, "latent", "prob_lower", "prob_upper")

@@ -12,6 +12,11 @@ from bayestobit.estimation.mle import PointFit
 from bayestobit.estimation.two_step import fit_in_two_steps
 from bayestobit.families.regimes import HECKMAN, SWITCHING, Regime
 from bayestobit.families.selection import SelectionFamily
+from bayestobit.families.selection_limited import (
+    BinarySelectionFamily,
+    CensoredSelectionFamily,
+    has_binary_outcome,
+)
 from bayestobit.formula.expressions import quote
 from bayestobit.formula.parsing import parse, sides
 from bayestobit.models.model import Model
@@ -19,22 +24,32 @@ from bayestobit.models.options import constructor
 from bayestobit.priors.choices import Priors
 
 
-def _family(
+def _sample(
     data: Any,
     formulas: dict[str, str],
     regimes: Sequence[Regime],
-    lower: Limit,
+    limit_columns: list[str],
     weights: Weights,
     group: str | None = None,
-) -> SelectionFamily:
-    limits = Limits(lower)
+) -> Sample:
     table = Table.of(data)
     outcomes = [regime.names.formula for regime in regimes]  # their keys among the formulas
     formulas = formulas | {"selection": _with_left_side(formulas, outcomes, table)}
-    sample = Sample(
-        table, formulas, weights, group, limits.columns, partial=outcomes, unseen=outcomes
-    )
-    return SelectionFamily(sample, regimes, limits)
+    return Sample(table, formulas, weights, group, limit_columns, partial=outcomes, unseen=outcomes)
+
+
+def _heckman_family(
+    sample: Sample, selection_limits: Limits, limits: Limits, outcome: str | None
+) -> SelectionFamily:
+    if limits:
+        if outcome:
+            raise ValueError("lower= and upper= make the outcome censored. Leave outcome= out.")
+        return CensoredSelectionFamily(sample, selection_limits, limits)
+    if outcome is None and sample.reading.binary_selected_outcome_is_probit:
+        outcome = "probit" if has_binary_outcome(sample, selection_limits) else "linear"
+    if outcome == "probit":
+        return BinarySelectionFamily(sample, selection_limits)
+    return SelectionFamily(sample, HECKMAN, selection_limits)
 
 
 def _with_left_side(formulas: dict[str, str], outcomes: list[str], table: Table) -> str:
@@ -60,6 +75,21 @@ def _refuse_blocks_in_two_steps(family: SelectionFamily) -> None:
     raise ValueError(f"{message}.")
 
 
+def _refuse_limited_in_two_steps(family: SelectionFamily) -> None:
+    if family.observed.is_sign:
+        kind = "0 or 1"
+        cure = 'Use method="ml"; or for a linear probability model, pass outcome="linear"'
+    elif family.observed.has_limits:
+        kind = "censored"
+        cure = 'Use method="ml"'
+    else:
+        return
+    raise ValueError(
+        f"The two-step method is not consistent for an outcome that is {kind}, since selection "
+        f"does more than shift its mean. {cure}."
+    )
+
+
 class _SelectionModel(Model):
     """A model that can also be estimated in two steps (Heckman, 1979)."""
 
@@ -68,6 +98,7 @@ class _SelectionModel(Model):
     def _estimate(self, cov: str, cluster: str | None, method: str) -> PointFit:
         if choose("method", method, ("ml", "two-step")) == "ml":
             return super()._estimate(cov, cluster, method)
+        _refuse_limited_in_two_steps(self.family)
         _refuse_blocks_in_two_steps(self.family)
         return fit_in_two_steps(self.family, cov, cluster)
 
@@ -79,6 +110,8 @@ class Heckman(_SelectionModel):
         formula: The outcome equation. Its outcome may be missing where a row is not selected.
         selection: Such as `"works ~ educ + kids"`, with a 0/1 left side. Without one, as in
             `"~ educ + kids"`, a row is selected if its outcome is there.
+        lower: A limit at which the outcome is censored in the selected rows. So is `upper`.
+        outcome: `"probit"` or `"linear"`. By default an outcome of 0 and 1 gets a probit.
         selection_lower: Makes it type III: the left side of `selection` is an amount censored here.
         group: A column whose levels get correlated random intercepts in both equations.
 
@@ -93,13 +126,21 @@ class Heckman(_SelectionModel):
         data: Any,
         selection: str,
         *,
+        lower: Limit = None,
+        upper: Limit = None,
+        outcome: str | None = None,
         selection_lower: Limit = None,
         group: str | None = None,
         weights: Weights = None,
         priors: Priors = None,
     ):
         formulas = {"formula": formula, "selection": selection}
-        super().__init__(_family(data, formulas, HECKMAN, selection_lower, weights, group))
+        choose("outcome", outcome, (None, "probit", "linear"))
+        limits = Limits(lower, upper)
+        selection_limits = Limits(selection_lower)
+        columns = [*selection_limits.columns, *limits.columns]
+        sample = _sample(data, formulas, HECKMAN, columns, weights, group)
+        super().__init__(_heckman_family(sample, selection_limits, limits, outcome))
 
 
 class Switching(_SelectionModel):
@@ -128,4 +169,6 @@ class Switching(_SelectionModel):
         priors: Priors = None,
     ):
         formulas = {"formula0": formula0, "formula1": formula1, "selection": selection}
-        super().__init__(_family(data, formulas, SWITCHING, selection_lower, weights))
+        limits = Limits(selection_lower)
+        sample = _sample(data, formulas, SWITCHING, limits.columns, weights)
+        super().__init__(SelectionFamily(sample, SWITCHING, limits))

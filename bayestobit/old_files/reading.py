@@ -34,6 +34,7 @@ class Reading:
             as a mean or knots. Otherwise each row counts once.
         has_cluster_column: The rows come with the column that `cluster=` names, so that clusters
             can be left out one at a time.
+        binary_selected_outcome_is_probit: Otherwise `Heckman` takes a 0/1 outcome for normal.
     """
 
     is_saved: bool = False
@@ -48,6 +49,7 @@ class Reading:
     fpc_gives_weights: bool = True
     frequencies_count_in_transforms: bool = True
     has_cluster_column: bool = True
+    binary_selected_outcome_is_probit: bool = True
 
 
 _UNSAVED = Reading()
@@ -63,6 +65,7 @@ _FORMAT_2 = replace(
     fpc_gives_weights=False,
     frequencies_count_in_transforms=False,
     has_cluster_column=False,
+    binary_selected_outcome_is_probit=False,
 )
 _FORMAT_1 = replace(
     _FORMAT_2,

@@ -119,6 +119,7 @@ def rho_test(family: Family, fit: PointFit, design: SamplingDesign) -> ChiSquare
     def tested(delta: Delta) -> Array:
         constants = layout.constants(delta.theta)
         rows = [row.values for row in family.mills_coefficients(constants)]
+        rows = rows or [constants["rho"]]
         if "rho_group" in constants:
             rows.append(constants["rho_group"])
         return np.vstack(rows)

@@ -25,6 +25,7 @@ _SHARED_OPTIONS = (
     "dilution",
     "quantile",
     "first_stage",
+    "outcome",
 )
 
 

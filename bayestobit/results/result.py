@@ -59,7 +59,7 @@ class Result(Document):
     Attributes:
         model: The model that was fitted.
         nobs: The number of rows used.
-        n_lower: The number of rows at the lower limit.
+        n_lower: The number of rows at the lower limit, or not selected.
         n_upper: The number of rows at the upper limit.
         notes: Every warning that the model and the fit gave.
     """
@@ -137,7 +137,7 @@ class Result(Document):
         """In a selection model, the number of rows selected, or in regime 1."""
         if not self.family.observed.selector:
             raise AttributeError("Only Heckman and Switching select rows.")
-        return self.nobs - self.n_lower
+        return int(self.family.observed.event.sum())
 
     @property
     def n_groups(self) -> int:

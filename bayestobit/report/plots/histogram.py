@@ -75,8 +75,8 @@ def _draw_bounded(panel: Axes, family: Family, is_bounded: Array, edges: Array) 
     if regimes:
         groups = {regimes[0]: ~observed.event, regimes[1]: observed.event}
     elif observed.selector:
-        groups = {"selected": is_bounded}
-        add_legend_text(panel, _counted_label("not selected, so not seen", weights, ~is_bounded))
+        groups = {"selected, inside the limits" if observed.has_limits else "selected": is_bounded}
+        add_legend_text(panel, _counted_label("not selected, so not seen", weights, ~observed.seen))
     elif (low[is_bounded] < high[is_bounded]).any():
         groups = {"exact, or spread over a bracket": is_bounded}
     elif family.limits:

@@ -40,7 +40,7 @@ def censored_labels(family: Family) -> tuple[str, str]:
 
 def constant_limits(family: Family) -> list[float]:
     """The outcome's limits that are the same in every row."""
-    if family.observed.selector:
+    if family.selects_by_limits:
         return []
     limits = (family.limits.lower, family.limits.upper)
     return [limit for limit in limits if limit is not None and not isinstance(limit, str)]
