@@ -28,6 +28,7 @@ SLICE = [
     Cell("Linear", "logged", "crossed"),
     Cell("Linear", "logged", "horseshoe"),
     Cell("Heckman", "logged", "clusters"),
+    Cell("binary Heckman", "offset", "frequencies"),
     Cell("Switching", "frequencies", "pooling"),
     Cell("CLAD", "two limits", "logged"),
 ]

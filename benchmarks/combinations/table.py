@@ -101,6 +101,7 @@ MODELS = {
     "Logit": Kind(bt.Logit, "binary", "probability", law=stats.logistic),
     "Linear": Kind(bt.Linear, "exact", "unconditional"),
     "Heckman": Kind(bt.Heckman, "exact", "latent", SELECTION),
+    "binary Heckman": Kind(bt.Heckman, "binary", "unconditional", SELECTION),
     "Switching": Kind(bt.Switching, "switched", "unconditional", SELECTION, prefix="regime1:"),
     "CLAD": Kind(bt.CLAD, "censored", "quantile", {"lower": 0}),
 }
@@ -144,7 +145,7 @@ class Cell(NamedTuple):
 
 
 def takes(kind, feature):
-    if feature.recorded == "logged" and kind.outcome == "binary":
+    if kind.outcome == "binary" and (feature.recorded == "logged" or "upper" in feature.options):
         return False
     return set(feature.options) <= set(inspect.signature(kind.build.__init__).parameters)
 
