@@ -28,13 +28,14 @@ SLICE = [
     Cell("Linear", "logged", "crossed"),
     Cell("Linear", "logged", "horseshoe"),
     Cell("Heckman", "logged", "clusters"),
+    Cell("binary Heckman", "offset", "frequencies"),
     Cell("Switching", "frequencies", "pooling"),
     Cell("CLAD", "two limits", "logged"),
 ]
 # What makes a model what it is; other spellings of a feature; and what needs another feature.
 NO_FEATURES = {
     *("formula", "formula0", "formula1", "data", "low", "high", "selection_lower"),
-    *("quantile", "group", "limit", "dilution", "first_stage"),
+    *("quantile", "group", "limit", "dilution", "first_stage", "outcome"),
 }
 
 

@@ -120,6 +120,7 @@ def rho_test(family: Family, fit: PointFit, design: SamplingDesign) -> ChiSquare
     def tested(delta: Delta) -> Array:
         constants = layout.constants(delta.theta)
         rows = [row.values for row in family.mills_coefficients(constants)]
+        rows = rows or [constants["rho"]]
         rows += [constants[correlation.key] for correlation in of_groups]
         return np.vstack(rows)
 
