@@ -12,6 +12,7 @@ from bayestobit.numerics.newton import Optimum, inverse_root
 
 # Each threshold lies far beyond any estimate that data support, and short of the search's bounds.
 _PERFECT_CORRELATION = 0.999
+_SINGULAR = 0.02  # an eigenvalue of a correlation matrix, at which a search has stalled
 _VANISHED_SCALE = 12.0  # a log scale this far below the outcome's is as good as zero
 _VANISHED_GROUP_SD = 6.0  # and the log of a group SD, this far below its start
 _VANISHED_MEMORY = 2.5  # the same for the time in which a correlation fades
@@ -56,8 +57,21 @@ def why_no_maximum(family: Family, best: Optimum, start: Array) -> str | None:
             return cause
     if best.converged:
         return None
+    if _has_singular_errors(family, best.point):
+        return (
+            "the errors' correlation matrix becomes singular, as when the censored values are "
+            "many for so many correlations. Take fewer visits or outcomes"
+        )
     furthest = family.layout.names[np.argmax(np.abs(best.point - start))]
     return f"{furthest} keeps drifting. {_TOO_FEW_ROWS}"
+
+
+def _has_singular_errors(family: Family, point: Array) -> bool:
+    for matrix in family.dependence.covariance.covariances if family.dependence else ():
+        (root,) = matrix.matrix(point[None, family.layout.positions(matrix.predictors)], False)
+        root /= np.linalg.norm(root, axis=1, keepdims=True)
+        return bool(np.linalg.norm(root, -2) ** 2 < _SINGULAR)
+    return False
 
 
 def _why_scale_diverges(

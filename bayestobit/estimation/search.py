@@ -31,6 +31,7 @@ from bayestobit.numerics.newton import Optimum, inverse_root
 _SAME_MODE = 0.5  # a `distance` within which two points are one mode
 _SAME_SCALE = 0.7  # and so must be their log scales and other constants
 _ROUGH = 0.02  # the tolerance of a climb whose quadrature is not yet tuned to its end
+_MIDDLING = 3e-3  # the error of a unit's log-likelihood, on the way to the finest lattices
 
 # An SD of atanh(rho), which is about 1 over the root of the first stage's F: here, F = 44.
 _STRONG_INSTRUMENTS = 0.15
@@ -196,7 +197,8 @@ class Search:
             modes = sorted(self.modes, key=_height, reverse=True)
             return Landscape(self.objective.likelihood, modes, self.ridge, nearest)
         floor = self.best.value - HOPELESS
-        refined = [self._refined(m) for m in self.modes if m is nearest or m.value > floor]
+        refine = self._on_finer_lattices if self.objective.likelihood.is_smooth else self._refined
+        refined = [refine(m) for m in self.modes if m is nearest or m.value > floor]
         nearest, _ = refined[0]
         refined.sort(key=lambda pair: _height(pair[0]), reverse=True)
         _, likelihood = refined[0]
@@ -217,11 +219,25 @@ class Search:
                 is_degenerate = likelihood.nodes >= 200 * len(self.family.layout.designs)
                 if is_degenerate:
                     likelihood = self.family.likelihood.tuned(mode.point[None], 5e-5)
-            error = likelihood.error**2 if likelihood.is_smooth else likelihood.error
-            tolerance = max(self.tolerance, 1e-4 if is_degenerate else 1e-11, error)
+            tolerance = max(self.tolerance, 1e-4 if is_degenerate else 1e-11, likelihood.error)
             objective = replace(self.objective, likelihood=likelihood)
             previous = mode.point
             mode = objective.climb(previous, tolerance, steps=12 if is_degenerate else 60)
             if distance(mode, previous) < _SAME_MODE or (is_degenerate and not mode.converged):
+                break
+        return mode, likelihood
+
+    def _on_finer_lattices(self, mode: Optimum) -> tuple[Optimum, MarginalLikelihood]:
+        """The same for a smooth rule, with which an interior maximum takes only a few steps.
+
+        A coarse one can lead to a singular matrix, where its errors are large. Then start afresh.
+        """
+        point = mode.point if mode.converged else self.objective.start
+        for accuracy in (_MIDDLING, 0.0):
+            likelihood = self.family.likelihood.tuned(point[None], accuracy)
+            tolerance = max(self.tolerance, _ROUGH if accuracy else 1e-9, likelihood.error**2)
+            mode = replace(self.objective, likelihood=likelihood).climb(point, tolerance, steps=15)
+            point = mode.point
+            if not mode.converged:
                 break
         return mode, likelihood

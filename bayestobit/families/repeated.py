@@ -64,6 +64,8 @@ class RepeatedMeasures(Dependence):
         if self._visits:
             self.covariance = self._unstructured(response)
             self.scales = self._visits if response.scale else None
+            if not response.scale:  # the visit then moves nothing but through the formula's terms
+                sample.variables = replace(sample.formulas["formula"], visits=None).variables
         else:
             self.covariance = self._serial(response, gaps)
 

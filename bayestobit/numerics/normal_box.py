@@ -51,20 +51,51 @@ class Box(NamedTuple):
         z = np.empty((len(rule.log_points), *self.high.shape[1:], len(rule.log_weights)))
         log_weights = rule.log_weights
         for j in range(size):
-            inverse = 1 / self.root[j, j, ..., None]
-            shift = np.einsum("m...,m...n->...n", self.root[j, :j], z[:j]) if j else 0.0
-            high = (self.high[j, ..., None] - shift) * inverse
-            if np.isinf(self.low[j]).all():
-                log_mass = NORMAL.log_cdf(high)
-                if j < len(z):
-                    z[j] = special.ndtri_exp(log_mass + rule.log_points[j])
-            else:
-                low = np.maximum((self.low[j, ..., None] - shift) * inverse, -1e6 - np.abs(high))
-                log_mass = NORMAL.log_between(low, high)
-                if j < len(z):
-                    z[j] = _quantile_between(low, high, log_mass, rule.log_points[j])
+            low, high, log_mass = self._range(j, z)
             log_weights = log_weights + log_mass
+            if j == len(z):
+                break
+            if low is None:
+                z[j] = special.ndtri_exp(log_mass + rule.log_points[j])
+            else:
+                z[j] = _quantile_between(low, high, log_mass, rule.log_points[j])
         return z, log_weights
+
+    def _range(self, j: int, z: Array) -> tuple[Array | None, Array, Array]:
+        """That of z[j] given the earlier ones, and the log of its mass. None is no lower end."""
+        inverse = 1 / self.root[j, j, ..., None]
+        shift = np.einsum("m...,m...n->...n", self.root[j, :j], z[:j]) if j else 0.0
+        high = (self.high[j, ..., None] - shift) * inverse
+        if np.isinf(self.low[j]).all():
+            return None, high, NORMAL.log_cdf(high)
+        low = np.maximum((self.low[j, ..., None] - shift) * inverse, -1e6 - np.abs(high))
+        return low, high, NORMAL.log_between(low, high)
+
+    def slopes(self, rule: Rule) -> tuple[Array, Array]:
+        """The exact derivatives of `log_probability` in the entries' means, and in the root.
+
+        They are accumulated backwards along each path.
+        """
+        z, log_weights = self.paths(rule)
+        weights = special.softmax(log_weights, axis=-1)
+        in_means = np.zeros((*self.high.shape, len(rule.log_weights)))
+        in_root = np.zeros(self.root.shape)
+        for j in reversed(range(len(self.high))):
+            low, high, log_mass = self._range(j, z)
+            in_z = np.einsum("m...,m...n->...n", self.root[j + 1 :, j], in_means[j + 1 :])
+            for end, sign in ((low, -1), (high, 1)):
+                if end is None:
+                    continue
+                log_density = NORMAL.log_pdf(end)
+                in_end = sign * weights * np.exp(log_density - log_mass)
+                if j < len(z):
+                    share = np.exp(rule.log_points[j]) if sign > 0 else -np.expm1(rule.log_points[j])
+                    in_end += in_z * share * np.exp(log_density - NORMAL.log_pdf(z[j]))
+                in_end /= self.root[j, j, ..., None]
+                in_means[j] -= in_end
+                in_root[j, j] -= (in_end * end).sum(axis=-1)
+            in_root[j, :j] = np.vecdot(in_means[j], z[:j])
+        return in_means.sum(axis=-1), in_root
 
     def log_probability(self, rule: Rule) -> Array:
         _, log_weights = self.paths(rule)

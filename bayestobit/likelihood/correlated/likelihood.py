@@ -21,7 +21,7 @@ from bayestobit.likelihood.equations import Equations
 from bayestobit.numerics import interpolation
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.differences import by_central_differences
-from bayestobit.numerics.lattice import SIZES, lattice_rule
+from bayestobit.numerics.lattice import SIZES, Rule, lattice_rule
 from bayestobit.numerics.newton import Derivatives
 from bayestobit.numerics.parallel import CELLS, spans
 from bayestobit.progress import tracked
@@ -29,12 +29,11 @@ from bayestobit.progress import tracked
 # In one vector. Beyond the first, the finest rule errs by 0.01 or more; the second bounds the time.
 MOST_HIDDEN = 40
 MOST_ENTRIES = 500
-_FINEST_TOLERANCE = 1e-4  # a unit's; finer ones move no estimate by a thousandth of its error
+_FINEST_TOLERANCE = 3e-5  # a unit's; finer ones move no estimate by a thousandth of its error
 _AT_DRAWS = 0.02  # the same for a posterior, times the root of the number of units
 _FIRST_RULE = 1  # positions among the lattices' sizes
-# Moments converge more slowly than a probability, so they get a larger lattice for each dimension.
-_ROUGH_MOMENTS = 2
-_FINE_MOMENTS = 5
+_FINEST_FOR_HESSIAN = 3  # or one less, in vectors with more hidden entries than the next
+_FEW_HIDDEN = 4
 _FIRST_STEP = 1e-5  # of the differences of the table, in the constants
 _SECOND_STEP = 1e-3
 _UNITS_AT_ONCE = 2000
@@ -58,6 +57,11 @@ def _tied_units(entries: Entries, blocks: Blocks) -> Array:
     links = (np.tile(entries.units, len(codings)), nodes)
     graph = sparse.coo_array((np.ones(len(nodes)), links), (starts[-1], starts[-1]))
     return csgraph.connected_components(graph, directed=False)[1][entries.units]
+
+
+def _lattice_for(batch: Batch, rule: int, variant: int = 0) -> Rule:
+    """A probability needs no dimension for the last hidden entry."""
+    return lattice_rule(SIZES[rule], max(batch.hidden - 1, 0), variant)
 
 
 class CorrelatedLikelihood(MarginalLikelihood):
@@ -85,7 +89,6 @@ class CorrelatedLikelihood(MarginalLikelihood):
         self._batches = vectors.in_batches(entries, whole)
         _refuse_large(self._batches, errors, blocks)
         self._rules = [_FIRST_RULE] * len(self._batches)
-        self._finest_for_moments = _ROUGH_MOMENTS
         self._law = JointLaw(errors, entries, blocks, self._batches)
         self._means = Means(equations, entries)
         self._is_constant = self.layout.mask(lambda p: not p.design)
@@ -101,7 +104,7 @@ class CorrelatedLikelihood(MarginalLikelihood):
     @np.errstate(all="ignore")
     def _values(self, batch: Batch, rule: int, points: Array, variant: int = 0) -> Array:
         """Of each vector (vectors x draws)."""
-        lattice = lattice_rule(SIZES[rule], max(batch.hidden - 1, 0), variant)
+        lattice = _lattice_for(batch, rule, variant)
         cells = max(len(lattice.log_weights), len(batch.members) ** 2 // 4)
         values = np.empty((batch.vectors, len(points)))
         for draws in spans(len(points), max(CELLS // cells, 1)):
@@ -148,17 +151,17 @@ class CorrelatedLikelihood(MarginalLikelihood):
         hessian = np.zeros((len(point), len(point)))
         in_table = np.zeros(len(table))
         for batch, rule in zip(self._batches, self._rules, strict=True):
-            for_moments = min(batch.hidden + 1, self._finest_for_moments)
-            lattice = lattice_rule(SIZES[max(rule, for_moments)], batch.hidden)
-            cells = (
-                len(lattice.log_weights) * batch.hidden**2 + len(point) * len(batch.members) ** 2
-            )
-            for part in batch.chunks(16 * CELLS // cells):
+            finest = _FINEST_FOR_HESSIAN if batch.hidden <= _FEW_HIDDEN else _FINEST_FOR_HESSIAN - 1
+            rules = louis.Rules(_lattice_for(batch, rule), _lattice_for(batch, min(rule, finest)))
+            cells = len(point) * len(batch.members) ** 2
+            cells += len(rules.of_value.log_weights) * batch.hidden
+            cells += len(rules.of_features.log_weights) * batch.hidden**3
+            for part in batch.chunks(4 * CELLS // cells):
                 changes = self._law.covariances(part.members, table_slopes).transpose(2, 3, 0, 1)
                 design = self._means.design(part.members) * self._law.mirrors[part.members.T, None]
                 given = self._given(part, point[None], table)
                 found = louis.slopes(
-                    given, lattice, design, changes, weights[part.owners] * part.signs
+                    given, rules, design, changes, weights[part.owners] * part.signs
                 )
                 np.add.at(scores, part.owners, found.scores * part.signs[:, None])
                 hessian += found.hessian
@@ -209,7 +212,6 @@ class CorrelatedLikelihood(MarginalLikelihood):
         other = copy.copy(self)
         other._batches = batches = []
         other._rules = []
-        other._finest_for_moments = _FINE_MOMENTS
         other.error = 0.0
         for batch in self._batches:
             batch = self._reordered(batch, points[:1])

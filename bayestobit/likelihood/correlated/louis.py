@@ -7,8 +7,8 @@ variance of their score (Louis, 1982). Here arrays start with vectors, and value
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
+from bayestobit.likelihood.correlated import moments
 from bayestobit.likelihood.correlated.law import Conditioned
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.lattice import Rule
@@ -22,34 +22,23 @@ class Slopes(NamedTuple):
     in_covariances: Array  # the weighted derivatives in them (size x size x vectors)
 
 
-class _Moments(NamedTuple):
-    mean: Array
-    second: Array  # about zero
-    of_features: Array  # the covariance of the hidden entries' deviations, and of their products
+class Rules(NamedTuple):
+    of_value: Rule
+    of_features: Rule  # which only the Hessian needs, and may be coarser
 
 
-def _moments(given: Conditioned, rule: Rule) -> _Moments:
-    z, log_weights = given.box.paths(rule)
-    z = np.moveaxis(z[:, :, 0], 0, 1)
-    hidden = z.shape[1]
-    weights = special.softmax(log_weights[:, 0], axis=1)[:, None] if hidden else np.ones(1)
-    hidden_mean = np.vecdot(z, weights)
-    deviations = z - hidden_mean[..., None]
-    first, second = np.tril_indices(hidden)
-    features = np.concatenate([deviations, deviations[:, first] * deviations[:, second]], axis=1)
-    features -= np.vecdot(features, weights)[..., None]
-    features *= np.sqrt(weights)
-    of_features = features @ features.mT
-
-    mean = np.hstack([given.standard[..., 0].T, hidden_mean])
-    second_moment = mean[:, :, None] * mean[:, None]
-    exact = mean.shape[1] - hidden
-    second_moment[:, exact:, exact:] += of_features[:, :hidden, :hidden]
-    return _Moments(mean, second_moment, of_features)
+def _first_two_moments(given: Conditioned, rule: Rule) -> tuple[Array, Array]:
+    """Of all entries: the mean, and the second moment about zero."""
+    hidden_mean, hidden_second = moments.first_two(given.box, rule)
+    mean = np.hstack([given.standard[..., 0].T, hidden_mean[:, 0]])
+    second = mean[:, :, None] * mean[:, None]
+    exact = len(given.standard)
+    second[:, exact:, exact:] = hidden_second[:, 0]
+    return mean, second
 
 
-def slopes(given: Conditioned, rule: Rule, design: Array, changes: Array, weights: Array) -> Slopes:
-    """At one point, by a `rule` that has a dimension for each hidden entry.
+def slopes(given: Conditioned, rules: Rules, design: Array, changes: Array, weights: Array) -> Slopes:
+    """At one point.
 
     Args:
         design: The means' derivatives (vectors x size x coefficients).
@@ -59,24 +48,26 @@ def slopes(given: Conditioned, rule: Rule, design: Array, changes: Array, weight
     design = inverse @ design
     changes = inverse[:, None] @ changes @ inverse.mT[:, None]
     count, constants, size, _ = changes.shape
-    moments = _moments(given, rule)
-    excess = (moments.second - np.eye(size)) / 2
+    mean, second_moment = _first_two_moments(given, rules.of_value)
+    excess = (second_moment - np.eye(size)) / 2
     flat_changes = changes.reshape(count, constants, -1)
-    of_coefficients = np.vecdot(design.mT, moments.mean[:, None])
+    of_coefficients = np.vecdot(design.mT, mean[:, None])
     scores = np.hstack([of_coefficients, np.vecdot(flat_changes, excess.reshape(count, 1, -1))])
 
     def summed(left: Array, right: Array) -> Array:
         """Of left' right, over the vectors."""
         return np.tensordot(left * weights[:, None, None], right, axes=([0, 1], [0, 1]))
 
-    pulls = np.vecdot(changes, moments.mean[:, None, None]).mT
-    spread = changes @ (moments.second - np.eye(size) / 2)[:, None]
+    pulls = np.vecdot(changes, mean[:, None, None]).mT
+    spread = changes @ (second_moment - np.eye(size) / 2)[:, None]
     mixed = summed(design, pulls)
     among_constants = summed(flat_changes.mT, spread.reshape(count, constants, -1).mT)
     hessian = -np.block([[summed(design, design), mixed], [mixed.T, among_constants]])
 
-    loadings = _on_features(design, pulls, changes, len(given.standard))
-    hessian += summed(loadings, moments.of_features @ loadings)
+    exact = len(given.standard)
+    loadings = _on_features(design, pulls, changes, exact)
+    of_features = moments.covariance_of_features(given.box, rules.of_features, mean[:, exact:])
+    hessian += summed(loadings, of_features @ loadings)
     in_covariances = inverse.mT @ excess @ inverse * weights[:, None, None]
     return Slopes(scores, (hessian + hessian.T) / 2, np.moveaxis(in_covariances, 0, 2))
 
