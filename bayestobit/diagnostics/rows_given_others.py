@@ -12,7 +12,7 @@ from bayestobit.estimands.simulation import given_effects, in_draws
 from bayestobit.families.family import Family
 from bayestobit.likelihood.correlated.conditional import Neighbours, given_errors
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.distributions import NORMAL
+from bayestobit.numerics.normal_box import log_shown
 from bayestobit.numerics.parallel import CELLS, spans
 from bayestobit.progress import tracked
 
@@ -36,16 +36,7 @@ def log_likelihoods(family: Family, theta: Array, effects: Effects) -> Array:
         for rows, members in alike:
             positions = entries.positions[np.vstack([members, rows])]
             shift, sd = given_errors(dependence.covariance, p, positions, errors[members])
-            low = (entries.low[rows, None] - means[rows] - shift) / sd
-            high = (entries.high[rows, None] - means[rows] - shift) / sd
-            values[rows, span] = _log_likelihood(low, high, sd, entries.is_hidden[rows])
-    return values
-
-
-def _log_likelihood(low: Array, high: Array, sd: Array, is_hidden: Array) -> Array:
-    """Of normal values that lie between these standardised ends."""
-    values = NORMAL.log_pdf(low) - np.log(sd)
-    reach = 1e6 + np.minimum(np.abs(low), np.abs(high))[is_hidden]
-    ends = np.clip([low[is_hidden], high[is_hidden]], -reach, reach)
-    values[is_hidden] = NORMAL.log_between(*ends)
+            low = entries.low[rows, None] - means[rows] - shift
+            high = entries.high[rows, None] - means[rows] - shift
+            values[rows, span] = log_shown(low, high, sd, entries.is_hidden[rows])
     return values

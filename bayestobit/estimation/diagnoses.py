@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayestobit.blocks.predictors import Predictor
-from bayestobit.estimation.search import Landscape, distance
+from bayestobit.estimation.search import Landscape, distance, least_eigenvalue
 from bayestobit.families.family import Family
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.notices import ConvergenceWarning, IdentificationWarning, SeparationWarning, notify
@@ -57,21 +57,13 @@ def why_no_maximum(family: Family, best: Optimum, start: Array) -> str | None:
             return cause
     if best.converged:
         return None
-    if _has_singular_errors(family, best.point):
+    if least_eigenvalue(family, best.point) < _SINGULAR:
         return (
             "the errors' correlation matrix becomes singular, as when the censored values are "
             "many for so many correlations. Take fewer visits or outcomes"
         )
     furthest = family.layout.names[np.argmax(np.abs(best.point - start))]
     return f"{furthest} keeps drifting. {_TOO_FEW_ROWS}"
-
-
-def _has_singular_errors(family: Family, point: Array) -> bool:
-    for matrix in family.dependence.covariance.covariances if family.dependence else ():
-        (root,) = matrix.matrix(point[None, family.layout.positions(matrix.predictors)], False)
-        root /= np.linalg.norm(root, axis=1, keepdims=True)
-        return bool(np.linalg.norm(root, -2) ** 2 < _SINGULAR)
-    return False
 
 
 def _why_scale_diverges(

@@ -31,6 +31,7 @@ from bayestobit.numerics.newton import Optimum, inverse_root
 _SAME_MODE = 0.5  # a `distance` within which two points are one mode
 _SAME_SCALE = 0.7  # and so must be their log scales and other constants
 _ROUGH = 0.02  # the tolerance of a climb whose quadrature is not yet tuned to its end
+_SINGULAR = 1e-3  # an eigenvalue of a correlation matrix, below which lattices are unreliable
 _MIDDLING = 3e-3  # the error of a unit's log-likelihood, on the way to the finest lattices
 
 # An SD of atanh(rho), which is about 1 over the root of the first stage's F: here, F = 44.
@@ -49,6 +50,14 @@ def distance(optimum: Optimum, point: Array) -> float:
     """From `optimum` to `point`, in standard deviations of the normal approximation there."""
     step = point - optimum.point
     return float(np.sqrt(abs(step @ optimum.curvature @ step)))
+
+
+def least_eigenvalue(family: Family, point: Array) -> float:
+    """Of the errors' correlation matrix; 1 if there is none."""
+    for matrix in family.dependence.covariance.covariances if family.dependence else ():
+        (root,) = matrix.matrix(point[None, family.layout.positions(matrix.predictors)], False)
+        return float(np.linalg.norm(root / np.linalg.norm(root, axis=1, keepdims=True), -2) ** 2)
+    return 1.0
 
 
 def _height(mode: Optimum) -> float:
@@ -233,10 +242,16 @@ class Search:
         A coarse one can lead to a singular matrix, where its errors are large. Then start afresh.
         """
         point = mode.point if mode.converged else self.objective.start
+        floor = min(_SINGULAR, least_eigenvalue(self.family, point) / 10)
+
+        def is_singular(trial: Array) -> bool:
+            return least_eigenvalue(self.family, trial) < floor
+
         for accuracy in (_MIDDLING, 0.0):
             likelihood = self.family.likelihood.tuned(point[None], accuracy)
             tolerance = max(self.tolerance, _ROUGH if accuracy else 1e-9, likelihood.error**2)
-            mode = replace(self.objective, likelihood=likelihood).climb(point, tolerance, steps=15)
+            objective = replace(self.objective, likelihood=likelihood)
+            mode = objective.climb(point, tolerance, steps=15, arrived=is_singular)
             point = mode.point
             if not mode.converged:
                 break

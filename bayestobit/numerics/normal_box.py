@@ -13,6 +13,8 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.distributions import NORMAL
 from bayestobit.numerics.lattice import Rule
 
+_FAR = 1e7  # SDs, which stand for no limit
+
 
 def cholesky(matrices: Array) -> Array:
     """Of size x size x ... A matrix that is not positive definite gives NaN, and no error."""
@@ -33,6 +35,14 @@ def standardised(root: Array, values: Array) -> Array:
     for j in range(len(values)):
         z[j] = (values[j] - times(root[j : j + 1, :j], z[:j])[0]) / root[j, j]
     return z
+
+
+def log_shown(low: Array, high: Array, sd: Array, is_hidden: Array) -> Array:
+    """The log-likelihood of single normals about zero: a range's mass, or else the density."""
+    values = NORMAL.log_pdf(low / sd) - np.log(sd)
+    ends = (np.clip(end[is_hidden] / sd[is_hidden], -_FAR, _FAR) for end in (low, high))
+    values[is_hidden] = NORMAL.log_between(*ends)
+    return values
 
 
 class Box(NamedTuple):
@@ -89,7 +99,9 @@ class Box(NamedTuple):
                 log_density = NORMAL.log_pdf(end)
                 in_end = sign * weights * np.exp(log_density - log_mass)
                 if j < len(z):
-                    share = np.exp(rule.log_points[j]) if sign > 0 else -np.expm1(rule.log_points[j])
+                    share = (
+                        np.exp(rule.log_points[j]) if sign > 0 else -np.expm1(rule.log_points[j])
+                    )
                     in_end += in_z * share * np.exp(log_density - NORMAL.log_pdf(z[j]))
                 in_end /= self.root[j, j, ..., None]
                 in_means[j] -= in_end

@@ -37,7 +37,9 @@ def _first_two_moments(given: Conditioned, rule: Rule) -> tuple[Array, Array]:
     return mean, second
 
 
-def slopes(given: Conditioned, rules: Rules, design: Array, changes: Array, weights: Array) -> Slopes:
+def slopes(
+    given: Conditioned, rules: Rules, design: Array, changes: Array, weights: Array
+) -> Slopes:
     """At one point.
 
     Args:

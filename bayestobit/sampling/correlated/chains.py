@@ -90,6 +90,7 @@ class Chains:
         residuals = self._cells.values - self._regression.design @ self._x
         self._cells.draw(residuals, given.table, self._rng)
         self._precision.update(residuals, self._rng)
+        self._precision.loosen(self._cells.values, residuals, self._regression.ends, self._rng)
         return np.ones(self.count, dtype=bool)
 
     def _offer_coefficients(self, given: Conditional, log_ratio: Array | float) -> Array:

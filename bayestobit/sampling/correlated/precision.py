@@ -45,5 +45,10 @@ class Precision(ABC):
     def update(self, residuals: Array, rng: np.random.Generator) -> None:  # noqa: B027
         """Draw the parameters that are not walked."""
 
+    def loosen(  # noqa: B027
+        self, values: Array, residuals: Array, ends: tuple[Array, Array], rng: np.random.Generator
+    ) -> None:
+        """Move those together with the cells' `values`, which lie between the `ends`."""
+
     def record(self, points: Array) -> None:  # noqa: B027
         """Write those into the `points`, which are in rows."""

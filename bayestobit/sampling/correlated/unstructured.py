@@ -20,6 +20,7 @@ from bayestobit.numerics.compiled_random import new_seed, reseed
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.metropolis import accepts
 from bayestobit.priors.joint import JointPrior
+from bayestobit.sampling.correlated.collapsed import Column, rescaled
 from bayestobit.sampling.correlated.correlations import draw_correlations
 from bayestobit.sampling.correlated.matrix_prior import MatrixPrior
 from bayestobit.sampling.correlated.precision import Pattern, Precision
@@ -109,6 +110,28 @@ class UnstructuredPrecision(Precision):
         moved = accepts(log_prior - self._log_prior, rng)
         self._roots[moved] = roots[moved]
         self._log_prior[moved] = log_prior[moved]
+
+    def loosen(
+        self, values: Array, residuals: Array, ends: tuple[Array, Array], rng: np.random.Generator
+    ) -> None:
+        if not self._fixed:  # where some values are exact, this gains nothing
+            return
+        rank = int(rng.integers(self._fixed))
+        reaches = self._lengths > rank
+        cells = self._cells[reaches]
+        own = cells[:, rank]
+        means = values[own] - residuals[own]
+        low, high = (end[own, None] for end in ends)
+        padded = residuals[cells] * (cells >= 0)[..., None]
+        is_hidden = (low < high)[:, 0]
+        column = Column(rank, self._lengths[reaches], padded, low - means, high - means, is_hidden)
+
+        def log_prior(roots: Array) -> Array:
+            return self._prior.log_ratio(self._covariances(roots))
+
+        self._roots, drawn = rescaled(self._roots, column, log_prior, rng)
+        self._log_prior = log_prior(self._roots)
+        values[own] = np.clip(means + drawn, low, high)
 
     def record(self, points: Array) -> None:
         upper = np.linalg.qr(self._roots[:, self._ranks].mT, "r")
