@@ -23,6 +23,7 @@ from bayestobit.estimation.ridges import (
     near_local_maxima,
     tail_profile,
 )
+from bayestobit.estimation.singular import AwayFromSingular, least_eigenvalue
 from bayestobit.families.family import Family
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.numerics.autodiff import Array
@@ -50,14 +51,6 @@ def distance(optimum: Optimum, point: Array) -> float:
     """From `optimum` to `point`, in standard deviations of the normal approximation there."""
     step = point - optimum.point
     return float(np.sqrt(abs(step @ optimum.curvature @ step)))
-
-
-def least_eigenvalue(family: Family, point: Array) -> float:
-    """Of the errors' correlation matrix; 1 if there is none."""
-    for matrix in family.dependence.covariance.covariances if family.dependence else ():
-        (root,) = matrix.matrix(point[None, family.layout.positions(matrix.predictors)], False)
-        return float(np.linalg.norm(root / np.linalg.norm(root, axis=1, keepdims=True), -2) ** 2)
-    return 1.0
 
 
 def _height(mode: Optimum) -> float:
@@ -111,7 +104,10 @@ class Search:
     def add(self, start: Array) -> None:
         """Climb from `start`, and keep the mode if it is new."""
         if self.objective.has_random_effects:
-            mode = self.objective.climb(start, _ROUGH, steps=40, arrived=self._is_known)
+            objective = self.objective
+            if objective.likelihood.is_smooth and not objective.penalty:
+                objective = replace(objective, penalty=AwayFromSingular(self.family))
+            mode = objective.climb(start, _ROUGH, steps=40, arrived=self._is_known)
         else:
             steps = 80 if self.modes else 200
             mode = self.objective.climb(start, self.tolerance, steps, arrived=self._is_known)
@@ -237,11 +233,8 @@ class Search:
         return mode, likelihood
 
     def _on_finer_lattices(self, mode: Optimum) -> tuple[Optimum, MarginalLikelihood]:
-        """The same for a smooth rule, with which an interior maximum takes only a few steps.
-
-        A coarse one can lead to a singular matrix, where its errors are large. Then start afresh.
-        """
-        point = mode.point if mode.converged else self.objective.start
+        """The same for a smooth rule, with which an interior maximum takes only a few steps."""
+        point = mode.point
         floor = min(_SINGULAR, least_eigenvalue(self.family, point) / 10)
 
         def is_singular(trial: Array) -> bool:
