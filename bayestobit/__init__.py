@@ -4,6 +4,7 @@ from bayestobit import datasets
 from bayestobit.clad.model import CLAD
 from bayestobit.data.weights import Frequencies, Survey
 from bayestobit.estimands.which import Above, Quantile
+from bayestobit.models.joint import Joint
 from bayestobit.models.loading import load
 from bayestobit.models.selection import Heckman, Switching
 from bayestobit.models.single import Hurdle, Interval, Linear, Logit, Probit, Tobit, Truncated
@@ -39,6 +40,7 @@ __all__ = [
     "Hurdle",
     "IdentificationWarning",
     "Interval",
+    "Joint",
     "Linear",
     "Logit",
     "MaximumLikelihood",

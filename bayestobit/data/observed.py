@@ -46,6 +46,12 @@ class Observed:
         """A binary outcome that is 1 where a latent value is positive."""
         return cls(ones * 1.0, is_binary=True, is_sign=True)
 
+    @classmethod
+    def side_by_side(cls, outcomes: Sequence[Observed]) -> Observed:
+        """Several outcomes of the same rows, as rows x outcomes."""
+        low, high = np.stack([outcome.ends for outcome in outcomes], axis=2)
+        return cls(np.column_stack([outcome.value for outcome in outcomes]), brackets=(low, high))
+
     @cached_property
     def ends(self) -> tuple[Array, Array]:
         """The range of each real value: a point if it is exact, and NaN if it is unseen."""

@@ -249,6 +249,13 @@ class Sample:
         """Whether the rows come from a file, and so were accepted once."""
         return self.reading.is_saved
 
+    @property
+    def is_used(self) -> Array:
+        """The mask of its rows among those of the `source`."""
+        is_used = np.zeros(len(self.source), dtype=bool)
+        is_used[self._kept] = True
+        return is_used
+
     @cached_property
     def is_complete(self) -> bool:
         """Whether every row has the regressors of every equation."""

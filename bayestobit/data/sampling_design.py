@@ -116,6 +116,8 @@ class SamplingDesign:
 
         The units are rows, unless `units` gives each row's group.
         """
+        if units is not None and np.array_equal(units, np.arange(len(units))):
+            units = None
         if units is not None and self.cluster is None:  # groups are then what was sampled
             self._use_groups_as_clusters(units)
         codes = self.codes

@@ -17,6 +17,8 @@ from bayestobit.numerics.autodiff import Array
 
 def _in_data_units(family: Family) -> tuple[Observed, Array]:
     """What was observed before the left side's transform, and each row's log Jacobian."""
+    if family.members:
+        return _all_in_data_units(family)
     observed = family.observed
     sample = family.sample
     logarithm = family.logarithm
@@ -38,6 +40,18 @@ def _in_data_units(family: Family) -> tuple[Observed, Array]:
     low, high = np.sort(np.where(is_finite, undone, ends * directions), axis=0)
     log_jacobian = np.log(np.abs(np.where(observed.exact, slopes, 1)))
     return replace(observed, brackets=(low, high)), log_jacobian
+
+
+def _all_in_data_units(family: Family) -> tuple[Observed, Array]:
+    """The same for the outcomes of a joint model, whose Jacobians add up."""
+    seen = family.observed.seen
+    low, high = np.array(family.observed.ends)
+    log_jacobian = np.zeros(len(seen))
+    for j, member in enumerate(family.members.values()):
+        observed, its_log_jacobian = _in_data_units(member)
+        low[seen[:, j], j], high[seen[:, j], j] = observed.ends
+        log_jacobian[seen[:, j]] += its_log_jacobian
+    return replace(family.observed, brackets=(low, high)), log_jacobian
 
 
 def _has_transformed_column(family: Family) -> bool:

@@ -86,6 +86,7 @@ class Family(ABC):
     is_quasi_likelihood = False  # whether it is chosen for its mean alone, and not its variance
     stages: FirstStages | None = None
     dependence: Dependence | None = None  # of the errors; the `terms` then lack it
+    members: Mapping[str, "Family"] = {}  # of a joint model, each outcome's own
     is_partial = False  # whether rows that show the outcome may lack its regressors
     locations: tuple[str, ...] = ("location",)  # the outcome's equations
 
@@ -111,7 +112,7 @@ class Family(ABC):
         blocks = blocks_of(sample, responses, self.grouped_keys)
         if not sample.is_saved:
             for grouping, block in blocks.by_grouping.items():
-                if set(block.keys) & set(self.locations):
+                if set(block.keys) & set(self.locations) and not self.members:
                     require_outcome_varies(grouping, observed, outcome_name)
             require_identified_blocks(sample, responses, blocks)
             if self.dependence:

@@ -1,5 +1,6 @@
 """Design matrices that can be rebuilt, in whole or in part, from changed or new data."""
 
+import copy
 import math
 import warnings
 from collections import Counter
@@ -91,6 +92,14 @@ class Design:
             columns[term] = list(range(len(names), len(names) + len(term_names)))
             names += term_names
         return names, columns
+
+    def in_rows(self, rows: Array) -> "Design":
+        """The same among further rows, in which it is zero. Its own are those of the mask."""
+        other = copy.copy(self)
+        other.complete = None if rows.all() else rows
+        other.matrix = _padded(self.matrix, other.complete)
+        other.offset = self.offset.in_rows(rows) if self.offset else None
+        return other
 
     @property
     def shift(self) -> Any:

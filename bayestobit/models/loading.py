@@ -5,8 +5,6 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
 from bayestobit.arguments import choose
 from bayestobit.data.table import Table
 from bayestobit.models.model import Model
@@ -26,23 +24,32 @@ def load(path: str | os.PathLike[str]) -> Posterior | MaximumLikelihood:
         500
     """
     data, state = saving.read(path)
-    model = _rebuilt_model(data, state.description)
+    description = state.description
+    read_as = description["read_as"]
+    members = {
+        name: _rebuilt_model(description["members"][name], data=Table(own_data, read_as))
+        for name, own_data in saving.data_of_members(data, state).items()
+    }
+    if members:
+        model = _rebuilt_model(description, models=members)
+    else:
+        model = _rebuilt_model(description, data=Table(data, read_as))
     if "posterior" in state.idata.children:
         run, settings = states.to_posterior(model.family, state)
-        return Posterior(model, run, settings, state.description["notes"])
+        return model.posterior_result(model, run, settings, description["notes"])
     return model.point_result(model, states.to_point_fit(state))
 
 
-def _rebuilt_model(data: pd.DataFrame, description: dict[str, Any]) -> Model:
+def _rebuilt_model(description: dict[str, Any], **inputs: Any) -> Model:
     """The model, with the default priors and the notes that it had when it was saved."""
     classes: dict[str, Any] = {kind.__name__: kind for kind in _descendants(Model)}
     kind = classes[choose("model", description["model"], classes)]
     # The warnings were given when the model was fitted, and stay in `notes`.
     with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
-        model = kind(data=Table(data, description["read_as"]), **description["arguments"])
+        model = kind(**inputs, **description["arguments"])
     stored = description["default_priors"]
     defaults = Defaults(*stored) if stored else default_priors(model.family.layout, robust=False)
-    model._set_priors(model.arguments["priors"], defaults)
+    model._set_priors(description["arguments"]["priors"], defaults)
     model.family.sample.notes[:] = description["data_notes"]
     return model
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from bayestobit.families.family import Family
 from bayestobit.lazy import xr
 from bayestobit.models import posteriors, pymc_model, quasi_likelihood
 from bayestobit.notices import BayesTobitWarning
+from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.priors.choices import Defaults, Priors
@@ -43,7 +44,8 @@ class Model(Document):
     """
 
     arguments: dict[str, Any]
-    point_result = MaximumLikelihood
+    point_result: type[MaximumLikelihood] = MaximumLikelihood
+    posterior_result: type[Posterior] = Posterior
 
     def __init__(self, family: Family):
         self.family = family
@@ -67,6 +69,11 @@ class Model(Document):
         vars(other).pop("_target", None)  # its modes belong to the old priors
         other._set_priors(priors, self.prior.defaults)
         return other
+
+    @property
+    def outcomes(self) -> Mapping[str, Model]:
+        """Of a joint model, each outcome's by name. Other models have none."""
+        return {}
 
     @cached_property
     def _target(self) -> Target:
@@ -120,8 +127,10 @@ class Model(Document):
         require_count("draws", draws, 4)
         refuse_oversize(max(self.family.layout.size * 10, 250), draws, "Take fewer draws.")
         rng = generator(seed)
-        theta = draw_theta(self.prior, rng, draws, self.family.blocks)
-        return PriorPredictive(self.family, theta, rng)
+        return PriorPredictive(self.family, self._drawn_from_prior(rng, draws), rng)
+
+    def _drawn_from_prior(self, rng: np.random.Generator, count: int) -> Array:
+        return draw_theta(self.prior, rng, count, self.family.blocks)
 
     def to_pymc(self, adjust: Callable[[Any], Any] | None = None, data: Any = None) -> Any:
         """A new `pymc.Model` of the same posterior, to inspect, extend or sample.
@@ -203,12 +212,14 @@ class Model(Document):
     def heading(self) -> str:
         """The model, its formulas and its rows."""
         sample = self.family.sample
-        lines = [model_title(self.family)]
-        for key, formula in sample.formulas.items():
-            lines.append(formula.text if key == "formula" else f"{key}: {formula.text}")
+        lines = [model_title(self.family), *self._formula_lines()]
         rows = f"{len(sample):,} rows{_describe_weights(sample)}"
         lines.append(f"{rows}: {describe_rows(self.family)}")
         return "\n".join(lines)
+
+    def _formula_lines(self) -> list[str]:
+        formulas = self.family.sample.formulas
+        return [f.text if key == "formula" else f"{key}: {f.text}" for key, f in formulas.items()]
 
     def _passages(self) -> list[Passage]:
         notes = [f"Warning: {note}" for note in self.family.sample.notes]

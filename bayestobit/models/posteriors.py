@@ -98,7 +98,7 @@ def _posterior(model: FittedModel, run: Run, settings: FitSettings, notes: list[
     """The result, after a warning for each fault of the run."""
     for fault in run.faults:
         notify(notes, ConvergenceWarning, fault)
-    return Posterior(model, run, settings, notes)
+    return model.posterior_result(model, run, settings, notes)
 
 
 def _mode_under_default_priors(model: FittedModel, target: Target) -> Array:

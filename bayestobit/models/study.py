@@ -67,7 +67,7 @@ def _checked_sets(priors: Mapping[str, Priors] | None) -> Mapping[str, Priors]:
 
 def _effects(result: Result, asked: EffectKeywords) -> Estimates | None:
     """None for a model without variables."""
-    return result.marginal_effects(**asked) if result.family.sample.variables else None
+    return result.all_effects(**asked) if result.family.sample.variables else None
 
 
 @one_blas_thread

@@ -76,7 +76,7 @@ class JournalTable(Document):
             if show == "coefficients":
                 self._add_coefficients(model)
             elif result.family.sample.variables:
-                effects = effects_of(model) if effects_of else result.marginal_effects()
+                effects = effects_of(model) if effects_of else result.all_effects()
                 self._add_effects(model, effects)
 
         self._criteria = criteria(results)

@@ -37,7 +37,7 @@ class Writer[R: Result](ABC):
         self.effects: Mapping[str, Effect] = {}
         self.shows_medians = False
         if self.family.sample.variables:
-            estimates = result.marginal_effects()
+            estimates = result.all_effects()
             self.effect_table = estimates.summary(prob)
             self.shows_medians = estimates.shows_medians
             self.effects = result.average_effects.effects

@@ -61,7 +61,7 @@ class Comparison(Document):
         self.results = dict(results)
 
     def _effects_of(self, name: str) -> Estimates:
-        return self.results[name].marginal_effects()
+        return self.results[name].all_effects()
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Each result's average effects, indexed by (`model`, `which`, `variable`).

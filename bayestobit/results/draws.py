@@ -9,7 +9,7 @@ from scipy import special
 from bayestobit.arguments import choose, refuse_oversize
 from bayestobit.blocks.block import Effects
 from bayestobit.data.grouping import Grouping
-from bayestobit.estimands.simulation import in_draws
+from bayestobit.estimands.simulation import impute, in_draws
 from bayestobit.estimation.uncertainty import Delta, Draws, Uncertainty
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
@@ -70,6 +70,17 @@ class DrawSource:
         points = family.layout.points(thinned.theta)[:, : family.layout.size]
         effects = family.likelihood.accurate_at(points).draw_effects(points, rng)
         return thinned._replace(effects=effects)
+
+    def with_latent(
+        self, count: int | None, rng: np.random.Generator
+    ) -> tuple[ThinnedDraws, Array]:
+        """The same, and the latent outcomes given the data (locations x draws x rows)."""
+        draws = self.with_effects(count, rng)
+        way_out = "Pass a smaller draws=."
+        refuse_oversize(
+            len(self.family.locations) * len(self.family.sample), len(draws.theta), way_out
+        )
+        return draws, impute(self.family, draws.theta, draws.effects, rng)
 
 
 class SampledEffects(DrawSource):

@@ -51,6 +51,12 @@ def wald_test(
     rows: SummaryRows,
     parameters: str | Sequence[str] | None,
 ) -> ChiSquare:
+    return wald.wald_test(family, fit, design, *wald_hypothesis(family, rows, parameters))
+
+
+def wald_hypothesis(
+    family: Family, rows: SummaryRows, parameters: str | Sequence[str] | None
+) -> tuple[str, wald.Restrictions]:
     """That the `parameters`, which are names or equations, are all zero; by default the slopes."""
     if parameters is None:
         texts = list(np.array(family.layout.names)[likelihood_ratio.slopes(family)])
@@ -67,7 +73,7 @@ def wald_test(
         values = rows.values(delta)
         return np.array([restriction(values) for restriction in restrictions])
 
-    return wald.wald_test(family, fit, design, null, tested)
+    return null, tested
 
 
 def _restrictions(

@@ -8,6 +8,7 @@ from typing import Any, Concatenate
 import numpy as np
 import pandas as pd
 
+from bayestobit.arguments import choose
 from bayestobit.estimands.predictions import Predictions
 from bayestobit.estimation.uncertainty import Delta, Draws, Uncertainty
 from bayestobit.families.description import model_title
@@ -127,9 +128,11 @@ def _asked_of_each[**P](
 ) -> Callable[Concatenate["Pooled", P], Estimates]:
     """A method of `Result` as one of `Pooled`, with the same signature and docstring."""
 
+    name = question.__name__
+
     @wraps(question)
     def joined(pooled: "Pooled", /, *arguments: P.args, **options: P.kwargs) -> Estimates:
-        return _joined([question(fit, *arguments, **options) for fit in pooled.fits])
+        return _joined([getattr(fit, name)(*arguments, **options) for fit in pooled.fits])
 
     return joined
 
@@ -142,6 +145,11 @@ class Pooled(Document):
 
     def __init__(self, fits: Sequence[Result]):
         self.fits = fits
+
+    def __getitem__(self, name: str) -> "Pooled":
+        """One outcome of a joint model."""
+        choose("outcome of a joint model", name, self.fits[0].outcomes)
+        return Pooled([fit.outcomes[name] for fit in self.fits])
 
     def parameters(self) -> Estimates:
         """The rows of `summary()` as estimates."""
@@ -193,6 +201,7 @@ def _specification(fit: Result) -> dict[str, Any]:
         "offsets": offsets,
         **{f"{name}=": arguments.get(name) for name in _SHARED_OPTIONS},
         "kind of weights": family.sample.weighting,
+        "outcomes' models": [_specification(outcome) for outcome in fit.outcomes.values()],
         "chosen priors": priors or None,
         "number of rows": fit.nobs,
         "number of chains and draws": shape_of_draws,

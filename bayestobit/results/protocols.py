@@ -1,5 +1,6 @@
 """What the functions of this folder read of a model and of a result."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import pandas as pd
@@ -25,6 +26,12 @@ class FittedModel(Protocol):
 
     @property
     def family(self) -> Family: ...
+
+    @property
+    def posterior_result(self) -> Any: ...
+
+    @property
+    def outcomes(self) -> Mapping[str, "FittedModel"]: ...
 
     def heading(self) -> str: ...
 

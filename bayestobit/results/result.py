@@ -45,7 +45,7 @@ from bayestobit.results import (
 )
 from bayestobit.results.draws import DrawSource, JointDraws
 from bayestobit.results.estimates import Estimates, Origin
-from bayestobit.results.keywords import PlotKeywords
+from bayestobit.results.keywords import EffectKeywords, PlotKeywords
 from bayestobit.results.parameters import SummaryRows
 from bayestobit.results.protocols import FittedModel
 
@@ -131,6 +131,11 @@ class Result(Document):
         # Its warnings were given when the model was fitted.
         with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
             return SamplingDesign(self.family.sample, settings.cov, settings.cluster, notes=[])
+
+    @property
+    def outcomes(self) -> Mapping[str, Result]:
+        """Of a joint model, each outcome's result by name. Other models have none."""
+        return {}
 
     @property
     def n_selected(self) -> int:
@@ -275,6 +280,14 @@ class Result(Document):
         contrast = Contrast(variables, change, measure)
         asked = Population(at, by, over)
         return marginal_effects.marginal_effects(self, which, units, contrast, asked, population)
+
+    def all_effects(self, **options: Unpack[EffectKeywords]) -> Estimates:
+        """The `marginal_effects` of every outcome. Only `Joint` has more than one.
+
+        Examples:
+            >>> effects = fit.all_effects()
+        """
+        return self.marginal_effects(**options)
 
     @shows_progress("Averaging")
     def decompose(

@@ -70,7 +70,9 @@ def _from_json(item: dict[str, Any]) -> Any:
 # The data
 
 
-def _column_arrays(columns: dict[str, pd.Series]) -> tuple[dict[str, Array], list[Any]]:
+def _column_arrays(
+    columns: dict[str, pd.Series], stem: str = "column"
+) -> tuple[dict[str, Array], list[Any]]:
     """Each column's numbers or codes; and its name with its categories, if it has any."""
     arrays = {}
     described = []
@@ -79,7 +81,7 @@ def _column_arrays(columns: dict[str, pd.Series]) -> tuple[dict[str, Array], lis
         if is_category(values):
             categories = list(values.cat.categories)
             values = values.cat.codes
-        arrays[f"column_{position}"] = values.to_numpy()
+        arrays[f"{stem}_{position}"] = values.to_numpy()
         described.append((name, categories))
     return arrays, described
 
@@ -105,17 +107,31 @@ def _index_bytes(index: pd.Index) -> Array:
     return np.frombuffer(levels.to_parquet(), np.uint8)
 
 
-def _data_frame(description: dict[str, Any], arrays: dict[str, Array]) -> pd.DataFrame:
-    """The inverse of `_column_arrays` and `_index_bytes`."""
+def _columns(
+    described: list[Any], arrays: dict[str, Array], stem: str = "column"
+) -> dict[str, Any]:
+    """The inverse of `_column_arrays`."""
     columns = {}
-    for position, (name, categories) in enumerate(description["columns"]):
-        values = arrays[f"column_{position}"]
+    for position, (name, categories) in enumerate(described):
+        values = arrays[f"{stem}_{position}"]
         if categories is not None:
             values = pd.Categorical.from_codes(values, pd.Index(categories, dtype=object))
         columns[name] = values
+    return columns
+
+
+def _data_frame(description: dict[str, Any], arrays: dict[str, Array]) -> pd.DataFrame:
     levels = pd.read_parquet(io.BytesIO(arrays["index"].tobytes()))
     index = levels.set_index(list(levels)).index.set_names(description["index_names"])
-    return pd.DataFrame(columns, index)
+    return pd.DataFrame(_columns(description["columns"], arrays), index)
+
+
+def data_of_members(shared: pd.DataFrame, state: State) -> dict[str, pd.DataFrame]:
+    """For each model of a `Joint`, the `shared` columns with its own."""
+    return {
+        name: shared.assign(**_columns(member["columns"], state.arrays, f"member_{position}"))
+        for position, (name, member) in enumerate(state.description.get("members", {}).items())
+    }
 
 
 def _digest(tree: xr.DataTree) -> str:
@@ -136,26 +152,26 @@ def write(path: str | os.PathLike[str], model: Any, state: State, notes: list[st
     sample = model.family.sample
     path = Path(path)
     read_as = sample.source.saved_format or FORMAT
-    _require_arithmetic(sample)
+    members = {name: member.sample for name, member in model.family.members.items()}
+    own_samples = members.values() or [sample]
+    for own in own_samples:
+        _require_arithmetic(own)
     if not path.parent.is_dir() or path.is_dir():
         raise ValueError(f"Cannot save to {str(path)!r}: give a file name in a folder that exists.")
-    for formula in sample.formulas.values():
-        _require_readable(formula, list(sample.frame), read_as)
+    for own in own_samples:
+        for formula in own.formulas.values():
+            _require_readable(formula, list(own.frame), read_as)
 
     column_arrays, columns = _column_arrays(dict(state.columns) | dict(sample.frame.items()))
     index_names = [
         name if isinstance(name, str | Real | None) else str(name) for name in sample.index.names
     ]
-    description = state.description | {
-        "model": type(model).__name__,
-        "arguments": model.arguments,
-        "columns": columns,
-        "index_names": index_names,
-        "default_priors": model.prior.defaults,
-        "read_as": read_as,
-        "data_notes": sample.notes,
-        "notes": notes,
-    }
+    description = state.description | _described(model, columns)
+    description |= {"index_names": index_names, "read_as": read_as, "notes": notes}
+    for position, name in enumerate(members):
+        own_arrays, own_columns = _column_arrays(sample.columns_of(name), f"member_{position}")
+        column_arrays |= own_arrays
+        description.setdefault("members", {})[name] = _described(model.models[name], own_columns)
     text = json.dumps(description, default=_to_json).encode("utf-8")
     arrays = state.arrays | column_arrays
     arrays["description"] = np.frombuffer(text, np.uint8)
@@ -163,6 +179,17 @@ def write(path: str | os.PathLike[str], model: Any, state: State, notes: list[st
     tree = _file_tree(state.idata, arrays)
     # HDF5 can crash the process when a write fails, so it only ever writes to memory.
     _write_atomically(path.resolve(), tree.to_netcdf(engine="h5netcdf"))
+
+
+def _described(model: Any, columns: list[Any]) -> dict[str, Any]:
+    """What it takes to build the model again."""
+    return {
+        "model": type(model).__name__,
+        "arguments": model.arguments,
+        "columns": columns,
+        "default_priors": model.prior.defaults,
+        "data_notes": model.family.sample.notes,
+    }
 
 
 def _require_arithmetic(sample: Sample) -> None:

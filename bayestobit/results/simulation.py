@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import choose, refuse_oversize, require_count, require_probability
+from bayestobit.data.joint_sample import padded
 from bayestobit.data.units import LeftSide
 from bayestobit.estimands import simulation
 from bayestobit.estimands.predictive_intervals import predictive_quantiles
 from bayestobit.families.family import Family
 from bayestobit.families.identification import require_generative
+from bayestobit.families.margins import Margin
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
 from bayestobit.results.estimates import labelled
@@ -38,20 +41,18 @@ def simulate(
     require_generative(family, "simulate()")
     if latent and data is not None:
         raise ValueError("latent=True concerns what the fitted rows showed. Leave data= out.")
-    if latent:
-        draws = fit.draw_source.with_effects(count, rng)
-    else:
-        draws = fit.draw_source.without_effects(count, rng)
     rows = simulation.NewOutcomes(family, data)
-    refuse_oversize(len(rows.index), len(draws.theta), "Pass a smaller draws=.")
 
     # Regimes x draws x rows. Only latent outcomes can have two regimes.
     if latent:
-        values = simulation.impute(family, draws.theta, draws.effects, rng)
-    elif data is None:
-        values = simulation.replicate(family, draws.theta, rng)[None]
+        draws, values = fit.draw_source.with_latent(count, rng)
     else:
-        values = rows.draw(draws.theta, rng).T[None]
+        draws = fit.draw_source.without_effects(count, rng)
+        refuse_oversize(len(rows.index), len(draws.theta), "Pass a smaller draws=.")
+        if data is None:
+            values = simulation.replicate(family, draws.theta, rng)[None]
+        else:
+            values = rows.draw(draws.theta, rng).T[None]
     values = _in_units(family, values, units)
 
     shape = (draws.chains, len(draws.positions), len(rows.index))
@@ -68,24 +69,56 @@ def simulate(
 def impute(fit: Fit, count: int, rng: np.random.Generator) -> list[pd.DataFrame]:
     """`count` copies of the fitted rows, each with other draws of the censored values."""
     family = fit.family
-    sample = family.sample
     require_generative(family, "impute()")
-    require_count("draws", count, 1)
-    if not (family.latent and sample.formulas["formula"].outcome) or family.observed.is_binary:
+    if not _has_column_to_fill(family):
         raise ValueError("impute() fills in a censored column. Here, use simulate(latent=True).")
-    refuse_oversize(len(sample) * len(sample.source.names), count, "Pass a smaller draws=.")
+    name, columns = _filled_columns(family, _latent_for_copies(fit, count, rng)[0])
+    frame = family.sample.source_rows()
+    return [frame.assign(**{name: column}) for column in columns]
 
+
+def impute_outcomes(
+    fit: Fit, margins: Mapping[str, Margin], count: int, rng: np.random.Generator
+) -> list[pd.DataFrame]:
+    """The same for all censored outcomes of a joint model."""
+    filled = {}
+    for margin, latent in zip(margins.values(), _latent_for_copies(fit, count, rng), strict=True):
+        if _has_column_to_fill(margin.family) and not margin.family.observed.exact.all():
+            name, columns = _filled_columns(margin.family, latent[:, margin.rows])
+            filled[name] = padded(columns.T, margin.rows)
+    if not filled:
+        raise ValueError(
+            "impute() fills in censored columns, and there are none. Use "
+            f'fit["{next(iter(margins))}"].simulate(latent=True).'
+        )
+    frame = fit.family.sample.source_rows()
+    return [frame.assign(**{name: x[:, i] for name, x in filled.items()}) for i in range(count)]
+
+
+def _has_column_to_fill(family: Family) -> bool:
+    if not family.latent or family.observed.is_binary:
+        return False
+    return family.sample.formulas["formula"].outcome is not None
+
+
+def _latent_for_copies(fit: Fit, count: int, rng: np.random.Generator) -> Array:
+    """Locations x copies x rows."""
+    sample = fit.family.sample
+    require_count("draws", count, 1)
+    refuse_oversize(len(sample) * len(sample.source.names), count, "Pass a smaller draws=.")
     chains = fit.draw_source.parameters(rng).chains
-    draws = fit.draw_source.with_effects(math.ceil(count / chains), rng)
+    _, latent = fit.draw_source.with_latent(math.ceil(count / chains), rng)
+    return latent[:, :count]
+
+
+def _filled_columns(family: Family, latent: Array) -> tuple[str, Array]:
+    """The outcome's column by name, in the data's units (copies x rows)."""
     censored = np.flatnonzero(~family.observed.exact)
-    left_side = LeftSide(sample, censored)
-    frame = sample.source_rows()
-    copies = []
-    for latent in simulation.impute(family, draws.theta, draws.effects, rng)[0, :count]:
-        column = sample.numbers(left_side.name).copy()
-        column[censored] = left_side.inverse(latent[censored])
-        copies.append(frame.assign(**{left_side.name: column}))
-    return copies
+    left_side = LeftSide(family.sample, censored)
+    columns = np.tile(family.sample.numbers(left_side.name), (len(latent), 1))
+    for column, values in zip(columns, latent, strict=True):
+        column[censored] = left_side.inverse(values[censored])
+    return left_side.name, columns
 
 
 def predictive_interval(

@@ -183,7 +183,7 @@ def _chosen_effects(
         if which is None and variables is None:
             effects[model] = default(model)
         else:
-            effects[model] = result.marginal_effects(model_kinds, variables=model_variables)
+            effects[model] = result.all_effects(which=model_kinds, variables=model_variables)
     if not effects:
         raise ValueError("No model has such effects. Leave out which= or variables=.")
     return effects
