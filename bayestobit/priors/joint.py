@@ -68,18 +68,18 @@ class JointPrior:
     # The choices
 
     @property
-    def _by_user(self) -> dict[str, Prior]:
+    def by_user(self) -> dict[str, Prior]:
         return {c.name: c.prior for c in self.choices if c.by_user and c.prior}
 
     def with_defaults_at(self, positions: Collection[int]) -> "JointPrior":
         """The chosen priors but for those of these parameters, and the defaults for the rest."""
         dropped = {c.name for i, c in enumerate(self.choices) if i in positions}
-        kept = {name: prior for name, prior in self._by_user.items() if name not in dropped}
+        kept = {name: prior for name, prior in self.by_user.items() if name not in dropped}
         return JointPrior(self.layout, kept, self.defaults)
 
     def replacing(self, priors: dict[str, Prior]) -> Priors:
         """What `priors=` would take to change only these parameters' priors."""
-        chosen = self._by_user | priors
+        chosen = self.by_user | priors
         return FlatBut(chosen) if any(c.prior is None for c in self.choices) else chosen
 
     def table(self) -> pd.Series:

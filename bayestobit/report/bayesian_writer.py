@@ -71,9 +71,9 @@ class BayesianWriter(Writer[BayesianResult]):
         return int(statistics["diverging"].sum()) if "diverging" in statistics else 0
 
     def closing(self) -> str:
-        return f"{self._predictive_check()} {self._prior_sensitivity()}".strip()
+        return f"{self.predictive_check()} {self._prior_sensitivity()}".strip()
 
-    def _predictive_check(self) -> str:
+    def predictive_check(self) -> str:
         try:
             flagged = self.result.check().flagged
         except ValueError:  # data cannot be simulated from a working likelihood or a survey design

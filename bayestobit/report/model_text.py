@@ -16,11 +16,19 @@ _MOST_PRIORS_IN_TEXT = 3  # more are only counted, and left to the table
 
 
 def describe_model(family: Family) -> str:
-    sentences = [_choice_of_model(family), _formulas(family.sample), family.wording.meaning]
+    sentences = [describe_outcome(family)]
     if "scale" in family.layout.designs:
         sentences.append("Coefficients of the scale formula concern the logarithm of sigma.")
     sentences += family.blocks.sentences
-    sample = family.sample
+    return " ".join([*sentences, *describe_weights(family.sample)])
+
+
+def describe_outcome(family: Family) -> str:
+    return " ".join([_choice_of_model(family), _formulas(family.sample), family.wording.meaning])
+
+
+def describe_weights(sample: Sample) -> list[str]:
+    sentences = []
     if sample.survey:
         sentences.append(
             "The estimates and their uncertainty follow the survey's design; the counts of "
@@ -31,7 +39,7 @@ def describe_model(family: Family) -> str:
             f"The estimates use frequency weights that sum to {sample.weights.sum():,.10g}; "
             "the counts of observations are unweighted."
         )
-    return " ".join(sentences)
+    return sentences
 
 
 def _choice_of_model(family: Family) -> str:

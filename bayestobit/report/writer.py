@@ -9,6 +9,7 @@ import pandas as pd
 from bayestobit.estimands.plan import Effect
 from bayestobit.estimands.which import Names
 from bayestobit.families.description import describe_rows
+from bayestobit.families.quantities import Quantity
 from bayestobit.families.row_masks import has_rows_for
 from bayestobit.report.apa import Notation, captioned, in_series
 from bayestobit.report.captions import MEDIANS
@@ -61,22 +62,43 @@ class Writer[R: Result](ABC):
     def further_tables(self) -> list[Passage]:
         return []
 
-    def passages(self, variables: Names) -> list[Passage]:
-        findings = Findings(
+    def model(self) -> list[Passage]:
+        return [describe_model(self.family)]
+
+    def reported_quantities(self) -> list[Quantity]:
+        if self.effect_table.empty:
+            return []
+        return [self.family.quantities[which] for which in self.family.default_effects]
+
+    def paragraphs(self, variables: Names) -> list[Passage]:
+        return [*self.findings.paragraphs(variables)]
+
+    def effect_meanings(self) -> list[str]:
+        notes = []
+        for quantity in self.reported_quantities():
+            rows = self.result.averaged_over(quantity)
+            notes.append(f"{capital(quantity.name)} = the effect on the {quantity.words}{rows}.")
+        return notes
+
+    @property
+    def findings(self) -> Findings:
+        return Findings(
             family=self.family,
             parameter_table=self.parameter_table,
             effect_table=self.effect_table,
             effects=self.effects,
             notation=self.notation,
         )
+
+    def passages(self, variables: Names) -> list[Passage]:
         software = f"We used the Python package bayestobit {metadata.version('bayestobit')}."
         passages: list[Passage] = [
             Heading("Method"),
-            describe_model(self.family),
+            *self.model(),
             joined([self.estimation(), self._estimand(), software]),
             Heading("Results"),
-            joined([self.opening(), self._contents(), findings.correlations()]),
-            *findings.paragraphs(variables),
+            joined([self.opening(), self._contents(), self.findings.correlations()]),
+            *self.paragraphs(variables),
             joined([self._treatment_effects(), self.closing(), _NO_CAUSATION]),
         ]
         # Read last, since the steps above may add to the notes.
@@ -91,10 +113,11 @@ class Writer[R: Result](ABC):
     def _estimand(self) -> str:
         if self.effect_table.empty:
             return ""
-        quantities = self.family.quantities
-        targets = [f"the {quantities[which].words}" for which in self.family.default_effects]
+        targets = [f"the {quantity.words}" for quantity in self.reported_quantities()]
         observations = "all observations"
-        if not self.family.sample.is_complete:
+        if self.family.members:
+            observations += " that have the outcome"
+        elif not self.family.sample.is_complete:
             observations += " that have the regressors concerned"
         return (
             f"We report average marginal effects on {in_series(targets, '; ')}. Each is a "
@@ -144,11 +167,7 @@ class Writer[R: Result](ABC):
         return captioned(2, "Average Marginal Effects", grid, *self._effect_notes())
 
     def _effect_notes(self) -> list[str]:
-        notes = []
-        for which in self.family.default_effects:
-            quantity = self.family.quantities[which]
-            population = self.result.averaged_over(quantity)
-            notes.append(f"{capital(which)} = the effect on the {quantity.words}{population}.")
+        notes = self.effect_meanings()
         if any(effect.kind == "level" for effect in self.effects.values()):
             notes.append("A level in brackets is compared with the base level.")
         jumps = [label for label, effect in self.effects.items() if effect.kind == "jump"]

@@ -46,7 +46,11 @@ def of_posterior(fit: SampledFit) -> xr.DataTree:
         groups["log_prior"] = to_dataset(family.layout, log_prior).assign_coords(coords)
 
     rows = {"row": np.arange(len(family.sample))}
-    groups.setdefault("observed_data", xr.Dataset({"y": ("row", family.observed.value)}, rows))
+    if family.members:
+        rows["outcome"] = np.array(list(family.members), dtype=object)
+    groups.setdefault(
+        "observed_data", xr.Dataset({"y": (tuple(rows), family.observed.value)}, rows)
+    )
     constants = xr.Dataset({FINGERPRINT: (f"{FINGERPRINT}_dim_0", fingerprint(family))})
     groups.setdefault("constant_data", constants)
 
