@@ -16,6 +16,11 @@ type CovarianceKind = Literal["observed", "robust", "cluster", "pearson"]
 _FEW_CLUSTERS = 10  # a rule of thumb: with fewer, users are warned about their standard errors
 
 
+def _groups_of(units: Array | None) -> Array | None:
+    """None if each row is a unit of its own."""
+    return None if units is None or np.array_equal(units, np.arange(len(units))) else units
+
+
 class SamplingDesign:
     """Independent rows with frequency weights, or independent clusters of them, within strata.
 
@@ -116,8 +121,7 @@ class SamplingDesign:
 
         The units are rows, unless `units` gives each row's group.
         """
-        if units is not None and np.array_equal(units, np.arange(len(units))):
-            units = None
+        units = _groups_of(units)
         if units is not None and self.cluster is None:  # groups are then what was sampled
             self._use_groups_as_clusters(units)
         codes = self.codes
@@ -186,7 +190,8 @@ class SamplingDesign:
         """The t's degrees of freedom for a sandwich. `units` gives each row's group, if any."""
         if self.codes is not None:
             return self.df
-        return np.inf if units is None else float(units.max())
+        groups = _groups_of(units)
+        return np.inf if groups is None else float(groups.max())
 
     def require_enough(self, parameters: int) -> None:
         """Refuse more parameters than the design has degrees of freedom."""

@@ -23,7 +23,7 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.progress import shows_progress
 from bayestobit.results import hypothesis_tests
-from bayestobit.results.draws import DrawSource, ThinnedDraws
+from bayestobit.results.draws import DrawSource, JointDraws, ThinnedDraws
 from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
 from bayestobit.results.protocols import FittedModel
@@ -69,6 +69,12 @@ class OutcomeResult(Result):
     @property
     def draw_source(self) -> DrawSource:
         return _GivenAllOutcomes(self)
+
+    @cached_property
+    def joint_draws(self) -> JointDraws:
+        parameters, effects = self.joint.joint_draws
+        own = replace(parameters, theta=self.margin.theta(parameters.theta))
+        return JointDraws(own, self.margin.effects(effects))
 
     def _note_on_small_errors(self) -> str | None:
         return self.joint._small_errors
