@@ -26,6 +26,7 @@ _SHARED_OPTIONS = (
     "dilution",
     "quantile",
     "first_stage",
+    "outcome",
 )
 
 

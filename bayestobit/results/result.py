@@ -59,7 +59,7 @@ class Result(Document):
     Attributes:
         model: The model that was fitted.
         nobs: The number of rows used.
-        n_lower: The number of rows at the lower limit.
+        n_lower: The number of rows at the lower limit, or not selected.
         n_upper: The number of rows at the upper limit.
         notes: Every warning that the model and the fit gave.
     """
@@ -142,14 +142,14 @@ class Result(Document):
         """In a selection model, the number of rows selected, or in regime 1."""
         if not self.family.observed.selector:
             raise AttributeError("Only Heckman and Switching select rows.")
-        return self.nobs - self.n_lower
+        return int(self.family.observed.event.sum())
 
     @property
     def n_groups(self) -> int:
         """The number of groups, of the first factor if there are several."""
-        if not self.family.groupings:
+        if not self.family.clusterings:
             raise AttributeError("Only a model with group= has groups.")
-        return len(self.family.groupings[0].levels)
+        return len(self.family.clusterings[0].levels)
 
     @property
     def n_outside_unit_interval(self) -> int:
@@ -336,7 +336,8 @@ class Result(Document):
             units: `"original"` or `"geometric"` predict y for a formula such as `log(y) ~ x`.
             groups: `"average"` averages over the population of groups. `"known"` uses the effects
                 of each row's own levels, and a list of factors uses theirs alone. A level that
-                the fit has not seen is averaged over.
+                the fit has not seen is averaged over. With `us()` or `ar1()`, a known unit's
+                errors are predicted from its other rows.
 
         Examples:
             >>> chances = fit.predict({"free_time": [1, 5]}, "prob_lower").summary()
@@ -500,6 +501,7 @@ class Result(Document):
         | `"decomposition"` | the two margins, stacked | those of `decompose` |
         | `"distribution"` | the Kaplan-Meier distribution over the model's | |
         | `"coefficients"` | the slopes of every equation | |
+        | `"correlations"` | each correlation matrix, with intervals | |
         | `"qq"`, `"residuals"` | quantile residuals; against the mean or `variable` | `seed` |
 
         Args:
