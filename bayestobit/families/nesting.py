@@ -36,7 +36,9 @@ def _is_in_span(column: Array, predictor: Predictor) -> bool:
 
 def _require_within(small: Predictor, large: Predictor, row_count: int) -> None:
     rows = np.arange(row_count)
-    masks = [p.design.complete for p in (small, large) if p.design and p.design.complete is not None]
+    masks = [
+        p.design.complete for p in (small, large) if p.design and p.design.complete is not None
+    ]
     if len(masks) == 2 and np.array_equal(masks[0], masks[1]):  # both lack the same rows
         rows = rows[masks[0]]
     outside = outside_span(small.orthonormal(rows), large.orthonormal(rows))

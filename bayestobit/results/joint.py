@@ -113,6 +113,12 @@ class JointResult(Result):
             raise self.family.needing_an_outcome(f'plot("{kind}")')
         return super().plot(kind, variable, **options)
 
+    def _note_on_small_errors(self) -> str | None:
+        if self.design.cov != "observed":
+            return super()._note_on_small_errors()  # type: ignore[safe-super]
+        notes = {name: result._small_errors for name, result in self.outcomes.items()}
+        return " ".join(f"For {name}: {note}" for name, note in notes.items() if note) or None
+
     def _remarks_on_coefficients(self) -> list[str]:
         first = next(iter(self))
         return [

@@ -15,6 +15,7 @@ import pandas as pd
 
 from bayestobit.diagnostics import wald
 from bayestobit.diagnostics.outcome_of_test import ChiSquare
+from bayestobit.diagnostics.sandwich_gap import sandwich_gap
 from bayestobit.estimation.profile import Profile
 from bayestobit.estimation.uncertainty import Delta
 from bayestobit.families.margins import Margin
@@ -77,7 +78,12 @@ class OutcomeResult(Result):
         return JointDraws(own, self.margin.effects(effects))
 
     def _note_on_small_errors(self) -> str | None:
-        return self.joint._small_errors
+        """A misfit shows in the outcome's own model too, whose likelihood is far cheaper."""
+        if self.design.cov != "observed":
+            return self.joint._small_errors
+        member = self.joint.family.members[self.margin.name]
+        parameters = self.uncertainty.theta[:, : member.layout.size]
+        return sandwich_gap(member, np.median(parameters, axis=0))
 
     def _refuse(self, call: str, reason: str, cure: str = "") -> NoReturn:
         raise ValueError(

@@ -22,7 +22,7 @@ def draw_correlations(roots: Array, scatter: Array, count: int, rng: np.random.G
 
     def log_prior_of_later(correlations: Array) -> Array:
         variances = np.vecdot(slopes @ correlations, slopes) + unexplained
-        return -size * np.log(variances).sum(axis=1) / 2
+        return -(size + 1) * np.log(variances).sum(axis=1) / 2
 
     correlations = leading @ leading.mT
     for column in rng.permutation(fixed):

@@ -1,4 +1,4 @@
-"""The prior of a covariance matrix, relative to flat SDs and uniform correlation matrices."""
+"""The prior of a covariance matrix, relative to flat log SDs and uniform correlation matrices."""
 
 import numpy as np
 
@@ -22,11 +22,11 @@ class MatrixPrior:
         sds = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
         log_sds = np.log(sds[:, self._matrix.free])
         if self._is_default:  # the same as below, in a tenth of the time
-            return -(((log_sds - self._centres) / self._widths) ** 2 / 2 + log_sds).sum(axis=1)
+            return -(((log_sds - self._centres) / self._widths) ** 2).sum(axis=1) / 2
         first, second = np.array(self._matrix.pairs).T
         correlations = covariances[:, first, second] / sds[:, first] / sds[:, second]
         subjects = np.zeros((len(sds), self._prior.layout.size))
         subjects[:, self._at] = np.hstack([log_sds, np.arctanh(correlations)])
         among = np.isin(np.arange(subjects.shape[1]), self._at)
-        log_slopes = log_sds.sum(axis=1) + np.log1p(-(correlations**2)).sum(axis=1)
+        log_slopes = np.log1p(-(correlations**2)).sum(axis=1)
         return self._prior.log_density_of_subjects(subjects, among) - log_slopes

@@ -2,8 +2,8 @@
 
 Those regressions need no values after a unit's last, so only the gaps before it are filled in: the
 monotone augmentation of Liu (1995). Positions are ordered by how many units have them, after those
-whose SD is fixed. The steps assume flat SDs and uniform correlation matrices. They are reversible,
-so a Metropolis step by the real priors corrects them.
+whose SD is fixed. The steps assume flat log SDs and uniform correlation matrices. They are
+reversible, so a Metropolis step by the real priors corrects them.
 """
 
 from collections.abc import Iterator
@@ -16,14 +16,14 @@ from bayestobit.blocks.errors.covariance import Entries
 from bayestobit.blocks.errors.unstructured import Unstructured
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.compiled_random import new_seed, reseed
+from bayestobit.numerics.compiled_random import new_seed
 from bayestobit.numerics.compiling import compiled
 from bayestobit.numerics.metropolis import accepts
 from bayestobit.priors.joint import JointPrior
 from bayestobit.sampling.correlated.correlations import draw_correlations
 from bayestobit.sampling.correlated.matrix_prior import MatrixPrior
 from bayestobit.sampling.correlated.precision import Pattern, Precision
-from bayestobit.sampling.gibbs.cholesky_rows import draw_centred
+from bayestobit.sampling.correlated.regressions import draw_regressions
 
 
 class UnstructuredPrecision(Precision):
@@ -98,10 +98,9 @@ class UnstructuredPrecision(Precision):
         scatters = _scatters(self._cells, self._lengths, residuals)
         roots = self._roots.copy()
         is_forwards = rng.random() < 0.5
-        rows = np.arange(self._fixed, len(self._ranks))[:: 1 if is_forwards else -1].copy()
         for is_regression in (is_forwards, not is_forwards):
             if is_regression:
-                _draw_regressions(roots, scatters, self._counts, rows, new_seed(rng))
+                draw_regressions(roots, scatters, self._counts, self._fixed, is_forwards, new_seed(rng))
             elif self._fixed > 1:
                 scatter = scatters[:, 0, : self._fixed, : self._fixed]
                 roots = draw_correlations(roots, scatter, len(self._cells), rng)
@@ -139,13 +138,3 @@ def _scatters(cells: Array, lengths: Array, residuals: Array) -> Array:
                     scatters[chain, rank, j, m] = sums[rank, j, m, chain]
                     scatters[chain, rank, m, j] = sums[rank, j, m, chain]
     return scatters
-
-
-@compiled
-def _draw_regressions(roots: Array, scatters: Array, counts: Array, rows: Array, seed: int) -> None:
-    reseed(seed)
-    flat = np.full(len(counts), np.inf)
-    for chain in range(len(roots)):
-        for i in range(len(rows)):
-            j = rows[i]
-            draw_centred(roots[chain], scatters[chain, j].copy(), counts[j], flat, rows[i : i + 1])
