@@ -30,6 +30,7 @@ nav:
       - effects.md
       - multilevel.md
       - non-detects.md
+      - joint.md
       - surveys.md
       - instruments.md
       - priors.md

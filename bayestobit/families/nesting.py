@@ -29,18 +29,23 @@ def _not_nested(reason: str) -> ValueError:
     return ValueError(f"The models are not nested: {reason}. Compare them by aic or bic instead.")
 
 
-def _is_in_span(column: Array, predictor: Predictor) -> bool:
-    span = predictor.orthonormal(np.arange(len(column)))
-    return not outside_span(column[:, None], span).any()
+def _rows_of_both(small: Predictor, large: Predictor, row_count: int) -> Array:
+    """All, but for those that both equations lack."""
+    rows = np.arange(row_count)
+    first, second = (p.design.complete if p.design else None for p in (small, large))
+    if first is None or second is None:
+        return rows
+    return rows[first | second]
+
+
+def _is_in_span(column: Array, predictor: Predictor, rows: Array | None = None) -> bool:
+    if rows is None:
+        rows = np.arange(len(column))
+    return not outside_span(column[rows, None], predictor.orthonormal(rows)).any()
 
 
 def _require_within(small: Predictor, large: Predictor, row_count: int) -> None:
-    rows = np.arange(row_count)
-    masks = [
-        p.design.complete for p in (small, large) if p.design and p.design.complete is not None
-    ]
-    if len(masks) == 2 and np.array_equal(masks[0], masks[1]):  # both lack the same rows
-        rows = rows[masks[0]]
+    rows = _rows_of_both(small, large, row_count)
     outside = outside_span(small.orthonormal(rows), large.orthonormal(rows))
     if outside.any():
         name = small.names[outside.argmax()]
@@ -146,7 +151,8 @@ def _require_nested_equations(small: Family, large: Family, absorbed: Sequence[P
         other = counterparts[key]
         other_offset = other.design.shift if other.design else 0.0
         difference = np.zeros(row_count) + design.shift - other_offset
-        if difference.any() and not _is_in_span(difference, other):
+        rows = _rows_of_both(small.layout.predictors[key], other, row_count)
+        if difference.any() and not _is_in_span(difference, other, rows):
             raise _not_nested("their offsets differ by more than the other model's terms")
     for key, predictor in _fixed_part(small, absorbed).items():
         _require_within(predictor, counterparts[key], row_count)

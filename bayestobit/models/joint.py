@@ -38,9 +38,8 @@ class Joint(Model):
         priors: Further ones, by the joint summary's names, such as `"cu:zone"` and `"cor[cu,zn]"`.
 
     Examples:
-        >>> hours = bt.Tobit("hours ~ educ", mroz, lower=0)
-        >>> both = bt.Joint({"hours": hours, "city": bt.Probit("city ~ educ", mroz)}).mle()
-        >>> effects = both["hours"].marginal_effects()
+        >>> models = {"hours": bt.Tobit("hours ~ educ", mroz, lower=0), "city": city}
+        >>> effects = bt.Joint(models).fit(seed=1)["hours"].marginal_effects()
     """
 
     family: JointFamily

@@ -88,7 +88,7 @@ class JointResult(Result):
         They share their uncertainty, so `hypothesis` compares them across outcomes.
 
         Examples:
-            >>> gap = joint_fit.all_effects(which="latent").hypothesis("a:x - b:x")
+            >>> gap = joint.all_effects(which="latent").hypothesis("hours:educ - city:educ")
         """
         return all_effects.all_effects(self, self.outcomes, options)
 
@@ -99,7 +99,7 @@ class JointResult(Result):
         Missing values stay missing, and so does an outcome in a row that its model left out.
 
         Examples:
-            >>> completed = joint_fit.impute(draws=20, seed=1)
+            >>> completed = joint.impute(draws=20, seed=1)
         """
         return simulation.impute_outcomes(self, self.family.margins, draws, generator(seed))
 
@@ -107,7 +107,7 @@ class JointResult(Result):
         """The `"coefficients"` of all outcomes, or the errors' `"correlations"`.
 
         Examples:
-            >>> ax = joint_fit.plot("correlations")
+            >>> ax = joint.plot("correlations")
         """
         if kind not in _PLOTS_OF_ALL:
             raise self.family.needing_an_outcome(f'plot("{kind}")')
@@ -151,7 +151,7 @@ class JointMaximum(JointResult, MaximumLikelihood):
         It is the likelihood-ratio test, but after a robust or cluster fit the Wald test.
 
         Examples:
-            >>> p = joint.mle().rho_test().p_value
+            >>> p = joint.rho_test().p_value
         """
         family = self.family
         layout = family.layout

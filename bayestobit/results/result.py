@@ -476,7 +476,7 @@ class Result(Document):
         """
         from bayestobit.report.journal import JournalTable
 
-        columns = {self.family.outcome_name: self}
+        columns = {"Joint" if self.family.members else self.family.outcome_name: self}
         return JournalTable(columns, show, labels, drop, stars, below, prob)
 
     @shows_progress("Plotting")

@@ -114,10 +114,9 @@ def _latent_for_copies(fit: Fit, count: int, rng: np.random.Generator) -> Array:
 def _filled_columns(family: Family, latent: Array) -> tuple[str, Array]:
     """The outcome's column by name, in the data's units (copies x rows)."""
     censored = np.flatnonzero(~family.observed.exact)
-    left_side = LeftSide(family.sample, censored)
+    left_side = LeftSide(family.sample, np.tile(censored, len(latent)))
     columns = np.tile(family.sample.numbers(left_side.name), (len(latent), 1))
-    for column, values in zip(columns, latent, strict=True):
-        column[censored] = left_side.inverse(values[censored])
+    columns[:, censored] = left_side.inverse(latent[:, censored].ravel()).reshape(len(latent), -1)
     return left_side.name, columns
 
 

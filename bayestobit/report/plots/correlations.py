@@ -29,7 +29,7 @@ def _matrices(family: Family) -> Iterator[_Matrix]:
         for covariance in errors.covariances:
             yield _Matrix("Correlations of the errors", list(errors.labels), covariance)
     for grouping, block in family.blocks.by_grouping.items():
-        for covariance, positions in block.components:
+        for covariance, (positions, *_) in block.components:
             if covariance.correlations:
                 labels = [block.terms[position] for position in positions]
                 yield _Matrix(f"Correlations of the effects of {grouping.name}", labels, covariance)

@@ -100,7 +100,9 @@ class UnstructuredPrecision(Precision):
         is_forwards = rng.random() < 0.5
         for is_regression in (is_forwards, not is_forwards):
             if is_regression:
-                draw_regressions(roots, scatters, self._counts, self._fixed, is_forwards, new_seed(rng))
+                draw_regressions(
+                    roots, scatters, self._counts, self._fixed, is_forwards, new_seed(rng)
+                )
             elif self._fixed > 1:
                 scatter = scatters[:, 0, : self._fixed, : self._fixed]
                 roots = draw_correlations(roots, scatter, len(self._cells), rng)
