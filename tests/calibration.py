@@ -18,6 +18,7 @@ BY_ROLE = {
     "sigma_group": bt.Prior("HalfNormal", sigma=0.8),
     "rho": bt.Prior("Uniform", lower=-1, upper=1),
     "correlation": bt.Prior("Uniform", lower=-1, upper=1),
+    "persistence": bt.Prior("Beta", alpha=2, beta=2),
     "nu": bt.Prior("Gamma", alpha=4, beta=0.5),
 }
 # Replicates keep the endogenous regressors, so those models make no whole data sets.

@@ -18,6 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayestobit.BayesTobitWarning")
 SLICE = [
     Cell("Tobit", "logged", "non-detects"),
     Cell("Tobit", "offset", "instrument"),
+    Cell("Tobit", "survey", "visits"),
+    Cell("Linear", "crossed", "serial"),
     Cell("Truncated", "two limits", "scale"),
     Cell("Interval", "t errors", "pooling"),
     Cell("Hurdle", "offset", "frequencies"),

@@ -87,9 +87,9 @@ def _changed_by_saving(result):
 
 
 def recovery(cell, seed):
-    """The maximum's and the posterior's, on a large data set. The horseshoe is a prior alone."""
+    """The maximum's and the posterior's, on a large data set."""
     world, faults = World(cell, seed, clusters=30 if "horseshoe" in cell else 60), []
-    fits = {"fit": posteriors(world)} | ({} if "horseshoe" in cell else {"mle": maxima(world)})
+    fits = {"fit": posteriors(world)} | ({"mle": maxima(world)} if cell.has_maximum else {})
     for name, results in (pair for pair in fits.items() if pair[1]):
         table = against_truth(world, joined(results), draws=40)
         faults += [
@@ -97,7 +97,7 @@ def recovery(cell, seed):
             for label, row in table.iterrows()
             if not _distance(row, row.truth) < _TOO_FAR
         ]
-    return faults + (_changed_by_saving(fits["fit"][0]) if "horseshoe" in cell else [])
+    return faults + ([] if cell.has_maximum else _changed_by_saving(fits["fit"][0]))
 
 
 def _restated(data):
@@ -153,7 +153,7 @@ def identities(cell, seed):
     world = World(cell, seed, clusters=36 if has_design(cell) else 16)
     is_scaled = "logged" not in cell and world.kind.outcome != "binary"
     unit = (10 if is_scaled else 1) / 100
-    if "horseshoe" in cell:
+    if not cell.has_maximum:
         return _prior_differs(world, unit)  # `recovery` saves its posterior, since NUTS is dear
     results = maxima(world)
     first, effect = results[0], effect_of_x(world, joined(results))
@@ -192,14 +192,14 @@ def misses(cell, seed):
 
     Even seeds are under the null. Every fourth has a posterior too, and a horseshoe nothing else.
     """
-    is_null, has_posterior = seed % 2 == 0, seed % 4 == 1 or "horseshoe" in cell
+    is_null, has_posterior = seed % 2 == 0, seed % 4 == 1 or not cell.has_maximum
     idle, parameters = _with_eight_restrictions(cell)
     clusters = 18 if "survey" in cell else 15 if "clusters" in cell else 20
     if parameters > 14 and has_design(cell) and (has_posterior or "survey" in cell):
         clusters = 36  # these refuse more parameters than degrees of freedom
     world = World(cell, seed, clusters, 1 + has_design(cell), is_null, idle)
     fits, found = {}, {}
-    if "horseshoe" not in cell:
+    if cell.has_maximum:
         fits["mle"] = maxima(world)
         if is_null and (p := _reported_test(fits["mle"][0])) is not None:
             found["boundary test" if "smooth" in cell else "test"] = [p < 0.05]

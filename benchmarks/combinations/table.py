@@ -31,6 +31,7 @@ class Feature(NamedTuple):
     effects: Sequence[tuple[str, str, float]] = ()  # a factor, the column that varies, and its SD
     law: Any = None  # of the errors
     rho: float = 0.0  # between the errors and x's own part, `v`
+    carried: float = 0.0  # the correlation of the errors of a room's neighbouring visits
     recorded: str = ""  # the step of `World` that writes the data down otherwise
 
 
@@ -73,6 +74,8 @@ FEATURES = {
         moves_x=lambda d: 0.3 * d.n1,
     ),
     "instrument": Feature(options={"endogenous": "x ~ z"}, truth={"rho[x]": 0.5}, rho=0.5),
+    "visits": Feature("us(visit | room)", truth={"sigma[1]": 1, "cor[0,1]": 0.6}, carried=0.6),
+    "serial": Feature("ar1(visit | room)", truth={"phi": 0.6}, carried=0.6),
     "pooling": Feature("m", truth={"m": 0}, recorded="imputed"),
 }
 
@@ -107,9 +110,14 @@ MODELS = {
 }
 
 GROUPS = ("intercept", "slopes", "nested", "crossed")
+TIED = ("visits", "serial")
 ANY = tuple(FEATURES)
+ONE_NORMAL_ERROR = ("Tobit", "Interval", "Probit", "Linear")
 # One of these features, with one of those, in one of these models or in any: the error's words.
 REFUSALS = [
+    (TIED, ANY, tuple(set(MODELS) - set(ONE_NORMAL_ERROR)), r"us\(|ar1\(|CLAD"),
+    (TIED, (*TIED, "scale", "t errors", "frequencies", "instrument"), (), r"us\(|ar1\("),
+    (("visits",), ("nested",), (), "already allows any covariance"),
     ((*GROUPS, "smooth", "offset", "survey"), ANY, ("CLAD",), "CLAD"),
     (("horseshoe",), ("clusters",), ("CLAD",), "calibrated already"),
     (("non-detects",), ("two limits",), (), "Leave lower= and upper= out"),
@@ -131,6 +139,12 @@ class Cell(NamedTuple):
 
     def __contains__(self, name):
         return name in (self.first, self.second)
+
+    @property
+    def has_maximum(self):
+        """A horseshoe is a prior alone. With the others, mle() refuses and points to fit()."""
+        is_tied = any(name in self for name in TIED)
+        return not ("horseshoe" in self or (is_tied and ("smooth" in self or "crossed" in self)))
 
     @property
     def refusal(self):

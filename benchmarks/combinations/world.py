@@ -35,6 +35,7 @@ class World:
         self.effects = [effect for feature in self.features for effect in feature.effects]
         self.law = next((f.law for f in self.features if f.law), self.kind.law)
         self.rho = self.total("rho")
+        self.carried = max(feature.carried for feature in self.features)
         self.data = self._regressors(clusters, schools * (2 if "sampled" in self.steps else 1))
         noise = self._noise(self.data, 1, is_clustered="clusters" in cell or "survey" in cell)
         self.data["y"] = self._outcome(self.data, self.data.x, noise)[0]
@@ -49,7 +50,7 @@ class World:
     def _regressors(self, clusters, schools):
         rng, row = self.rng, np.arange(clusters * schools * ROWS_OF["school"])
         data = pd.DataFrame({name: row // size for name, size in ROWS_OF.items()})
-        data = data.assign(psu=data.school // schools, one=1.0)
+        data = data.assign(psu=data.school // schools, one=1.0, visit=row % ROWS_OF["room"])
         data["stratum"] = data.psu % 3
         # Counted rows come in threes that share their regressors, and so can coincide.
         source = row - row % 3 if "counted" in self.steps else row
@@ -97,6 +98,10 @@ class World:
         for factor, column, sd in self.effects:
             groups += sd * data[column].to_numpy() * normal(data[factor], share)
         fresh = normal(np.arange(len(data)), 0.0 if self.effects else share)
+        if self.carried:
+            visits = np.arange(ROWS_OF["room"])
+            root = np.linalg.cholesky(self.carried ** abs(np.subtract.outer(visits, visits)))
+            fresh = sum(root[data.visit, m] * normal(data.room, share) for m in visits)
         error = self.rho * data.v.to_numpy() + np.sqrt(1 - self.rho**2) * fresh
         others = self.rng.standard_normal((2, *shape))
         return {"groups": groups, "error": error, "passing": others[0], "other": others[1]}
@@ -137,8 +142,9 @@ class World:
 
     def _sampled(self, data, noise):
         """High errors, or schools with high effects, are twice as likely to be in the sample."""
-        if self.effects:
-            is_high = pd.Series(noise["groups"][0]).groupby(data.school).transform("mean") > 0
+        if self.effects or self.carried:
+            shocks = noise["groups" if self.effects else "error"][0]
+            is_high = pd.Series(shocks).groupby(data.school).transform("mean") > 0
             luck = self.rng.random(data.school.max() + 1)[data.school]
         else:
             is_high, luck = noise["error"][0] > 0, self.rng.random(len(data))
@@ -174,6 +180,8 @@ class World:
         A `unit` multiplies the column that holds the outcome.
         """
         data, options = self.data.drop(columns=["v", "one"]), dict(self.options)
+        if not self.carried:
+            data = data.drop(columns="visit")  # it would keep counted rows apart
         y, is_logged = data.y, "logged" in self.steps
         if self.kind.outcome == "binary":
             return data, "y", options

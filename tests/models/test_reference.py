@@ -10,6 +10,7 @@ from tests.datasets import REFERENCE, case, model_of
 NAMES = sorted(path.stem for path in (REFERENCE / "expected").glob("*.json"))
 POSTERIORS = [name for name in NAMES if name.startswith("posterior_")]
 LIKELIHOODS = [name for name in NAMES if name not in POSTERIORS and not name.startswith("clad_")]
+LIKELIHOODS.remove("serial")  # see `likelihood/test_correlated.py`
 
 
 def assert_matches(row, estimate, error, rtol):
