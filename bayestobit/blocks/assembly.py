@@ -103,7 +103,7 @@ def _names_of_keyword(name: str, sets: Sequence[Sequence[VaryingTerm]]) -> dict[
         f"{name}:Intercept": "group_intercept",
         f"{name}:selection:Intercept": "selection_group_intercept",
         f"{name}:level": "group",
-        f"{name}:terms": ["selection", "outcome"],
+        f"{name}:terms": ["outcome" if _is_main(t) else t.equation.predictor.key for t in sets[0]],
         f"the term for {name}": "group=",
     }
 

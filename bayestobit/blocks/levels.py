@@ -103,7 +103,7 @@ def in_known_levels(
     """The predictors given the block's `effects`. A row with a negative code keeps its loadings."""
     p = dict(p)
     is_new = (codes < 0)[:, None]
-    matrix_names = {part: name for name, (part, _) in block.loadings.items()}
+    matrix_names = {part: name for name, (part, _) in block.loadings.items() if part.key in p}
     for part, name in matrix_names.items():
         for column, position in enumerate(part.positions):
             added = effects[position, codes]
@@ -113,20 +113,29 @@ def in_known_levels(
                 added = np.where(is_new, 0.0, added)
             p[part.key] = p[part.key] + added
     if is_new.any():
-        return p | {name: p[name] * is_new + _NO_LOADING for name in block.loadings}
+        return p | {name: p[name] * is_new + _NO_LOADING for name in block.loadings if name in p}
     return {key: value for key, value in p.items() if key not in block.loadings}
 
 
 def in_new_levels(
-    blocks: Blocks, p: Predictors, rng: np.random.Generator, codes: Mapping[Grouping, Array]
+    blocks: Blocks,
+    p: Predictors,
+    rng: np.random.Generator,
+    codes: Mapping[Grouping, Array],
+    drawn: Mapping[tuple[Grouping, int], Array] = {},
 ) -> Predictors:
-    """The predictors of rows whose levels are drawn afresh. `codes` tell which rows share one."""
+    """The predictors of rows whose levels are drawn afresh. `codes` tell which rows share one.
+
+    Some entries of a may be `drawn` already (levels x draws), by their factor and position.
+    """
     by_grouping = blocks.by_grouping
     p = without_covariances(p, {key for block in by_grouping.values() for key in block.keys})
     for grouping, block in by_grouping.items():
         levels, rows = np.unique(codes[grouping], return_inverse=True)
-        draws = p[block.keys[0]].shape[1]
+        loadings = {name: its for name, its in block.loadings.items() if its.part.key in p}
+        draws = max((p[part.key].shape[1] for part, _ in loadings.values()), default=0)
         a = rng.standard_normal((block.width, len(levels), draws))
-        for name, (part, source) in block.loadings.items():
-            p[part.key] = p[part.key] + p.pop(name) * a[source, rows]
+        for name, (part, source) in loadings.items():
+            standard = drawn.get((grouping, source), a[source])
+            p[part.key] = p[part.key] + p.pop(name) * standard[rows]
     return p

@@ -7,6 +7,7 @@ from bayestobit.data.table import Table
 from bayestobit.formula.expressions import column_expression
 from bayestobit.formula.instruments import full_stages, stage_texts
 from bayestobit.formula.parsing import Formula, one_term_formula, parse, sides
+from bayestobit.formula.stage_terms import with_labels
 
 _OPTIONAL = ("scale", "participation")  # the formulas that may be None
 
@@ -28,6 +29,8 @@ def parse_model(
     equations = _parse_together(texts, source, reserved + instruments)
     if not given_stages:
         return ModelFormulas(equations, {})
+    if source.reading.random_terms_enter_first_stages:
+        equations["formula"] = with_labels(equations["formula"], "tied")
     full_texts = full_stages(equations["formula"], given_stages, source.reading)
     return ModelFormulas(equations, _parse_together(full_texts, source, reserved))
 

@@ -323,7 +323,9 @@ class Sample:
 
     def design_in_rows_of(self, formula: Formula, main: Design) -> Design:
         """The design of further terms in the same equation as `main`, and so in the same rows."""
-        return Design(formula, self.frame, main.complete, self.frequencies)
+        design = Design(formula, self.frame, main.complete, self.frequencies)
+        design.is_held = main.is_held
+        return design
 
     # Left sides.
 

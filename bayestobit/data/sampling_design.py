@@ -1,5 +1,6 @@
 """How the rows were sampled, as far as standard errors depend on it."""
 
+import copy
 from typing import Any, Literal
 
 import numpy as np
@@ -141,6 +142,14 @@ class SamplingDesign:
         self.codes = units
         self.count = int(units.max()) + 1
         self._in_one_stratum()
+
+    def clustered_by(self, codes: Array) -> "SamplingDesign":
+        """A copy whose clusters have these `codes`, in one stratum."""
+        other = copy.copy(self)
+        other.codes = codes
+        other.count = int(codes.max()) + 1
+        other._in_one_stratum()
+        return other
 
     def in_strata(self, sums: Array) -> tuple[Array, Array, Array]:
         """The clusters' `sums`, and then one zero for all the empty clusters of each stratum.

@@ -11,7 +11,7 @@ from bayestobit.diagnostics.outcome_of_test import f_test
 from bayestobit.diagnostics.wald import wald_test
 from bayestobit.estimation.mle import PointFit
 from bayestobit.families.family import Family
-from bayestobit.families.instrument_strength import WEAK, excluded_columns, strengths
+from bayestobit.families.instrument_strength import WEAK, Instruments, excluded_columns
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import inverse_root
 
@@ -35,9 +35,10 @@ def _judged(statistic: float, df: int, p: float, fault: str) -> _Row:
 
 
 def _exogeneity(family: Family, design: SamplingDesign, fit: PointFit) -> _Row:
-    """The Wald test that no first stage's error is correlated with the outcome's."""
+    """The Wald test that no first stage's errors or groups are correlated with the outcome's."""
     names = [family.sample.outcome_name(key) for key in family.sample.stages]
     rhos = [family.layout.slices[f"rho[{name}]"].start for name in names]
+    rhos += family.layout.positions(family.blocks.correlations_across("location")).tolist()
     fault = "the regressors are endogenous"
     if fit.no_error[rhos].any():
         return _judged(np.nan, len(rhos), np.nan, fault)
@@ -79,22 +80,22 @@ def _score_statistic(family: Family, design: SamplingDesign, point: Array, added
     return float(np.sum(np.linalg.solve(spread, weights @ tested) ** 2))
 
 
-def _overidentification(family: Family, design: SamplingDesign, fit: PointFit) -> _Row:
-    """The test that the spare instruments have no place in the outcome's equation."""
-    point = family.layout.points(fit.uncertainty.estimate)[: family.layout.size]
-    spare = _spare_instruments(family, point)
-    df = spare.shape[1]
+def _overidentification(family: Family, design: SamplingDesign, fit: PointFit, df: int) -> _Row:
+    """The test that the `df` spare instruments have no place in the outcome's equation."""
     fault = "some instrument is invalid"
-    if not df or family.likelihood.units is not None:
+    if not df or family.blocks:
         return _judged(np.nan, df, np.nan, fault)
-    statistic = _score_statistic(family, design, point, spare)
+    point = family.layout.points(fit.uncertainty.estimate)[: family.layout.size]
+    statistic = _score_statistic(family, design, point, _spare_instruments(family, point))
     test = f_test("", statistic, df, design.degrees(), is_design=True)
     return _judged(statistic, df, test.p_value, fault)
 
 
 def first_stage_table(family: Family, design: SamplingDesign, fit: PointFit) -> pd.DataFrame:
     """Each endogenous regressor's first-stage F, and then the two tests."""
-    statistics, df = strengths(design)
+    theta = fit.uncertainty.estimate
+    instruments = Instruments(family.sample, family.blocks, family.layout, lambda: theta)
+    statistics, df = instruments.strengths(design)
     denominator_df = min(design.degrees() - df + 1, 1e15)  # SciPy needs a finite one
     rows = {}
     for key, statistic in zip(family.sample.stages, statistics, strict=True):
@@ -102,5 +103,5 @@ def first_stage_table(family: Family, design: SamplingDesign, fit: PointFit) -> 
         reading = "weak" if statistic < WEAK else "strong"
         rows[f"strength[{family.sample.outcome_name(key)}]"] = _Row(statistic, df, p, reading)
     rows["exogeneity"] = _exogeneity(family, design, fit)
-    rows["overidentification"] = _overidentification(family, design, fit)
+    rows["overidentification"] = _overidentification(family, design, fit, df - 1)
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="test"))

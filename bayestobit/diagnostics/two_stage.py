@@ -6,23 +6,27 @@ is compared with what the fit implies for that same statistic, which need not be
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from scipy import special
 
+from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.diagnostics.checks import expected_in_rows
 from bayestobit.estimands.populations import Rows
 from bayestobit.families.family import Family
-from bayestobit.families.instrument_strength import (
-    WEAK,
-    orthonormal_columns,
-    strengths,
-    warn_if_weak,
-)
+from bayestobit.families.instrument_strength import WEAK, Instruments, warn_if_weak
+from bayestobit.families.stage_groups import with_groups_as_errors
 from bayestobit.numerics.autodiff import Array
 
 _TOO_FAR = 4.0  # standard errors
+
+
+def _over_groups(family: Family, theta: Array) -> Predictors:
+    """The fitted rows' predictors, with their groups counted among the errors."""
+    assert family.stages
+    return with_groups_as_errors(family.stages.joint, family.equations.at_rows(theta))
 
 
 def _implied_means(family: Family, theta: Array) -> tuple[Array, Array]:
@@ -30,7 +34,7 @@ def _implied_means(family: Family, theta: Array) -> tuple[Array, Array]:
     sample = family.sample
     (key,) = sample.stages
     which = "unconditional" if "unconditional" in family.quantities else "latent"
-    chance = special.ndtr(family.equations.at_rows(theta[None])[key][:, 0])
+    chance = special.ndtr(_over_groups(family, theta[None])[key][:, 0])
     mean = np.zeros(len(sample))
     for value, share in ((0.0, 1 - chance), (1.0, chance)):
         example = sample.frame.iloc[np.argmax(sample.outcome(key) == value)]
@@ -46,40 +50,46 @@ def _observed_outcome(family: Family, theta: Array) -> Array:
     """A row that shows only a bracket counts at values that the fit draws within it."""
     if not family.observed.brackets:
         return family.observed.value
-    p = family.equations.at_rows(np.tile(theta, (4, 1)))
+    p = _over_groups(family, np.tile(theta, (4, 1)))
     return family.draw_latent(p, np.random.default_rng(0))[0].mean(axis=1)
 
 
-def _optimal_instrument(family: Family, regressor: Array) -> tuple[Array, Array]:
+def _optimal_instrument(
+    family: Family, instruments: Instruments, regressor: Array
+) -> tuple[Array, Array]:
     """What the instruments add to the regressor's fitted line; and the controls' columns."""
     sample = family.sample
     root = np.sqrt(sample.weights)[:, None]
-    controls, added = (columns / root for columns in orthonormal_columns(sample))
+    controls, added = (columns / root for columns in instruments.orthonormal_columns())
     return added @ (sample.weights * regressor @ added), controls
 
 
 @np.errstate(all="ignore")
-def _contradiction(family: Family, theta: Array, design: SamplingDesign) -> str | None:
+def _contradiction(
+    family: Family, instruments: Instruments, theta: Array, design: SamplingDesign
+) -> str | None:
     """In words, if two-stage least squares contradicts the fit whose estimate is `theta`."""
     sample = family.sample
     weights = sample.weights
     y = _observed_outcome(family, theta)
     regressor = sample.outcome(sample.stages[0])
-    instrument, controls = _optimal_instrument(family, regressor)
+    instrument, controls = _optimal_instrument(family, instruments, regressor)
     denominator = weights @ (instrument * regressor)
     slope = weights @ (instrument * y) / denominator
     residuals = y - slope * regressor
     residuals -= controls @ (weights * residuals @ controls)
-    error = design.sandwich_root((instrument * residuals)[:, None], weights).item() / denominator
+    scores = (instrument * residuals)[:, None]
+    designs = [design, *(design.clustered_by(grouping.codes) for grouping in family.groupings)]
+    error = max(abs(each.sandwich_root(scores, weights).item()) for each in designs) / denominator
 
     mean, chance = _implied_means(family, theta)
     implied_denominator = weights @ (instrument * chance)
     implied = weights @ (instrument * mean) / implied_denominator
     distance = abs((slope - implied) / error)
-    (first_stage_f,), _ = strengths(design)
+    (first_stage_f,), _ = instruments.strengths(design)
     if first_stage_f < WEAK:  # the implied ratio's denominator may then be 0 by chance
         distance *= min(abs(implied_denominator / denominator), 1)
-    if not distance > special.stdtrit(design.df, special.ndtr(_TOO_FAR)):
+    if not distance > special.stdtrit(min(each.df for each in designs), special.ndtr(_TOO_FAR)):
         return None
     name = sample.outcome_name(sample.stages[0])
     return (
@@ -96,10 +106,12 @@ def check_instruments(
     stages = family.stages
     if not stages:
         return
-    warn_if_weak(design, notes)
-    if not stages.is_binary or family.blocks:
+    estimate = cache(estimate)
+    instruments = Instruments(family.sample, family.blocks, family.layout, estimate)
+    warn_if_weak(instruments, design, notes)
+    if not stages.is_binary:
         return
-    fault = _contradiction(family, estimate(), design)
+    fault = _contradiction(family, instruments, estimate(), design)
     if not fault:
         return
     if not stages.is_chosen:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayestobit.blocks.block import Effects
-from bayestobit.blocks.levels import in_known_levels, in_new_levels
+from bayestobit.blocks.levels import in_known_levels
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
@@ -74,9 +74,12 @@ class NewOutcomes:
         else:
             table = Table(data)
             self.index = table.index
-            self._codes = {g: g.shared_in(table) for g in family.groupings}
             self._places = family.dependence.places_in(table) if family.dependence else None
             self.matrices, self.limits, self.complete = new_rows(family, table)
+            alone = -1 - np.arange(len(table))  # an incomplete row tells nothing of its level
+            self._codes = {
+                g: np.where(self.complete, g.shared_in(table), alone) for g in family.groupings
+            }
 
     @np.errstate(all="ignore")
     def draw(self, theta: Array, rng: np.random.Generator) -> Array:
@@ -85,7 +88,7 @@ class NewOutcomes:
         parts = []
         for span in spans(len(theta), 4 * CELLS // max(len(self.index), 1)):
             p = family.equations.predicted(theta[span], self.matrices)
-            p = in_new_levels(family.blocks, p, rng, self._codes)
+            p = family.in_new_groups(p, rng, self._codes)
             if family.dependence and self._places:
                 p[DRAWN_ERRORS] = family.dependence.covariance.draw(p, *self._places, rng)
             parts.append(family.draw(p, rng, self.limits).value)

@@ -16,6 +16,7 @@ from scipy import sparse
 from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.errors.identified import require_apart_from_errors
 from bayestobit.blocks.identified import require_outcome_varies
+from bayestobit.blocks.levels import in_new_levels
 from bayestobit.blocks.predictors import Predictor, Predictors
 from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import Limits, RowLimits, Window
@@ -184,6 +185,13 @@ class Family(ABC):
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
         """A replicate (rows x draws) of rows whose groups, if any, are known."""
 
+    def in_new_groups(
+        self, p: Predictors, rng: np.random.Generator, codes: Mapping[Grouping, Array]
+    ) -> Predictors:
+        """The predictors with newly drawn groups. `codes` tell which rows share a level."""
+        drawn = self.stages.draw_effects(self.blocks, p, rng, codes) if self.stages else {}
+        return in_new_levels(self.blocks, p, rng, codes, drawn)
+
     def draw_informing(self, p: Predictors, rng: np.random.Generator) -> Array:
         """A replicate of the rows that inform the outcome's equations, given that they do."""
         return self.draw(p, rng, self.row_limits).value
@@ -293,7 +301,8 @@ class Family(ABC):
     @property
     def has_intercepts_only(self) -> bool:
         """Whether all that is random is intercepts like those of `group=`, cheap to integrate."""
-        return self.blocks.are_intercepts_of(self.grouped_keys) and not self.dependence
+        is_cheap = len(self.grouped_keys) <= 2 and not self.dependence
+        return is_cheap and self.blocks.are_intercepts_of(self.grouped_keys)
 
     @property
     def is_multilevel(self) -> bool:

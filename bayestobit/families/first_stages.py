@@ -4,14 +4,16 @@ Expected values use the outcome's own response, on a location and scale given th
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.fixed import EquationNames
 from bayestobit.blocks.predictors import Predictors, constant
+from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import Window
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
@@ -20,6 +22,7 @@ from bayestobit.families.means import CensoredMeans
 from bayestobit.families.mixed import MixedMeans
 from bayestobit.families.responses import Binary, Exact, LatentResponse
 from bayestobit.families.selected_normal import SelectedNormal
+from bayestobit.families.stage_groups import StageEffects, with_groups_as_errors
 from bayestobit.formula.design import Design
 from bayestobit.likelihood.joint_normal.rows import JointNormal
 from bayestobit.numerics import autodiff as ad
@@ -103,6 +106,7 @@ class FirstStages:
         """
         if self.keys[0] not in p:
             return response.averaged(p, window)
+        p = with_groups_as_errors(self.joint, p)
         if not self.is_binary:
             return response.averaged(self.given(p), window)
         by_quadrature = partial(self._mixed_over_errors, response)
@@ -124,6 +128,19 @@ class FirstStages:
             p[self.keys[0]] * sign,
             lambda error: response.averaged(self.given(p, error * sign), window),
         )
+
+    def draw_effects(
+        self,
+        blocks: Blocks,
+        p: Predictors,
+        rng: np.random.Generator,
+        codes: Mapping[Grouping, Array],
+    ) -> dict[tuple[Grouping, int], Array]:
+        """What the rows' regressors tell of new groups, as `in_new_levels` takes it."""
+        has_groups = any(self.keys[0] in block.keys for block in blocks.by_grouping.values())
+        if not has_groups or self.keys[0] not in p:
+            return {}
+        return StageEffects(self.joint, blocks, p, codes).draw(rng)
 
     def given_drawn_errors(self, p: Predictors, rng: np.random.Generator) -> Predictors:
         """As `given`, with a probit's error drawn on the side that the row shows."""

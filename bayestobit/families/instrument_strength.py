@@ -1,13 +1,20 @@
 """Whether the instruments are enough, and how strong."""
 
-import numpy as np
-from scipy import linalg
+from collections.abc import Callable
+from typing import Any
 
+import numpy as np
+from scipy import linalg, sparse
+
+from bayestobit.blocks.block import Block
+from bayestobit.blocks.collection import Blocks
 from bayestobit.data.sample import Sample
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.formula.instruments import offset_terms
+from bayestobit.likelihood.layout import Layout
 from bayestobit.notices import IdentificationWarning, notify
 from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.conjugate_gradients import solve_by_conjugate_gradients
 
 WEAK = 10  # Staiger and Stock's (1997) rule for F
 
@@ -24,51 +31,135 @@ def excluded_columns(sample: Sample) -> Array:
     return np.array(stage.columns_of(instruments), dtype=int)
 
 
-def orthonormal_columns(sample: Sample) -> tuple[Array, Array]:
-    """The controls, and what the instruments add to them. Rows are times their weight's root."""
-    excluded = excluded_columns(sample)
-    matrix = sample.design(sample.stages[0]).matrix * np.sqrt(sample.weights)[:, None]
-    controls_first = np.hstack([np.delete(matrix, excluded, axis=1), matrix[:, excluded]])
-    orthonormal, _ = np.linalg.qr(controls_first)
-    controls, instruments = np.hsplit(orthonormal, [matrix.shape[1] - len(excluded)])
-    return controls, instruments
+class Instruments:
+    """The first stages as linear regressions.
 
-
-def strengths(design: SamplingDesign) -> tuple[Array, int]:
-    """Each regressor's F given the others, and its degrees of freedom.
-
-    It is Sanderson and Windmeijer's (2016), with the sandwich's covariance if the `design` has one.
+    Those with groups or smooths are fitted by generalised least squares, under the variances that
+    the `estimate` of theta has. Before there is one, their strength is unknown.
     """
-    sample = design.sample
-    regressor_count = len(sample.stages)
-    instrument_count = len(excluded_columns(sample))
-    if instrument_count < regressor_count:
-        raise ValueError(
-            f"There are {regressor_count} endogenous regressor(s), but {instrument_count} "
-            "instrument(s) that the formula lacks. Each needs one of its own."
-        )
-    controls, instruments = orthonormal_columns(sample)
-    exogenous = np.hstack([controls, instruments])
-    root_weights = np.sqrt(sample.weights)[:, None]
-    regressors = np.column_stack([sample.outcome(key) for key in sample.stages]) * root_weights
-    explained = instruments.T @ regressors
-    residuals = regressors - exogenous @ (exogenous.T @ regressors)
 
-    statistics = []
-    for j in range(regressor_count):
+    def __init__(
+        self,
+        sample: Sample,
+        blocks: Blocks,
+        layout: Layout,
+        estimate: Callable[[], Array] | None = None,
+    ):
+        self._sample = sample
+        self._layout = layout
+        self._root_weights = np.sqrt(sample.weights)[:, None]
+        excluded = excluded_columns(sample)
+        matrix = sample.design(sample.stages[0]).matrix
+        self._controls = np.delete(matrix, excluded, axis=1)
+        self._instruments = matrix[:, excluded]
+
+        # A curve that the outcome's equation lacks is an instrument, with all its columns.
+        of_outcome = {block.name for block in blocks.in_theta if block.keys[0] == "location"}
+        self._random: list[Block] = []
+        for block in blocks:
+            key = block.keys[0]
+            name = block.name.removeprefix(layout.predictors[key].prefix)
+            if block.grouping or name in of_outcome:
+                self._random += [block] if set(block.keys) & set(sample.stages) else []
+            elif key == sample.stages[0]:
+                self._instruments = np.hstack([self._instruments, block.columns()])
+        self._theta = estimate() if estimate and self._random else None
+        self._require_enough()
+
+    def _require_enough(self) -> None:
+        regressor_count = len(self._sample.stages)
+        instrument_count = self._instruments.shape[1]
+        if instrument_count < regressor_count:
+            raise ValueError(
+                f"There are {regressor_count} endogenous regressor(s), but {instrument_count} "
+                "instrument(s) that the formula lacks. Each needs one of its own."
+            )
+
+    @property
+    def has_known_strength(self) -> bool:
+        return not self._random or self._theta is not None
+
+    def _random_columns(self, key: str) -> Any:
+        """With standard normal coefficients, they give a stage's random terms over its sigma."""
+        assert self._theta is not None
+        constants = self._layout.constants(self._theta[None])
+        log_sigma = constants.get(self._layout.predictors[key].scale_key, 0.0)
+        matrices = []
+        for block in self._random:
+            if key not in block.keys:
+                continue
+            root = linalg.block_diag(*block.root(constants)[..., 0]) * np.exp(-log_sigma)
+            values = block.centred_columns() * (np.array(block.keys) == key) @ root
+            places = block.codes[:, None] * block.width + np.arange(block.width)
+            starts = np.arange(len(values) + 1) * block.width
+            entries = ((values * self._root_weights).ravel(), places.ravel(), starts)
+            matrices.append(sparse.csr_array(entries, (len(values), block.size)))
+        return sparse.hstack(matrices, format="csr")
+
+    def orthonormal_columns(self) -> tuple[Array, Array]:
+        """The controls, and what the instruments add. Rows are times their weight's root."""
+        matrix = np.hstack([self._controls, self._instruments]) * self._root_weights
+        return self._split(matrix)
+
+    def _split(self, controls_first: Array) -> tuple[Array, Array]:
+        orthonormal, _ = np.linalg.qr(controls_first)
+        controls, instruments = np.hsplit(orthonormal, [self._controls.shape[1]])
+        return controls, instruments
+
+    def strengths(self, design: SamplingDesign) -> tuple[Array, int]:
+        """Each regressor's F given the others, and its degrees of freedom.
+
+        It is Sanderson and Windmeijer's (2016), with the sandwich's covariance if the `design` has
+        one.
+        """
+        count = len(self._sample.stages)
+        df = self._instruments.shape[1] - count + 1
+        return np.array([self._wald(design, j) for j in range(count)]) / df, df
+
+    def _wald(self, design: SamplingDesign, j: int) -> float:
+        sample = self._sample
+        regressors = np.column_stack([sample.outcome(key) for key in sample.stages])
+        columns = np.hstack([self._controls, self._instruments, regressors]) * self._root_weights
+        if self._random:
+            random = self._random_columns(sample.stages[j])
+            columns = _whitened(columns, random)
+        exogenous, regressors = np.hsplit(columns, [-len(sample.stages)])
+        controls, instruments = self._split(exogenous)
+        explained = instruments.T @ regressors
+        residuals = regressors - instruments @ explained - controls @ (controls.T @ regressors)
+
         # Regressor j, less its two-stage least-squares fit on the others
         slopes = np.linalg.lstsq(np.delete(explained, j, axis=1), explained[:, j])[0]
         combination = np.insert(-slopes, j, 1)
         signal = explained @ combination
         noise = residuals @ combination
         if design.cov == "observed":
-            variance = noise @ noise / (sample.weights.sum() - exogenous.shape[1])
-            statistics.append(signal @ signal / variance)
-        else:
-            scores = instruments * noise[:, None] / root_weights**2
-            statistics.append(_sandwich_wald(design, signal, scores))
-    df = instrument_count - regressor_count + 1
-    return np.array(statistics) / df, df
+            return signal @ signal * (sample.weights.sum() - exogenous.shape[1]) / (noise @ noise)
+        rows = len(sample)
+        if self._random:  # each row's whole residual, with its random terms
+            noise = noise[:rows] - random @ noise[rows:]
+        scores = instruments[:rows] * noise[:, None] / self._root_weights**2
+        return _sandwich_wald(self._by_groups(design), signal, scores)
+
+    def _by_groups(self, design: SamplingDesign) -> SamplingDesign:
+        """A sandwich without clusters takes the groups for them."""
+        groupings = Blocks(self._random).groupings
+        if design.cluster or not groupings:
+            return design
+        return design.clustered_by(min(groupings, key=lambda grouping: len(grouping.levels)).codes)
+
+
+def _whitened(columns: Array, random: Any) -> Array:
+    """Longer columns, whose cross-products are those of generalised least squares.
+
+    They are the residuals of a ridge regression on the `random` columns, and then its coefficients
+    with the other sign (Bates, Mächler, Bolker and Walker, 2015).
+    """
+    diagonal = 1 + random.power(2).sum(axis=0)[:, None]
+    coefficients = solve_by_conjugate_gradients(
+        lambda x: x + random.T @ (random @ x), lambda x: x / diagonal, random.T @ columns
+    )
+    return np.vstack([columns - random @ coefficients, -coefficients])
 
 
 def _sandwich_wald(design: SamplingDesign, estimates: Array, scores: Array) -> float:
@@ -78,10 +169,12 @@ def _sandwich_wald(design: SamplingDesign, estimates: Array, scores: Array) -> f
     return np.sum(linalg.lstsq(root, estimates)[0] ** 2) * deflation
 
 
-def warn_if_weak(design: SamplingDesign, notes: list[str]) -> None:
+def warn_if_weak(instruments: Instruments, design: SamplingDesign, notes: list[str]) -> None:
+    if not instruments.has_known_strength:
+        return
     sample = design.sample
     covariance = "" if design.cov == "observed" else f", {design}"
-    statistics, _ = strengths(design)
+    statistics, _ = instruments.strengths(design)
     for key, statistic in zip(sample.stages, statistics, strict=True):
         if statistic < WEAK:
             message = (

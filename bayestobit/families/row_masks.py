@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bayestobit.blocks.levels import in_new_levels
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
@@ -40,4 +39,4 @@ def given_new_groups(
 ) -> Predictors:
     """The same, with newly drawn effects for the rows' groups."""
     codes = {grouping: grouping.codes[rows] for grouping in family.groupings}
-    return in_new_levels(family.blocks, where_complete(family, p, rows), rng, codes)
+    return family.in_new_groups(where_complete(family, p, rows), rng, codes)

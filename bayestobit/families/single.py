@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.fixed import MAIN
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import Limits, RowLimits, Window, bracket, censor, truncate
@@ -18,7 +19,7 @@ from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.families.dependence import DRAWN_ERRORS
 from bayestobit.families.family import THREE_EFFECTS, Family
 from bayestobit.families.first_stages import FirstStages
-from bayestobit.families.instrument_strength import warn_if_weak
+from bayestobit.families.instrument_strength import Instruments, warn_if_weak
 from bayestobit.families.means import CensoredMeans
 from bayestobit.families.quantities import Quantity, by_name, mean, probability
 from bayestobit.families.repeated import RepeatedMeasures
@@ -33,44 +34,31 @@ from bayestobit.families.responses import (
     Unreached,
 )
 from bayestobit.families.wording import Wording, observations, of_censoring, share
-from bayestobit.formula.brackets import inside_parentheses, split_outside
 from bayestobit.formula.correlated import ErrorTerm
 from bayestobit.formula.logarithm import Logarithm
 from bayestobit.notices import BayesTobitWarning, DataWarning, notify
 from bayestobit.numerics.autodiff import Array
 
 
-def _refuse_random_terms(sample: Sample) -> None:
-    """A control that the first stage lacks biases the estimates wherever it moves the regressor."""
-    if sample.factors:
-        name = sample.factors[0]
-        raise ValueError(
-            f"endogenous= does not go with groups: the first stage would lack the effects of "
-            f"{name!r}, which biases the estimates. Leave that term out, and pass "
-            f'cluster="{name}" to mle() or fit(); for a few large groups, write C({name}).'
-        )
-    smooths = sample.formulas["formula"].smooths
-    if smooths:
-        term, _ = smooths[0]
-        variable, *_ = split_outside(inside_parentheses(term.label, "s") or "", ",")
-        raise ValueError(
-            f"endogenous= does not go with {term.label}: the first stage would lack that curve, "
-            "which biases the estimates. Write terms without a penalty in its place, such as "
-            f"bs({variable}, df=5), which enter both."
-        )
+def _require_regressors_vary(sample: Sample, blocks: Blocks) -> None:
+    """Within the levels of each factor that the first stages have."""
+    for grouping, block in blocks.by_grouping.items():
+        for key in set(sample.stages) & set(block.keys):
+            _, values = np.unique(sample.outcome(key), return_inverse=True)
+            if grouping.is_nested_in(values):
+                raise ValueError(
+                    f"{sample.outcome_name(key)!r} is constant within each level of "
+                    f"{grouping.name!r}, so its first stage has no error beside their effects. "
+                    "Leave that term out, and pass its column in cluster= to mle() or fit()."
+                )
 
 
 def _check_first_stages(sample: Sample, response: LatentResponse, stages: FirstStages) -> None:
-    """Refuse what instruments do not go with, and warn of what would make them mislead."""
+    """Refuse what instruments do not go with, and note an approximation."""
     if response.errors != "normal" or "scale" in sample.formulas:
         raise ValueError(
             "endogenous= needs jointly normal errors of one variance. Leave errors= and scale= out."
         )
-    if not sample.is_saved:
-        _refuse_random_terms(sample)
-    with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
-        design = SamplingDesign(sample, "observed", None, [])  # the fit warns of its clusters
-    warn_if_weak(design, sample.notes)
     if stages.has_dummy and not stages.is_binary and not isinstance(response, Exact):
         sample.notes.append(
             "A linear first stage of a 0/1 regressor is an approximation. Its errors are not "
@@ -95,6 +83,8 @@ class SingleEquation(Family):
         stages = FirstStages(sample, sample.first_stage, response)
         self.stages = stages
         _check_first_stages(sample, response, stages)
+        if sample.reading.random_terms_enter_first_stages:
+            self.grouped_keys = (*stages.keys, "location")
         super().__init__(
             sample,
             limits,
@@ -104,6 +94,10 @@ class SingleEquation(Family):
             predictors=[*response.predictors, *stages.predictors],
             data=stages.data,
         )
+        _require_regressors_vary(sample, self.blocks)
+        with warnings.catch_warnings(action="ignore", category=BayesTobitWarning):
+            design = SamplingDesign(sample, "observed", None, [])  # the fit warns of its clusters
+        warn_if_weak(Instruments(sample, self.blocks, self.layout), design, sample.notes)
         self.terms = stages.joint.terms()
         self.kept_under_null = tuple(stages.keys)
         with_regressors = {

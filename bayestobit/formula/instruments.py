@@ -6,6 +6,7 @@ from typing import Any
 
 from bayestobit.formula.brackets import split_outside
 from bayestobit.formula.parsing import Formula, FormulaTerm, sides
+from bayestobit.formula.stage_terms import grouped_terms, smooth_terms
 from bayestobit.old_files.reading import Reading
 
 _MULTIPLE = re.compile(r"^-?[\d.]+ \* ([\w.]+(?:\([^()]*\))?)$")  # "2 * x", "-0.5 * log(x)"
@@ -60,8 +61,8 @@ def _check_stages(main: Formula, given: Sequence[Formula], endogenous: set[str])
             f"{absent[0]!r} is called endogenous, but the formula lacks it. Add it there."
         )
     for stage in given:
-        if stage.bars or stage.smooths or stage.offset or endogenous & set(stage.variables):
-            raise ValueError("Instruments are plain terms, and hold no endogenous variable.")
+        if stage.offset or endogenous & set(stage.variables):
+            raise ValueError("Instruments are no offsets, and hold no endogenous variable.")
 
 
 def full_stages(main: Formula, given: Sequence[Formula], reading: Reading) -> dict[str, str]:
@@ -80,6 +81,9 @@ def full_stages(main: Formula, given: Sequence[Formula], reading: Reading) -> di
                 terms.append(text)
     for stage in given:
         terms += _exogenous_terms(stage, endogenous)
+    if reading.random_terms_enter_first_stages:
+        terms += smooth_terms([main, *given], endogenous)
+        terms += grouped_terms(main, given, endogenous)
     has_intercept = any(formula.terms[0].degree == 0 for formula in (main, *given))
     if reading.first_stages_may_lack_intercept and not has_intercept:
         terms.insert(0, "0")

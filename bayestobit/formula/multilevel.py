@@ -48,6 +48,7 @@ class SmoothTerm(NamedTuple):
     by: str | None
     words: str  # the basis's name in a paper's method section, in the plural
     if_zero: str  # what an SD of zero means
+    written: str
 
 
 def multilevel_terms(
@@ -124,9 +125,7 @@ def _smooth_term(arguments: str, written: str) -> SmoothTerm:
     curve = f"s({', '.join([*variables, *settings])}, k={k or basis.default_k})"
     if by:
         curve = f"{curve}:{by}"
-    return SmoothTerm(
-        label=label, line=line, curve=curve, by=by, words=basis.words, if_zero=basis.if_zero
-    )
+    return SmoothTerm(label, line, curve, by, basis.words, basis.if_zero, written)
 
 
 def _line(variables: list[str], by: str | None) -> str:

@@ -223,7 +223,8 @@ class Equations:
         if self.added:
             p = dict(p)
             for name, key in self.added.items():
-                p[key] = p[key] + p.pop(name)
+                if key in p:  # which may lack the first stages
+                    p[key] = p[key] + p.pop(name)
         return with_covariances(self.blocks, p) if self.blocks else p
 
     def predicted(self, theta: Array, matrices: dict[str, Array]) -> Predictors:

@@ -28,6 +28,7 @@ class Reading:
         offsets_enter_first_stages: An offset is a term of each first stage, with a coefficient.
         first_stages_may_lack_intercept: They have none if no formula has one. Otherwise they
             always have one.
+        random_terms_enter_first_stages: They have the outcome's groups and exogenous smooths.
         fpc_gives_weights: In a survey without weights, `fpc` gives each stratum's weight.
             Otherwise all rows weigh the same.
         frequencies_count_in_transforms: Frequency weights count in what transforms learn, such
@@ -46,6 +47,7 @@ class Reading:
     endogenous_sum_is_split: bool = True
     offsets_enter_first_stages: bool = True
     first_stages_may_lack_intercept: bool = True
+    random_terms_enter_first_stages: bool = True
     fpc_gives_weights: bool = True
     frequencies_count_in_transforms: bool = True
     has_cluster_column: bool = True
@@ -62,6 +64,7 @@ _FORMAT_2 = replace(
     endogenous_sum_is_split=False,
     offsets_enter_first_stages=False,
     first_stages_may_lack_intercept=False,
+    random_terms_enter_first_stages=False,
     fpc_gives_weights=False,
     frequencies_count_in_transforms=False,
     has_cluster_column=False,

@@ -8,7 +8,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayestobit.blocks.levels import in_new_levels
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.grouping import Grouping
 from bayestobit.data.limits import RowLimits
@@ -43,7 +42,7 @@ def add_unseen_outcome(
 
     def random(*parameters: Array, rng: np.random.Generator, size: Any) -> Array:
         with np.errstate(all="ignore"):  # as a decorator, it would make the model unpicklable
-            in_groups = in_new_levels(family.blocks, _columns(p, parameters), rng, codes)
+            in_groups = family.in_new_groups(_columns(p, parameters), rng, codes)
             if family.dependence and places:
                 constants = as_theta(family, in_groups)
                 in_groups[DRAWN_ERRORS] = family.dependence.covariance.draw(constants, *places, rng)

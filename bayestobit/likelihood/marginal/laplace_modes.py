@@ -5,6 +5,7 @@ Arrays are entries x points.
 
 import itertools
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from bayestobit.likelihood.pieces import bind
 from bayestobit.likelihood.terms import Term
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Pair, value_of
+from bayestobit.numerics.conjugate_gradients import solve_by_conjugate_gradients
 
 _MOST_STEPS = 200
 _MOST_BACKTRACKS = 20
@@ -202,27 +204,11 @@ class JointDensity:
         def by_factors(columns: Array) -> Array:
             return cholesky.backward(modes.factors, cholesky.forward(modes.factors, columns.copy()))
 
-        direction = by_factors(right)
         by_row = [modes.second_derivatives[key, key] for key in self.latent.designs]
         if not self._has_scale_effects and not any(map(curvature_floor, by_row)):
-            return direction
-        solution = np.zeros_like(right)
-        residual = right.copy()
-        size = np.vecdot(residual.T, direction.T)
-        small = _SOLVED * size
-        for _ in range(_MOST_STEPS):
-            is_open = size > small
-            if not is_open.any():
-                break
-            product = self._true_curvature_times(modes, direction)
-            length = np.where(is_open, size / np.vecdot(direction.T, product.T), 0)
-            solution += length * direction
-            residual -= length * product
-            preconditioned = by_factors(residual)
-            previous_size = size
-            size = np.vecdot(residual.T, preconditioned.T)
-            direction = preconditioned + np.where(is_open, size / previous_size, 0) * direction
-        return solution
+            return by_factors(right)
+        times = partial(self._true_curvature_times, modes)
+        return solve_by_conjugate_gradients(times, by_factors, right, _SOLVED, _MOST_STEPS)
 
     # Modes
 
