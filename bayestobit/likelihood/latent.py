@@ -148,19 +148,15 @@ class LatentVector:
             add_product(precision, x[at], product[at])
         return product
 
-    def evaluate(
-        self, rows: TermRows, base: Predictors, x: Array, order: int, scale: str = ""
-    ) -> Value:
+    def evaluate(self, rows: TermRows, base: Predictors, x: Array, order: int) -> Value:
         """A term's rows, with `x` added to the predictors' `base`.
 
-        The derivatives are in the equations that `x` moves, and in the log scale of that key.
+        The derivatives are in the equations that `x` moves, and in what `base` has seeded.
         """
         p = dict(base)
         for key, design in rows.designs.items():
             index = design @ x
             p[key] = ad.seed(key, index + base[key] if key in base else index, order)
-        if scale:
-            p[scale] = ad.seed(scale, p[scale], order)
         columns = {name: values[:, None] for name, values in rows.term.columns.items()}
         return rows.term.function(p, columns)
 

@@ -114,7 +114,6 @@ REFUSALS = [
     (("horseshoe",), ("clusters",), ("CLAD",), "calibrated already"),
     (("non-detects",), ("two limits",), (), "Leave lower= and upper= out"),
     (("instrument",), ("scale", "t errors"), (), "jointly normal errors of one variance"),
-    (("instrument",), (*GROUPS, "smooth"), (), "first stage would lack"),
     (("horseshoe",), ("survey", "clusters"), (), "Horseshoe do not follow a design"),
     (("survey",), ("crossed", "smooth"), (), "tie its levels together"),
     (("clusters",), ("crossed", "smooth"), (), "independent units"),

@@ -74,7 +74,13 @@ class World:
         spread = np.ones(len(row))
         for factor in dict.fromkeys(factor for factor, _, _ in self.effects):
             spread *= rng.uniform(0.6, 1.4, data[factor].max() + 1)[data[factor]]
+        spread = 1.0 if self.rho else spread  # a first stage has one variance
         data["x"] = spread * (0.7 * data.z + 0.6 * data.v) + self.total("moves_x", data)
+        if self.rho:  # and groups that confound it
+            for factor, varying, _ in self.effects:
+                confounder = rng.standard_normal(data[factor].max() + 1)[data[factor]]
+                data[f"{factor} {varying}"] = confounder
+                data["x"] += 0.5 * confounder * data[varying]
         data["m"] = self._mean_of_m(data) + column()
         return data
 
@@ -95,7 +101,11 @@ class World:
         share = IN_CLUSTER * is_clustered
         groups = np.zeros(shape)
         for factor, column, sd in self.effects:
-            groups += sd * data[column].to_numpy() * normal(data[factor], share)
+            effect = normal(data[factor], share)
+            if self.rho:
+                confounder = data[f"{factor} {column}"].to_numpy()
+                effect = self.rho * confounder + np.sqrt(1 - self.rho**2) * effect
+            groups += sd * data[column].to_numpy() * effect
         fresh = normal(np.arange(len(data)), 0.0 if self.effects else share)
         error = self.rho * data.v.to_numpy() + np.sqrt(1 - self.rho**2) * fresh
         others = self.rng.standard_normal((2, *shape))

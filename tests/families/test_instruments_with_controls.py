@@ -42,19 +42,6 @@ def test_an_offset_is_a_term_of_the_first_stage_and_no_instrument(offset):
         assert result.first_stage().statistic["strength[a]"] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(
-    ("term", "options", "cure"),
-    [
-        ("s(off)", {}, r"bs\(off, df=5\)"),
-        ("(1 | id)", {}, 'cluster="id"'),
-        ("x", {"group": "id"}, 'cluster="id"'),
-    ],
-)
-def test_smooths_and_groups_are_refused(term, options, cure):
-    with pytest.raises(ValueError, match=f"first stage would lack.*{cure}"):
-        bt.Tobit(f"y ~ a + {term}", DATA, lower=0, endogenous="a ~ z", **options)
-
-
 def test_the_strength_follows_the_clusters_and_the_design():
     rng = np.random.default_rng(4)
     by_district = rng.standard_normal((3, 40))[:, DATA.id]

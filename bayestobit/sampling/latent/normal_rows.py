@@ -39,13 +39,13 @@ class SeenRows(NamedTuple):
 class CensoredRows(NamedTuple):
     """Those that are known to lie on one side of a limit, by `margins + design @ x`."""
 
-    scale: int
+    scale: int | None  # None for a probit
     design: _Sparse
     margins: Array
     weights: Array
 
     def add(self, x: Array, h: Array, value: Array, gradient: Array) -> None:
-        inverse_sigma = np.exp(-h[self.scale])
+        inverse_sigma = np.ones(len(value)) if self.scale is None else np.exp(-h[self.scale])
         rows = (self.design, self.margins, self.weights)
         _add_log_cdfs(*rows, NORMAL.log_cdf_table, x, inverse_sigma, value, gradient)
 
@@ -54,15 +54,16 @@ def faster_form(term: OffsetRows, coordinates: Coordinates) -> SeenRows | Censor
     """None if the `term` has none."""
     rows, offsets = term
     key, scale_key = rows.term.normal or rows.term.normal_tail or ("", "")
-    if scale_key not in coordinates.keys or key not in rows.designs:
+    if key not in rows.designs or scale_key in coordinates.latent.layout.designs:
         return None
-    scale = coordinates.keys.index(scale_key)
+    scale = coordinates.keys.index(scale_key) if scale_key in coordinates.keys else None
     design = rows.designs[key]
     ((name, column),) = rows.term.columns.items()
     column = column - np.ravel(offsets.get(key, 0))
     if rows.term.normal_tail:
         sign = 1.0 if name == "low" else -1.0
         return CensoredRows(scale, _arrays(sign * design), -sign * column, rows.weights)
+    assert scale is not None
     residuals = column - design @ coordinates.start_x[:, 0]
     weighted = rows.transposed[key] @ sparse.diags_array(rows.weights)
     return SeenRows(
