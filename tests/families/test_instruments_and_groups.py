@@ -161,9 +161,12 @@ def test_the_strength_is_that_of_generalised_least_squares():
 
 
 def test_an_instrument_that_only_seems_strong_between_groups_is_called_weak():
-    noise = np.random.default_rng(3).standard_normal(60)[DATA.id]
-    data = DATA.assign(proxy=noise + 0.3 * DATA.groupby("id").w.transform("mean"))
-    assert stats.linregress(data.proxy, data.w).pvalue < 1e-3
+    means = stats.zscore(DATA.groupby("id").w.mean().to_numpy())
+    noise = np.random.default_rng(3).standard_normal(60)
+    noise = stats.zscore(noise - means * (means @ noise) / 60)
+    data = DATA.assign(proxy=(noise + 0.36 * means)[DATA.id])
+    by_rows = stats.linregress(data.proxy, data.w)
+    assert (by_rows.slope / by_rows.stderr) ** 2 > 10
     with pytest.warns(bt.IdentificationWarning, match="weak"):
         bt.Linear("latent ~ w + (1 | id)", data, endogenous="w ~ proxy").mle()
 
@@ -177,7 +180,7 @@ def test_a_posterior_has_every_feature(tmp_path):
     blind = DATA[["wu", "u", "id"]].head()
     for rows in (blind, DATA.head()):
         assert np.isfinite(fit.predict(rows, groups="known").summary().estimate).all()
-        assert np.isfinite(fit.simulate(rows, seed=1)).all()
+        assert np.isfinite(fit.simulate(data=rows, seed=1)).all()
     assert np.isfinite(fit.marginal_effects(at="mean").summary().estimate).all()
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(bt.load(tmp_path / "fit.nc").summary(), fit.summary())
@@ -206,5 +209,5 @@ def test_which_terms_enter_the_first_stage(terms, instruments, sds, correlations
 
 def test_a_regressor_that_is_constant_within_groups_is_refused():
     data = DATA.assign(w=DATA.groupby("id").w.transform("mean"))
-    with pytest.raises(ValueError, match="constant within each level.*cluster="):
+    with pytest.raises(ValueError, match=r"constant within each level.*cluster="):
         bt.Tobit("y ~ w + (1 | id)", data, lower=0, endogenous="w ~ z")
