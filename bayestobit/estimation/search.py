@@ -31,6 +31,8 @@ from bayestobit.numerics.newton import Optimum, inverse_root
 _SAME_MODE = 0.5  # a `distance` within which two points are one mode
 _SAME_SCALE = 0.7  # and so must be their log scales and other constants
 _ROUGH = 0.02  # the tolerance of a climb whose quadrature is not yet tuned to its end
+_SINGULAR = 1e-3  # an eigenvalue of a correlation matrix, below which lattices are unreliable
+_MIDDLING = 3e-3  # the error of a unit's log-likelihood, on the way to the finest lattices
 
 # An SD of atanh(rho), which is about 1 over the root of the first stage's F: here, F = 44.
 _STRONG_INSTRUMENTS = 0.15
@@ -48,6 +50,14 @@ def distance(optimum: Optimum, point: Array) -> float:
     """From `optimum` to `point`, in standard deviations of the normal approximation there."""
     step = point - optimum.point
     return float(np.sqrt(abs(step @ optimum.curvature @ step)))
+
+
+def least_eigenvalue(family: Family, point: Array) -> float:
+    """Of the errors' correlation matrix; 1 if there is none."""
+    for matrix in family.dependence.covariance.covariances if family.dependence else ():
+        (root,) = matrix.matrix(point[None, family.layout.positions(matrix.predictors)], False)
+        return float(np.linalg.norm(root / np.linalg.norm(root, axis=1, keepdims=True), -2) ** 2)
+    return 1.0
 
 
 def _height(mode: Optimum) -> float:
@@ -196,7 +206,8 @@ class Search:
             modes = sorted(self.modes, key=_height, reverse=True)
             return Landscape(self.objective.likelihood, modes, self.ridge, nearest)
         floor = self.best.value - HOPELESS
-        refined = [self._refined(m) for m in self.modes if m is nearest or m.value > floor]
+        refine = self._on_finer_lattices if self.objective.likelihood.is_smooth else self._refined
+        refined = [refine(m) for m in self.modes if m is nearest or m.value > floor]
         nearest, _ = refined[0]
         refined.sort(key=lambda pair: _height(pair[0]), reverse=True)
         _, likelihood = refined[0]
@@ -217,11 +228,31 @@ class Search:
                 is_degenerate = likelihood.nodes >= 200 * len(self.family.layout.designs)
                 if is_degenerate:
                     likelihood = self.family.likelihood.tuned(mode.point[None], 5e-5)
-            error = likelihood.error**2 if likelihood.is_smooth else likelihood.error
-            tolerance = max(self.tolerance, 1e-4 if is_degenerate else 1e-11, error)
+            tolerance = max(self.tolerance, 1e-4 if is_degenerate else 1e-11, likelihood.error)
             objective = replace(self.objective, likelihood=likelihood)
             previous = mode.point
             mode = objective.climb(previous, tolerance, steps=12 if is_degenerate else 60)
             if distance(mode, previous) < _SAME_MODE or (is_degenerate and not mode.converged):
+                break
+        return mode, likelihood
+
+    def _on_finer_lattices(self, mode: Optimum) -> tuple[Optimum, MarginalLikelihood]:
+        """The same for a smooth rule, with which an interior maximum takes only a few steps.
+
+        A coarse one can lead to a singular matrix, where its errors are large. Then start afresh.
+        """
+        point = mode.point if mode.converged else self.objective.start
+        floor = min(_SINGULAR, least_eigenvalue(self.family, point) / 10)
+
+        def is_singular(trial: Array) -> bool:
+            return least_eigenvalue(self.family, trial) < floor
+
+        for accuracy in (_MIDDLING, 0.0):
+            likelihood = self.family.likelihood.tuned(point[None], accuracy)
+            tolerance = max(self.tolerance, _ROUGH if accuracy else 1e-9, likelihood.error**2)
+            objective = replace(self.objective, likelihood=likelihood)
+            mode = objective.climb(point, tolerance, steps=15, arrived=is_singular)
+            point = mode.point
+            if not mode.converged:
                 break
         return mode, likelihood
