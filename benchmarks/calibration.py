@@ -1,6 +1,6 @@
 """python -m benchmarks.calibration [table ...]: simulation-based calibration and coverage.
 
-It rewrites the tables `tobit`, `models` and `slopes` of docs/accuracy.md.
+It rewrites the tables `tobit`, `models`, `slopes` and `repeated` of docs/accuracy.md.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import pandas as pd
 import bayestobit as bt
 from bayestobit.families.description import model_title
 from benchmarks.pages import write_table
-from tests import calibration, zoo
+from tests import calibration, repeated, zoo
 
 REPLICATIONS = 400
 # Extreme correlations and group SDs take a panel Heckman model minutes for each data set.
@@ -41,6 +41,16 @@ HARD = {
         {"id:sd(Intercept)": bt.Prior("LogNormal", mu=1, sigma=0.2)},
     ),
     "80% censored": (200, 5, {"Intercept": bt.Prior("Normal", mu=-1.3, sigma=0.2)}),
+}
+_FEW_SEEN = {"Intercept": bt.Prior("Normal", mu=-0.6, sigma=0.1)}
+_NEAR_ONE = bt.Prior("Uniform", lower=0.95, upper=1)
+REPEATED = {
+    "`us()`": ("us", {}),
+    "`us()`, 70% censored": ("us", _FEW_SEEN),
+    "`us()`, correlations near 1": ("us", dict.fromkeys(("cor[0,1]", "cor[1,2]"), _NEAR_ONE)),
+    "`us()`, probit": ("us, probit", {}),
+    "`ar1()` and `(1 | id)`": ("ar1, intercepts", {}),
+    "The same, 70% censored and `phi` near 1": ("ar1, intercepts", _FEW_SEEN | {"phi": _NEAR_ONE}),
 }
 
 
@@ -98,10 +108,20 @@ def hard_row(case: str) -> dict[str, str]:
     return _row(case, ranks, engines)
 
 
+def repeated_row(case: str) -> dict[str, str]:
+    kind, priors = REPEATED[case]
+    data = repeated.trial(40)
+    ranks, engines = calibration.ranks_for(
+        lambda d, p: repeated.MODELS[kind](d, priors=p), data, 60, 0, priors
+    )
+    return _row(case.replace("|", r"\|"), ranks, engines)
+
+
 TABLES = {
     "tobit": (tobit_row, list(itertools.product((30, 100, 1000), (0.2, 0.6, 0.9)))),
     "models": (model_row, [(name,) for name in calibration.SIMULATED]),
     "slopes": (hard_row, [(case,) for case in HARD]),
+    "repeated": (repeated_row, [(case,) for case in REPEATED]),
 }
 
 if __name__ == "__main__":

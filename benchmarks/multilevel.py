@@ -1,16 +1,13 @@
 """Multilevel models, smooths and the horseshoe, beside MCMCglmm and nutpie on plain models."""
 
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import bayestobit as bt
-from benchmarks.peers import nutpie_rate, our_rate, smallest_ess, timed
+from benchmarks.peers import nutpie_rate, our_rate, rate_in_r, smallest_ess, timed
 
 SLOPES, NESTED = "y ~ t + x + (1 + t | a)", "y ~ t + x + (1 | a) + (1 | b)"
 MAXIMAL = "y ~ t * x + (1 + t * x | a) + (1 + t * x | b)"
@@ -59,19 +56,6 @@ def sparsely_crossed(levels: int) -> pd.DataFrame:
     return pd.DataFrame({"a": a, "b": b, "t": t, "x": x, "y": (y - np.quantile(y, 0.3)).clip(0)})
 
 
-def _mcmcglmm_rate(data: pd.DataFrame, random: str, iterations: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        data.to_csv(Path(folder, "data.csv"), index=False)
-        script = Path(__file__).with_name("peers.R").resolve()
-        seconds = subprocess.check_output(
-            ["Rscript", script, "MCMCglmm", "data.csv", str(iterations), "draws.csv", random],
-            cwd=folder,
-        )
-        return smallest_ess(pd.read_csv(Path(folder, "draws.csv")).to_numpy()[None]) / float(
-            seconds
-        )
-
-
 def multilevel() -> Iterator[dict[str, str]]:
     rng = np.random.default_rng(1)
     wide = pd.DataFrame(rng.standard_normal((200, 500))).add_prefix("x")
@@ -98,7 +82,9 @@ def multilevel() -> Iterator[dict[str, str]]:
 
         ours, is_large = our_rate(build, 3), len(data) > 10_000
         theirs = (
-            {"MCMCglmm": _mcmcglmm_rate(data, random, 2000 if is_large else 6000)} if random else {}
+            {"MCMCglmm": rate_in_r("MCMCglmm", data, 2000 if is_large else 6000, random)}
+            if random
+            else {}
         )
         theirs["nutpie"] = nutpie_rate(build(), 1)
         rates = {peer: f"{rate:,.1f}" for peer, rate in theirs.items()}
@@ -117,7 +103,7 @@ def maximal() -> Iterator[dict[str, str]]:
         build = partial(bt.Tobit, MAXIMAL, data, lower=0)
         ours = our_rate(build, 3)
         theirs = {
-            "MCMCglmm": _mcmcglmm_rate(data, MAXIMAL_IN_R, 6000),
+            "MCMCglmm": rate_in_r("MCMCglmm", data, 6000, MAXIMAL_IN_R),
             "nutpie": nutpie_rate(build(), 1),
         }
         yield {

@@ -1,4 +1,4 @@
-# Usage: Rscript peers.R MCMCtobit|MCMCglmm|survreg data.csv iterations-or-repeats draws.csv [random]
+# Usage: Rscript peers.R MCMCtobit|MCMCglmm|visits|outcomes|survreg data.csv iterations-or-repeats draws.csv [random]
 # Prints the CPU seconds of one call. Reading the data and loading packages are not counted.
 arguments <- commandArgs(trailingOnly = TRUE)
 data <- read.csv(arguments[2])
@@ -22,6 +22,28 @@ if (arguments[1] == "MCMCtobit") {
   }
   seconds <- cpu(fit <- MCMCglmm(fixed, as.formula(arguments[5]), data = data, prior = prior,
     family = "cengaussian", nitt = count, burnin = count / 10, thin = 1, verbose = FALSE))
+  write.csv(cbind(fit$Sol, fit$VCV), arguments[4], row.names = FALSE)
+} else if (arguments[1] %in% c("visits", "outcomes")) {  # MCMCglmm, with an unstructured covariance
+  suppressMessages(library(MCMCglmm))
+  set.seed(1)
+  if (arguments[1] == "visits") {
+    data <- transform(data, id = factor(id), visit = factor(visit), low = ifelse(y > 0, y, -Inf))
+    size <- nlevels(data$visit)
+    fixed <- cbind(low, y) ~ arm * visit + x
+    errors <- ~us(visit):id
+    families <- "cengaussian"
+  } else {
+    outcomes <- setdiff(names(data), "x")
+    size <- length(outcomes)
+    for (y in outcomes) data[[paste0("low_", y)]] <- ifelse(data[[y]] > 0, data[[y]], -Inf)
+    left <- paste0("low_", outcomes, ", ", outcomes, collapse = ", ")
+    fixed <- as.formula(sprintf("cbind(%s) ~ trait - 1 + trait:x", left))
+    errors <- ~us(trait):units
+    families <- rep("cengaussian", size)
+  }
+  seconds <- cpu(fit <- MCMCglmm(fixed, rcov = errors, data = data, family = families,
+    prior = list(R = list(V = diag(size), nu = size + 1)),
+    nitt = count, burnin = count / 10, thin = 1, verbose = FALSE))
   write.csv(cbind(fit$Sol, fit$VCV), arguments[4], row.names = FALSE)
 } else {
   library(survival)

@@ -64,19 +64,17 @@ def nutpie_rate(model: bt.Tobit, chains: int) -> float:
     return smallest_ess(from_tree(model.family.layout, idata)) / seconds
 
 
-def _in_r(method: str, data: pd.DataFrame, count: int, folder: str) -> float:
+def _in_r(method: str, data: pd.DataFrame, count: int, folder: str, *more: str) -> float:
     data.to_csv(Path(folder, "data.csv"), index=False)
     script = Path(__file__).with_name("peers.R").resolve()
-    return float(
-        subprocess.check_output(
-            ["Rscript", script, method, "data.csv", str(count), "draws.csv"], cwd=folder
-        )
-    )
+    command = ["Rscript", script, method, "data.csv", str(count), "draws.csv", *more]
+    return float(subprocess.check_output(command, cwd=folder))
 
 
-def mcmctobit_rate(data: pd.DataFrame, iterations: int) -> float:
+def rate_in_r(method: str, data: pd.DataFrame, iterations: int, *more: str) -> float:
+    """That of one of the samplers in `peers.R`."""
     with tempfile.TemporaryDirectory() as folder:
-        seconds = _in_r("MCMCtobit", data, iterations, folder)
+        seconds = _in_r(method, data, iterations, folder, *more)
         return smallest_ess(pd.read_csv(Path(folder, "draws.csv")).to_numpy()[None]) / seconds
 
 

@@ -21,6 +21,7 @@ from bayestobit.sampling.target import Target
 from benchmarks import peers, workloads
 from benchmarks.calls import analysis, calls, questions
 from benchmarks.corpus import corpus
+from benchmarks.correlated import correlated, correlated_seconds
 from benchmarks.multilevel import crossed, maximal, multilevel
 from benchmarks.pages import DOCS
 from benchmarks.peers import Rows, figure_of, median_seconds, timed
@@ -72,7 +73,7 @@ def tobit() -> Rows:
     rates = {}
     for name, (data, iterations) in cases.items():
         ours = peers.our_rate(partial(_tobit, data), 5)
-        gibbs = peers.mcmctobit_rate(data, iterations)
+        gibbs = peers.rate_in_r("MCMCtobit", data, iterations)
         nuts = peers.nutpie_rate(_tobit(data), 4 if len(data) <= 2000 else 1)
         rates[name] = {"bayestobit": ours, "MCMCtobit": gibbs, "nutpie": nuts}
         shown = {peer: figure_of(rate) for peer, rate in rates[name].items()}
@@ -285,6 +286,8 @@ SECTIONS: dict[str, Callable[[], Rows]] = {
     "multilevel": multilevel,
     "maximal": maximal,
     "crossed": crossed,
+    "correlated": correlated,
+    "correlated-seconds": correlated_seconds,
     "corpus": corpus,
     "analysis": analysis,
     "questions": questions,
