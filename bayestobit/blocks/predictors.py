@@ -1,7 +1,7 @@
 """Linear predictors and constants, with the links between them and their parameters."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -73,6 +73,8 @@ class Predictor:
     scale_key: str = ""  # of the log scale of its errors, if it has one
     outlier_allowance: float = 0.0  # what a log scale's spread gains if outliers inflate its centre
     if_zero: str = ""  # what it means if this SD is zero
+    # The columns whose coefficients a family also reads on their own, by their keys as predictors
+    exposed: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def link(self) -> Link:

@@ -144,5 +144,6 @@ def _text_among_numbers(name: object, examples: list[str]) -> ValueError:
     return ValueError(
         f"Column {name!r} looks numeric but holds text, such as {shown}. Convert it to "
         "numbers (see pandas.to_numeric, or decimal= and na_values= when reading the file; "
-        f"only Tobit's outcome may hold '<0.5'), or write C({name}) if it is a category."
+        f"'<0.5' is read only in Tobit's outcome and in censored_predictors=), or write C({name}) "
+        "if it is a category."
     )

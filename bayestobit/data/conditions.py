@@ -87,6 +87,9 @@ def satisfying(sample: Sample, condition: str) -> Array:
     names = [*sample.source.names, *(name for name in sample.source.index.names if name)]
     side = parse(f"{condition} ~ 1", names).outcome
     assert side
+    sample.require_known(
+        side.variables, f"over={condition!r}", "Use another column, such as its flag"
+    )
     expression = side.expression
     columns = {name: _cleaned(sample, name) for name in side.variables}
     levels = {

@@ -1,9 +1,10 @@
 """A model's formulas, parsed among the columns of its data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bayestobit.data.table import Table
+from bayestobit.formula.censored_predictors import equation_texts
 from bayestobit.formula.expressions import column_expression
 from bayestobit.formula.instruments import full_stages, stage_texts
 from bayestobit.formula.parsing import Formula, one_term_formula, parse, sides
@@ -30,6 +31,11 @@ def parse_model(
         return ModelFormulas(equations, {})
     full_texts = full_stages(equations["formula"], given_stages, source.reading)
     return ModelFormulas(equations, _parse_together(full_texts, source, reserved))
+
+
+def parse_predictors(main: Formula, names: Sequence[str], source: Table) -> dict[str, Formula]:
+    """The equations of the censored predictors, by key."""
+    return _parse_together(equation_texts(main, names, source.reading), source, [])
 
 
 def variables_in(formulas: Iterable[Formula]) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.data.columns import as_numbers
+from bayestobit.data.nondetects import SIGNS
 from bayestobit.data.observed import Observed
 from bayestobit.data.outcomes import end_values
 from bayestobit.data.piles import (
@@ -29,7 +30,6 @@ type RowLimits = tuple[Array, Array]  # infinite where a row has none
 type Limit = float | str | None
 
 _MOST_ON_LIMIT = 0.05  # the share of a truncated sample that rounding may put on its limit
-_SIGNS = {"left": -1, "right": 1, "none": 0}  # the direction from a value to the real one
 _MONOTONY_ROWS = 200  # the censored rows in which the left side is checked, to bound the time
 
 
@@ -189,22 +189,31 @@ def _has_sparse_limit(sample: Sample, limits: Limits) -> bool:
     return False
 
 
-def _reported(sample: Sample, sides_column: str) -> Observed:
-    """The outcome of rows that each say on which side of their value the real one lies."""
-    y = sample.outcome("formula")
-    name = sample.outcome_name("formula")
-    sides = sample.frame[sides_column].map(_SIGNS).to_numpy(float, copy=True)
+def beyond_limits(sample: Sample, key: str, sides: Array) -> Observed:
+    """A left side whose variable lies below or above its value where `sides` are -1 or 1."""
+    name = sample.outcome_name(key)
     if sides.all():
         raise ValueError(f"Every row of {name!r} is censored, so its scale is unknown.")
-    if not (sample.is_saved or sample.is_plain_column("formula")):
-        _require_monotone(sample, sides)
+    if not (sample.is_saved or sample.is_plain_column(key)):
+        _require_monotone(sample, key, sides)
     censored = np.flatnonzero(sides)
-    sides[censored] *= np.sign(LeftSide(sample, censored).slopes)  # a falling transform swaps them
+    sides = sides.copy()
+    # A falling transform swaps the sides.
+    sides[censored] *= np.sign(LeftSide(sample, censored, key).slopes)
     if not (np.abs(sides[censored]) == 1).all():
         raise ValueError(
             f"{name} neither rises nor falls at some limits, so it cannot be censored there."
         )
-    low, high = Observed(y, below=sides < 0, above=sides > 0).ends
+    return Observed(sample.outcome(key), below=sides < 0, above=sides > 0)
+
+
+def _reported(sample: Sample, sides_column: str) -> Observed:
+    """The outcome of rows that each say on which side of their value the real one lies."""
+    name = sample.outcome_name("formula")
+    sides = sample.frame[sides_column].map(SIGNS).to_numpy(float)
+    reported = beyond_limits(sample, "formula", sides)
+    y = reported.value
+    low, high = reported.ends
     if OTHER_END in sample.frame:
         steps = np.flatnonzero(sides == 0)
         other_end = LeftSide(sample, steps)(sample.numbers(OTHER_END)[steps])
@@ -214,12 +223,12 @@ def _reported(sample: Sample, sides_column: str) -> Observed:
     return Observed(np.where(low == high, y, np.nan), brackets=(low, high))
 
 
-def _require_monotone(sample: Sample, sides: Array) -> None:
+def _require_monotone(sample: Sample, key: str, sides: Array) -> None:
     """Refuse a left side that turns, within the data or beyond their limits.
 
     Positive data are taken to end at zero.
     """
-    name = sample.left_side("formula").variables[0]
+    name = sample.left_side(key).variables[0]
     low, high = np.quantile(sample.numbers(name), [0, 1])
     reach = 10 * (high - low)
     if (sides < 0).any():
@@ -227,9 +236,9 @@ def _require_monotone(sample: Sample, sides: Array) -> None:
     if (sides > 0).any():
         high += reach
     rows = np.flatnonzero(sides)[:_MONOTONY_ROWS]
-    if not LeftSide(sample, rows).is_monotone_between(low, high):
+    if not LeftSide(sample, rows, key).is_monotone_between(low, high):
         raise ValueError(
-            f"{sample.outcome_name('formula')} is not monotone in {name}, so a value beyond a "
+            f"{sample.outcome_name(key)} is not monotone in {name}, so a value beyond a "
             "limit need not stay beyond it. Use a transform that only rises or only falls, such "
             f"as log({name})."
         )

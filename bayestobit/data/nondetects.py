@@ -32,6 +32,7 @@ SIDES = {
     **dict.fromkeys(("right", ">", ">="), "right"),
     "none": "none",
 }
+SIGNS = {"left": -1, "right": 1, "none": 0}  # the direction from a value to the real one
 _PLAIN_SIGNS = str.maketrans(
     {"≤": "<=", "⩽": "<=", "≥": ">=", "⩾": ">=", "＜": "<", "＞": ">", "−": "-"}
 )

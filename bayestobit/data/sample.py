@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayestobit.arguments import choose
 from bayestobit.data import missing
+from bayestobit.data.censored_predictors import predictor_columns, sides_column
 from bayestobit.data.columns import (
     as_numbers,
     clean,
@@ -16,7 +17,7 @@ from bayestobit.data.columns import (
     refuse_ordered_numbers,
     require_finite,
 )
-from bayestobit.data.formulas import parse_end, parse_model, variables_in
+from bayestobit.data.formulas import parse_end, parse_model, parse_predictors, variables_in
 from bayestobit.data.new_data import as_fitted_levels, as_fitted_numbers
 from bayestobit.data.nondetects import Reporting
 from bayestobit.data.outcomes import end_values, outcome_values
@@ -31,6 +32,7 @@ from bayestobit.data.weights import (
     scaled_survey_weights,
     weight_columns,
 )
+from bayestobit.formula.censored_predictors import CensoredPredictors, flags_by_predictor
 from bayestobit.formula.design import Design
 from bayestobit.formula.levels import as_labels, is_category
 from bayestobit.formula.logarithm import Logarithm, logarithm_in
@@ -54,13 +56,14 @@ class Sample:
         reporting: How non-detects are written down, if the outcome may have them.
         endogenous: The argument `endogenous=`.
         first_stage: The argument `first_stage=`.
+        censored_predictors: That argument.
 
     Attributes:
         source: The whole table, with the rows that were dropped.
         reading: The rules by which it is read.
         frame: The rows used, with columns of float64 or of categories.
         index: Those rows' labels in the table.
-        formulas: By key, with the first stages.
+        formulas: By key, with the first stages and those of censored predictors.
         stages: The keys of the first stages.
         ends: The `brackets`, parsed.
         variables: The regressors. Instruments are not among them, since they have no effects.
@@ -68,6 +71,7 @@ class Sample:
         factors: The columns whose levels are groups.
         times: The columns along which errors are a series.
         censored: The column with the side of each non-detect, if there is one.
+        censored_predictors: By the name of each, its column of flags if it has one.
         weights: Each row's weight. A survey's have a mean of 1.
         weighting: Which kind of weights they are.
         survey: That kind, if it is a survey.
@@ -90,11 +94,13 @@ class Sample:
         reporting: Reporting | None = None,
         endogenous: Any = None,
         first_stage: str | None = None,
+        censored_predictors: CensoredPredictors = None,
     ):
         self.first_stage = choose("first_stage", first_stage, (None, "probit", "linear"))
         if first_stage and not endogenous:
             raise ValueError('first_stage= goes with endogenous=, as in endogenous="w ~ z".')
         self.group = group
+        self.censored_predictors = flags_by_predictor(censored_predictors)
         self.notes: list[str] = []
         self._designs: dict[str, Design] = {}
         self.source = Table.of(data)
@@ -110,6 +116,8 @@ class Sample:
 
         raw = self._raw_columns(named_by_arguments)
         self.censored = self._read_nondetects(raw, reporting)
+        for name, flag in self.censored_predictors.items():
+            raw |= predictor_columns(self.source, name, flag)
         self.frame = self._clean_columns(raw, weights, limits)
 
         required = self._required_columns(partial, unseen)
@@ -134,10 +142,15 @@ class Sample:
         """Set the formulas and the columns that they name. No dot takes in the `reserved` ones."""
         if reporting and not self.is_saved:
             reserved = reserved + reporting.columns
+        if not self.is_saved:
+            reserved = reserved + [flag for flag in self.censored_predictors.values() if flag]
         for name in reserved:
             self.source.require(name)
         equations, first_stages = parse_model(texts, endogenous, self.source, reserved)
         self.formulas = equations | first_stages
+        if self.censored_predictors:
+            names = list(self.censored_predictors)
+            self.formulas |= parse_predictors(equations["formula"], names, self.source)
         self.stages = list(first_stages)
         self.variables = variables_in(equations.values())
         self.categories: set[str] = set()
@@ -172,9 +185,9 @@ class Sample:
         name, *_ = self.left_side("formula").variables
         if not reporting.applies_to(raw[name]):
             return None
-        sides_column = reporting.censored or f"{name} censored"
-        raw.update(reported_columns(self.source, name, sides_column, reporting, self.notes))
-        return sides_column
+        sides = reporting.censored or f"{name} censored"
+        raw.update(reported_columns(self.source, name, sides, reporting, self.notes))
+        return sides
 
     def _clean_columns(
         self, raw: dict[str, pd.Series], weights: Weights, limits: list[str]
@@ -200,6 +213,7 @@ class Sample:
         required = missing.required_regressors(self.formulas, partial) + self.factors + self.times
         if self.censored:
             required.append(self.censored)
+        required += map(sides_column, self.censored_predictors)
         return required + missing.required_outcomes(self.formulas, unseen)
 
     def _open_brackets(self, brackets: Sequence[str]) -> missing.Causes:
@@ -283,6 +297,12 @@ class Sample:
             )
             notify(self.notes, DataWarning, message)
         return complete
+
+    def require_known(self, names: Collection[str], use: str, cure: str) -> None:
+        """Refuse a `use` of variables for which it would take a limit for the real value."""
+        for name in self.censored_predictors:
+            if name in names and self.frame[sides_column(name)].any():
+                raise ValueError(f"{use} needs {name!r}, which is censored in some rows. {cure}.")
 
     def numbers(self, name: str) -> Array:
         """A column of the frame as numbers."""
@@ -373,7 +393,12 @@ class Sample:
     ) -> pd.DataFrame:
         """New data with these `variables` and `limits`. Missing values stay."""
         names = dict.fromkeys([*variables, *limits])
-        columns = {name: self.conform(data.column(name)) for name in names}
+        given: dict[str, pd.Series] = {}
+        for name, flag in self.censored_predictors.items():
+            if name in names:
+                given |= predictor_columns(data, name, flag, is_new=True)
+        given |= {name: data.column(name) for name in names if name not in given}
+        columns = {name: self.conform(given[name]) for name in names}
         for name in variables:
             require_finite(columns[name])
         return pd.DataFrame(columns, index=pd.RangeIndex(len(data)))

@@ -67,6 +67,7 @@ def on_one_scale(families: Mapping[str, Family]) -> list[Array]:
         if _agree_up_to_rounding(reference, observed):
             observed = replace(observed, brackets=reference.ends)
         aspect = reference.differs_from(observed, first.sample.weights, sample.weights)
+        aspect = aspect or first.other_predictors(families[name])
         if aspect:
             raise ValueError(
                 f"{first_name!r} and {name!r} cannot be ranked by LOO: "

@@ -71,6 +71,8 @@ def _single_equation(family: Family) -> LatentResponse:
         advice = "They need independent errors. Use fit().check(), or lr_test() on a simpler fit."
     if family.sample.stages:
         advice = "They need exogenous regressors. See first_stage()."
+    if family.censored_predictors:
+        advice = "They need exact regressors. Use fit().check()."
     if family.equations.offsets:
         advice = "They take no offset(). Subtract it from the outcome and from its limits."
     if advice or not family.latent:

@@ -8,6 +8,7 @@ import numpy as np
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import Window
 from bayestobit.estimands.averaging import average
+from bayestobit.estimands.censored_predictors import at_real_values
 from bayestobit.estimands.changes import Contrasts, Evaluator, Products, Slopes
 from bayestobit.estimands.pooled import PooledQuantile
 from bayestobit.estimands.populations import Rows
@@ -149,7 +150,7 @@ def _evaluator(family: Family, which: Sequence[Quantity], logged: bool) -> Evalu
             values = list(map(_log_of_positive, values, which))
         return [[(None, value)] for value in values]
 
-    return evaluate
+    return at_real_values(family, evaluate)
 
 
 def _averager(

@@ -107,7 +107,9 @@ class Slopes:
             if not others:
                 continue
             slopes = population.slopes(design, others, name)
-            if relative:
+            if relative and design.is_proportional:
+                slopes = population.matrices[key]
+            elif relative:
                 slopes = slopes * np.nan_to_num(population.frame[[name]].to_numpy(float))
             for coefficient, derivative in zip(design.columns_of(others), slopes.T, strict=True):
                 products.append((variable, len(derivatives), coefficient))
@@ -261,6 +263,7 @@ class Contrasts:
             without_variable[:, self._in_theta(key)] = 0
         matrices = self.population.matrices_in(batch.rows)
         rest = self.equations.by_term(without_variable, matrices)
+        rest |= self.equations.by_term(theta, {})  # a coefficient may also be read as a constant
         at_level = partial(self._scenario, batch, theta, rest, jacobian)
 
         scenarios = {"base": at_level("base", 0)}

@@ -33,6 +33,7 @@ def least_squares_lines(family: Family, at: At) -> dict[str, Array]:
             "least_squares=True needs one equation, no offset or smooth, and an outcome that is a "
             "number."
         )
+    family.sample.require_known(family.sample.variables, "least_squares=True", "Leave that out")
     samples = {"all rows" if seen.all() else "selected rows": seen}
     if seen.all() and any(observed.counts):
         samples["rows inside the limits"] = observed.event

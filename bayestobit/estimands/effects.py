@@ -16,6 +16,7 @@ from bayestobit.estimands.averagers import (
     QuantityGroup,
     quantity_groups,
 )
+from bayestobit.estimands.censored_predictors import at_real_values, with_default_effects
 from bayestobit.estimands.changes import Attributable, Contrasts, Products, Slopes
 from bayestobit.estimands.plan import Effect, Plan
 from bayestobit.estimands.populations import AverageRow, Population, Rows, populations
@@ -71,7 +72,7 @@ def _planned(family: Family, contrast: Contrast, asked: Population) -> Plan:
     """The plan of the effects, if the measure suits them all."""
     variables, change, measure = contrast
     known = family.sample.variables
-    names = known if variables is None else listed("variables", variables)
+    names = with_default_effects(family) if variables is None else listed("variables", variables)
     for name in names:
         choose("variable", name, known)
     if not names:
@@ -257,7 +258,7 @@ def decompose(
         raise ValueError("decompose() needs an outcome that piles up at a limit: Tobit or Hurdle.")
     names = ["intensive", "extensive", "latent"]
     mean = family.quantities["unconditional"]
-    averager = Averager(names, partial(_margins, family), uncertainty)
+    averager = Averager(names, at_real_values(family, partial(_margins, family)), uncertainty)
     group = QuantityGroup(rows_for(family, mean), averager)
     margins = _effects(family, [group], dict.fromkeys(names, True), contrast, asked)
     intensive, extensive, latent = np.split(margins.values, 3)

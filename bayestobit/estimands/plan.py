@@ -11,6 +11,7 @@ import pandas as pd
 from bayestobit.arguments import choose
 from bayestobit.data.sample import Sample
 from bayestobit.estimands import jumps
+from bayestobit.estimands.censored_predictors import require_answerable
 from bayestobit.estimands.populations import At, Rows, discrete_levels
 from bayestobit.families.family import Family
 from bayestobit.formula.levels import label
@@ -139,6 +140,7 @@ class Plan:
     def __init__(self, family: Family, names: Sequence[str], change: Any, slopes_only: bool):
         discrete = discrete_levels(family)
         steps = _steps(change, names, discrete)
+        require_answerable(family, names, steps)
         self.names = names
         self._steps = [
             _step_effect(family.sample, name, step, name in discrete)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import choose, listed
+from bayestobit.data.censored_predictors import sides_column
 from bayestobit.data.conditions import satisfying
 from bayestobit.data.sample import Sample
 from bayestobit.families.family import Family
@@ -55,6 +56,8 @@ def discrete_levels(family: Family) -> dict[str, list[Any]]:
 def _with_column(frame: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
     changed = frame.copy(deep=False)
     changed[name] = pd.Series(values, index=frame.index, dtype=frame[name].dtype)
+    if sides_column(name) in frame and np.ndim(values) == 0:  # a value that is set is not censored
+        changed[sides_column(name)] = 0.0
     return changed
 
 
@@ -146,6 +149,9 @@ class AverageRow(Rows):
 
     def __init__(self, rows: Rows, levels: Mapping[str, list[Any]]):
         self.family = rows.family
+        sample = self.family.sample
+        free = [name for name in sample.variables if name not in rows._settings]
+        sample.require_known(free, "A row of means", "Give values for it in at=")
         self.weights = np.ones(1)
         self._effects = rows._effects
         self.known = {name: (rows.weights @ matrix)[None] for name, matrix in rows.known.items()}
@@ -155,7 +161,7 @@ class AverageRow(Rows):
             shares = pd.Series(rows.weights).groupby(rows.frame[name], observed=True).sum()
             self._shares[name] = shares / shares.sum()
             self.frame = _with_column(self.frame, name, shares.index[0] if len(shares) else np.nan)
-        used = {*self.family.sample.variables, *self.family.limits.columns}
+        used = {*sample.variables, *self.family.limits.columns}
         for name in sorted(used - set(levels)):
             finite = np.isfinite(rows.frame[name])
             if name in self.family.limits.columns and finite.any() and not finite.all():
@@ -229,6 +235,7 @@ def _not_finite(name: str) -> ValueError:
 
 def _applied(sample: Sample, name: str, function: Callable[[pd.Series], Any]) -> pd.Series:
     """The values that a function in `at=` gives a variable."""
+    sample.require_known([name], "A function in at=", "Give numbers there, or use change=")
     column = sample.frame[name].copy()
     returned = function(column)
     if np.shape(returned) != column.shape:
@@ -288,6 +295,7 @@ def _subgroups(
     if not by:
         _refuse_too_many(setting_count)
         return {(): slice(None) if among is None else np.flatnonzero(among)}
+    sample.require_known(by, "by=", "Give its values in at=")
     labels = pd.DataFrame({name: sample.labels(name) for name in by})
     if among is not None:
         labels = labels[among]

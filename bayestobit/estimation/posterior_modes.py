@@ -155,6 +155,7 @@ def is_log_concave(family: Family, prior: JointPrior) -> bool:
     return (
         constants <= olsen_scales
         and "scale" not in layout.designs
+        and not family.censored_predictors
         and not any(choice.by_user for choice in prior.choices)
         and not any(response.is_truncated for response in family.responses.values())
     )

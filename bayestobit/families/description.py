@@ -9,6 +9,8 @@ def model_features(family: Family) -> list[str]:
         features.append(family.dependence.covariance.words.feature)
     if family.stages:
         features.append(f"instruments for {', '.join(family.stages.names)}")
+    if family.censored_predictors:
+        features.append(f"censored {', '.join(family.censored_predictors.members)}")
     return features
 
 
@@ -23,4 +25,6 @@ def describe_rows(family: Family) -> str:
         counts = [f"{len(groupings[0].levels):,} groups"]
     else:
         counts = [f"{len(grouping.levels):,} levels of {grouping.name}" for grouping in groupings]
+    if family.censored_predictors:
+        counts += [member.rows for member in family.censored_predictors.members.values()]
     return "; ".join([family.wording.rows, *counts])

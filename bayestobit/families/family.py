@@ -27,6 +27,7 @@ from bayestobit.families.assembly import (
     olsen_coordinates,
     require_identified_blocks,
 )
+from bayestobit.families.censored_predictors import PredictorEquations
 from bayestobit.families.dependence import Dependence
 from bayestobit.families.first_stages import FirstStages
 from bayestobit.families.quantities import Quantity
@@ -85,6 +86,7 @@ class Family(ABC):
     is_least_squares = False
     is_quasi_likelihood = False  # whether it is chosen for its mean alone, and not its variance
     stages: FirstStages | None = None
+    censored_predictors: PredictorEquations | None = None
     dependence: Dependence | None = None  # of the errors; the `terms` then lack it
     is_partial = False  # whether rows that show the outcome may lack its regressors
     selects_by_limits = False  # whether any `limits` are a selector's, and not the outcome's
@@ -330,7 +332,18 @@ class Family(ABC):
 
     def differs_from(self, other: "Family") -> str | None:
         """What keeps the two likelihoods from being those of the same data, if anything."""
-        return self.observed.differs_from(other.observed, self.sample.weights, other.sample.weights)
+        weights = (self.sample.weights, other.sample.weights)
+        return self.observed.differs_from(other.observed, *weights) or self.other_predictors(other)
+
+    def other_predictors(self, other: "Family") -> str | None:
+        """The same, for the censored predictors alone."""
+        ours, theirs = (
+            family.censored_predictors.ends if family.censored_predictors else {}
+            for family in (self, other)
+        )
+        if ours.keys() == theirs.keys() and all(np.array_equal(ours[k], theirs[k]) for k in ours):
+            return None
+        return "censored predictors, or transforms of them, which the likelihood includes"
 
     def changed(self, **attributes: Any) -> Self:
         """A copy with other attributes, whose likelihood follows them."""

@@ -34,6 +34,23 @@ class JointLaw:
         }
         return JointLaw(laws, {keys: pt.tanh(p[rho]) for keys, rho in joint.rhos.items()})
 
+    def with_regression(
+        self, key: str, law: LatentLaw, slopes: Mapping[str, Any], at: Mapping[str, Any]
+    ) -> JointLaw:
+        """With a value that has `slopes` in all others, and this `law` if they lie `at` these."""
+        sds = {name: pt.exp(own.log_scale) for name, own in self.laws.items()}
+        covariances = {name: slopes[name] * sd**2 for name, sd in sds.items()}
+        for name, other in itertools.permutations(sds, 2):
+            shared = self.correlations[pair(name, other)] * sds[name] * sds[other]
+            covariances[name] += slopes[other] * shared
+        variance = pt.exp(2 * law.log_scale) + sum(slopes[name] * covariances[name] for name in sds)
+        shift = sum(slopes[name] * (own.location - at[name]) for name, own in self.laws.items())
+        marginal = LatentLaw("normal", law.location + shift, pt.log(variance) / 2)
+        rhos = {
+            pair(name, key): covariances[name] / (sds[name] * pt.sqrt(variance)) for name in sds
+        }
+        return JointLaw({**self.laws, key: marginal}, {**self.correlations, **rhos})
+
     def _given(self, key: str, error: Any) -> JointLaw:
         """The others, once one has this standardised `error`."""
         rhos = {other: self.correlations[pair(key, other)] for other in self.laws if other != key}

@@ -116,7 +116,7 @@ class LatentResponse(Response):
         self.terms = terms.bracketed(errors, names.key, names.scale_key, rows, *observed.ends)
 
     def _predictors(self, sample: Sample, name: str) -> list[Predictor]:
-        scale = sample.formulas.get("scale")
+        scale = sample.formulas.get(self.names.scale_key)
         if scale and scale.outcome:
             raise ValueError(f"scale= has no left side. Write '~ {sides(scale.text)[1]}'.")
         design = sample.design(self.names.formula)

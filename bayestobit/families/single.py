@@ -15,6 +15,7 @@ from bayestobit.data.limits import Limits, RowLimits, Window, bracket, censor, t
 from bayestobit.data.observed import Observed
 from bayestobit.data.sample import Sample
 from bayestobit.data.sampling_design import SamplingDesign
+from bayestobit.families.censored_predictors import PredictorEquations
 from bayestobit.families.dependence import DRAWN_ERRORS
 from bayestobit.families.family import THREE_EFFECTS, Family
 from bayestobit.families.first_stages import FirstStages
@@ -86,6 +87,9 @@ class SingleEquation(Family):
 
     def __init__(self, sample: Sample, limits: Limits, name: str, response: LatentResponse):
         self.latent = response
+        if sample.censored_predictors:
+            self._with_censored_predictors(sample, limits, name)
+            return
         if term := sample.formulas["formula"].errors:
             self._with_repeated_measures(sample, limits, name, term)
             return
@@ -112,6 +116,18 @@ class SingleEquation(Family):
         }
         self.correlations = {**self.correlations, **with_regressors}
 
+    def _with_censored_predictors(self, sample: Sample, limits: Limits, name: str) -> None:
+        equations = PredictorEquations(sample, self.latent)
+        self.censored_predictors = equations
+        responses = [self.latent, *equations.responses]
+        observed = self.latent.observed
+        super().__init__(
+            sample, limits, name, observed, responses, equations.predictors, equations.data
+        )
+        self.terms = equations.terms()
+        self.kept_under_null = tuple(response.names.key for response in equations.responses)
+        self.correlations = equations.correlations
+
     def _with_repeated_measures(
         self, sample: Sample, limits: Limits, name: str, term: ErrorTerm
     ) -> None:
@@ -125,6 +141,8 @@ class SingleEquation(Family):
             self.equations = self.equations.with_view("scale", self.dependence.scales, matrix.sds)
 
     def pymc_density(self, p: dict[str, Any]) -> Any:
+        if self.censored_predictors:
+            return self.censored_predictors.pymc_density(p)
         if not self.stages:
             return super().pymc_density(p)
         from bayestobit.families.pymc_joint import JointLaw
@@ -132,7 +150,7 @@ class SingleEquation(Family):
         return JointLaw.of(self.stages.joint, p).log_likelihood(self.stages.joint)
 
     def pymc_distribution(self, p: dict[str, Any]) -> InPyMC | None:
-        return None if self.stages else super().pymc_distribution(p)
+        return None if len(self.responses) > 1 else super().pymc_distribution(p)
 
     def _offer(self, *which: str, logarithm: Logarithm | None = None) -> None:
         described = partial(self._described, which=which)
@@ -170,6 +188,8 @@ class SingleEquation(Family):
     def means(self, p: Predictors, window: Window) -> CensoredMeans:
         if self.stages:
             return self.stages.means(self.latent, p, window)
+        if self.censored_predictors:
+            return self.censored_predictors.means(p, window)
         return self.latent.averaged(p, window)
 
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
@@ -178,13 +198,15 @@ class SingleEquation(Family):
             return self.latent.record(p["location"] + errors, limits)
         if self.stages:
             p = self.stages.given_drawn_errors(p, rng)
+        if self.censored_predictors:
+            p = self.censored_predictors.given_drawn_values(p, rng)
         return self.latent.draw(p, rng, limits)
 
     def draw_latent(self, p: Predictors, rng: np.random.Generator) -> Array:
         if self.dependence:
             return self.dependence.draw_latent(p, rng)[None]
-        if self.stages:
-            return self.stages.joint.draw_latent(p, rng)["location"][None]
+        if others := self.stages or self.censored_predictors:
+            return others.joint.draw_latent(p, rng)["location"][None]
         return self._draw_within_ends(p, rng)[None]
 
     def _draw_within_ends(self, p: Predictors, rng: np.random.Generator) -> Array:
@@ -390,7 +412,7 @@ class LinearFamily(SingleEquation):
         y = sample.outcome("formula")
         observed = Observed(y, is_binary=bool(np.isin(y, (0, 1)).all()))
         super().__init__(sample, Limits(), name, Exact(sample, observed, name))
-        self.is_least_squares = not (self.blocks or self.stages or self.dependence)
+        self.is_least_squares = len(self.responses) == 1 and not (self.blocks or self.dependence)
         self._offer("unconditional", "latent")
         self.wording = Wording(
             name="Linear regression",
@@ -404,6 +426,9 @@ class LinearFamily(SingleEquation):
             ),
             is_direct=True,
         )
+        if self.censored_predictors:
+            meaning = f"Coefficients concern the expected {name} itself."
+            self.wording = self.wording._replace(rows="outcome exact", meaning=meaning)
         if observed.is_binary:
             self._describe_as_linear_probability()
 

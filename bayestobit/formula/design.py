@@ -33,9 +33,12 @@ class Design:
         states: What transforms have learnt from the fitted rows, such as knots.
         complete: If some rows lack a variable, the mask of the others. Their columns are zero.
         is_held: Whether it keeps its values when an effect sets a variable, as a first stage does.
+        is_proportional: Whether its columns are multiplied when their variable is, though they
+            stay when a number is added to it.
     """
 
     is_held = False
+    is_proportional = False
 
     def __init__(
         self,

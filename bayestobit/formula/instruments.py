@@ -53,6 +53,16 @@ def _exogenous_terms(formula: Formula, endogenous: set[str]) -> list[str]:
     ]
 
 
+def other_terms(main: Formula, left_out: set[str], reading: Reading) -> list[str]:
+    """The terms that hold none of some variables. An offset is one, with its own coefficient."""
+    terms = _exogenous_terms(main, left_out)
+    if reading.offsets_enter_first_stages:
+        for term, text in offset_terms(main):
+            if not main.variables_of(term) & left_out:
+                terms.append(text)
+    return terms
+
+
 def _check_stages(main: Formula, given: Sequence[Formula], endogenous: set[str]) -> None:
     absent = sorted(endogenous - set(main.variables))
     if absent:
@@ -73,11 +83,7 @@ def full_stages(main: Formula, given: Sequence[Formula], reading: Reading) -> di
     endogenous = {name for regressor in regressors for name in regressor.variables}
     _check_stages(main, given, endogenous)
 
-    terms = _exogenous_terms(main, endogenous)
-    if reading.offsets_enter_first_stages:
-        for term, text in offset_terms(main):
-            if not main.variables_of(term) & endogenous:
-                terms.append(text)
+    terms = other_terms(main, endogenous, reading)
     for stage in given:
         terms += _exogenous_terms(stage, endogenous)
     has_intercept = any(formula.terms[0].degree == 0 for formula in (main, *given))

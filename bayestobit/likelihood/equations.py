@@ -55,6 +55,9 @@ class Equations:
         self.blocks = blocks or Blocks()
         self.designs = dict(layout.designs)
         self.slices = dict(layout.slices)
+        for key, (equation, position) in layout.exposed.items():
+            start = layout.slices[equation.key].start + position
+            self.slices[key] = slice(start, start + 1)
         self.added: dict[str, str] = {}
         self.offsets: list[str] = []
         self.data = list(data or {})
@@ -169,7 +172,10 @@ class Equations:
         columns = values.T
         p = {}
         for key, at in self.layout.slices.items():
-            if key in matrices:
+            if key in self.layout.exposed:
+                if key in matrices:  # whose rows are all alike
+                    p[key] = matrices[key][:1] @ columns[at]
+            elif key in matrices:
                 p[key] = matrices[key] @ columns[at]
             elif key not in self.designs:
                 p[key] = columns[at]

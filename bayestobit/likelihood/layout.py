@@ -34,6 +34,8 @@ class Layout:
 
     Attributes:
         designs: Those of the equations, by key. Every other predictor is a constant.
+        exposed: For each coefficient that is also a predictor, its equation and its column there.
+            In points it is a combination of the equation's, so it has the same slice.
         restated: The covariances that the summary shows in other terms than theta has them, each
             with the positions of its parameters.
         to_theta: The linear map from points.
@@ -52,6 +54,9 @@ class Layout:
         for predictor in predictors:
             self.slices[predictor.key] = slice(self.size, self.size + len(predictor.names))
             self.size += len(predictor.names)
+        self.exposed = {key: (p, column) for p in predictors for key, column in p.exposed.items()}
+        for key, (equation, _) in self.exposed.items():
+            self.slices[key] = self.slices[equation.key]
         self.names = _distinct_names(predictors, taken)
         self.restated = [(c, self.positions(c.predictors)) for c in covariances if c.is_restated]
         self.start = np.concatenate([predictor.start for predictor in predictors])

@@ -93,6 +93,10 @@ def bind(
         for key in term.equations
         if key in layout.designs
     }
+    for key in layout.exposed.keys() & term.equations:
+        equation, column = layout.exposed[key]
+        assert equation.basis
+        designs[key] = np.tile(equation.basis.to_coefficients[column], (len(rows), 1))
     for name, matrix in equations.matrices.items():
         if name in equations.added or name in equations.known:
             designs[name] = matrix[rows]

@@ -16,6 +16,7 @@ from bayestobit.families.single import (
     TobitFamily,
     TruncatedFamily,
 )
+from bayestobit.formula.censored_predictors import CensoredPredictors
 from bayestobit.models.model import Model
 from bayestobit.models.options import constructor
 from bayestobit.priors.choices import Priors
@@ -41,6 +42,9 @@ class Tobit(Model):
         endogenous: Regressors and their instruments, as in `"w ~ z"`, or a list of such formulas.
         first_stage: For a 0/1 endogenous regressor, `"probit"` or `"linear"`. By default a probit,
             which is refused if two-stage least squares contradicts the fit.
+        censored_predictors: Predictors with non-detects: a column with text such as `"<0.5"`, a
+            list of them, or `{"lead": "flag"}` with flags as in `censored`. Each stands in one
+            monotone term, which is taken to be normal given the other terms.
         scale: A formula such as `"~ z"` for log sigma.
         errors: `"normal"`, `"logistic"` or `"t"`.
         group: A column whose levels each get a normal random intercept.
@@ -67,6 +71,7 @@ class Tobit(Model):
         errors: str = "normal",
         endogenous: str | Sequence[str] | None = None,
         first_stage: str | None = None,
+        censored_predictors: CensoredPredictors = None,
         group: str | None = None,
         weights: Weights = None,
         priors: Priors = None,
@@ -81,6 +86,7 @@ class Tobit(Model):
             reporting=Reporting(censored, limit, dilution),
             endogenous=endogenous,
             first_stage=first_stage,
+            censored_predictors=censored_predictors,
         )
         self.arguments["censored"] = sample.censored  # as read, which a saved file must repeat
         reported = nondetects(sample, limits)
@@ -140,6 +146,7 @@ class Interval(Model):
         errors: str = "normal",
         endogenous: str | Sequence[str] | None = None,
         first_stage: str | None = None,
+        censored_predictors: CensoredPredictors = None,
         group: str | None = None,
         weights: Weights = None,
         priors: Priors = None,
@@ -152,6 +159,7 @@ class Interval(Model):
             brackets=(low, high),
             endogenous=endogenous,
             first_stage=first_stage,
+            censored_predictors=censored_predictors,
         )
         super().__init__(IntervalFamily(sample, low, high, errors))
 
@@ -206,13 +214,20 @@ class Probit(Model):
         *,
         endogenous: str | Sequence[str] | None = None,
         first_stage: str | None = None,
+        censored_predictors: CensoredPredictors = None,
         group: str | None = None,
         weights: Weights = None,
         priors: Priors = None,
     ):
         formulas = {"formula": formula}
         sample = Sample(
-            data, formulas, weights, group, endogenous=endogenous, first_stage=first_stage
+            data,
+            formulas,
+            weights,
+            group,
+            endogenous=endogenous,
+            first_stage=first_stage,
+            censored_predictors=censored_predictors,
         )
         super().__init__(BinaryFamily(sample, "normal"))
 
@@ -253,12 +268,19 @@ class Linear(Model):
         *,
         endogenous: str | Sequence[str] | None = None,
         first_stage: str | None = None,
+        censored_predictors: CensoredPredictors = None,
         group: str | None = None,
         weights: Weights = None,
         priors: Priors = None,
     ):
         formulas = {"formula": formula}
         sample = Sample(
-            data, formulas, weights, group, endogenous=endogenous, first_stage=first_stage
+            data,
+            formulas,
+            weights,
+            group,
+            endogenous=endogenous,
+            first_stage=first_stage,
+            censored_predictors=censored_predictors,
         )
         super().__init__(LinearFamily(sample))

@@ -1,6 +1,7 @@
 """Some cells of an array, taken out and put back together with their derivatives."""
 
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 
@@ -32,10 +33,18 @@ def placed(cells: Value, mask: Array) -> Value:
     return _each_array(place, cells)
 
 
+def along_first_axis(x: Value) -> list[Value]:
+    shape = value_of(x).shape
+    whole = _each_array(lambda array: np.broadcast_to(array, shape), x)
+    return [_each_array(itemgetter(position), whole) for position in range(shape[0])]
+
+
+def sum_over_first_axis(x: Value) -> Value:
+    shape = value_of(x).shape
+    return _each_array(lambda array: np.broadcast_to(array, shape).sum(axis=0), x)
+
+
 def log_sum_over_first_axis(logs: Value) -> Value:
     """The logarithm of the sum of the exponentials."""
-    shape = value_of(logs).shape
     largest = value_of(logs).max(axis=0)
-    ratios = ad.exp(logs - largest)
-    total = _each_array(lambda array: np.broadcast_to(array, shape).sum(axis=0), ratios)
-    return ad.log(total) + largest
+    return ad.log(sum_over_first_axis(ad.exp(logs - largest))) + largest

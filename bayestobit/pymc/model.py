@@ -154,6 +154,7 @@ def _fixed_predictors(
                 predictor.prefixed("design"), design, dims=("row", predictor.dimension)
             )
         p[key] = design @ variables[key]
+        p |= {name: variables[key][column] for name, column in predictor.exposed.items()}
     for name in equations.offsets:
         p[equations.added[name]] += matrices[name].sum(axis=1)
     return p | {name: pt.as_tensor(matrices[name][:, 0]) for name in equations.data}

@@ -49,6 +49,8 @@ class FrequentistWriter(Writer[FrequentistResult]):
         null_model = "the model without slopes"
         if self.family.kept_under_null:
             kept = "first stages" if self.family.stages else "selection equation"
+            if self.family.censored_predictors:
+                kept = "equations of censored predictors"
             null_model += f" outside the {kept}"
         distribution, degrees, value = test.shown
         symbol = "χ²" if distribution == "chi2" else italic(distribution)

@@ -22,6 +22,8 @@ def describe_model(family: Family) -> str:
     sentences += family.blocks.sentences
     if family.dependence:
         sentences.append(family.dependence.covariance.words.sentence)
+    if family.censored_predictors:
+        sentences += [member.sentence for member in family.censored_predictors.members.values()]
     sample = family.sample
     if sample.survey:
         sentences.append(

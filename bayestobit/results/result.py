@@ -412,7 +412,8 @@ class Result(Document):
         """Copies of the fitted rows, with each censored value drawn from its range, in the data's
         units.
 
-        Each copy rests on another draw of the parameters, as multiple imputation requires.
+        Each copy rests on another draw of the parameters, as multiple imputation requires. Censored
+        predictors are drawn too, given all else that their row shows.
 
         Examples:
             >>> completed = fit.impute(draws=20, seed=1)

@@ -16,6 +16,7 @@ from bayestobit.families.family import Family
 from bayestobit.families.identification import require_generative
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
+from bayestobit.results.censored_predictors import impute_with_predictors
 from bayestobit.results.estimates import labelled
 from bayestobit.results.protocols import Fit
 
@@ -71,6 +72,8 @@ def impute(fit: Fit, count: int, rng: np.random.Generator) -> list[pd.DataFrame]
     sample = family.sample
     require_generative(family, "impute()")
     require_count("draws", count, 1)
+    if family.censored_predictors:
+        return impute_with_predictors(fit, count, rng)
     if not (family.latent and sample.formulas["formula"].outcome) or family.observed.is_binary:
         raise ValueError("impute() fills in a censored column. Here, use simulate(latent=True).")
     refuse_oversize(len(sample) * len(sample.source.names), count, "Pass a smaller draws=.")

@@ -25,6 +25,11 @@ class Tail(NamedTuple):
     edge: Value
     sign: Value
 
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        is_above = self.sign > 0
+        return np.where(is_above, self.edge, -np.inf), np.where(is_above, np.inf, self.edge)
+
 
 class Bracket(NamedTuple):
     low: Value
@@ -139,6 +144,25 @@ class Normals:
         log_shares, weights = map(self._on_new_axis, tails.hermite_shares(_NODES_BEYOND_TWO))
         given = self.given_error(key, tails.quantile_node(log_first, log_shares) * tail.sign)
         return log_first + log_sum_over_first_axis(given.log_probability(rest) + np.log(weights))
+
+    def nodes(self, box: Mapping[str, Tail], count: int) -> tuple[dict[str, Value], Value]:
+        """A rule for the mean inside the `box`, with `count` nodes for each side.
+
+        It has the values by key, and their shares. The nodes lie along a new first axis.
+        """
+        log_shares, weights = tails.hermite_shares(count)
+        grid = np.indices([count] * len(box)).reshape(len(box), -1)
+        law = self
+        values: dict[str, Value] = {}
+        log_weights = self._on_new_axis(np.log(weights[grid]).sum(axis=0))
+        for (key, tail), positions in zip(box.items(), grid, strict=True):
+            log_mass = NORMAL.log_cdf(law.depth(key, tail))
+            if values:  # the first side's is the same at all nodes
+                log_weights = log_weights + log_mass
+            error = tails.quantile_node(log_mass, self._on_new_axis(log_shares[positions]))
+            values[key] = law.locations[key] + error * (ad.exp(law.log_sds[key]) * tail.sign)
+            law = law.given(key, values[key])
+        return values, ad.exp(log_weights - log_sum_over_first_axis(log_weights))
 
     def _on_new_axis(self, nodes: Array) -> Array:
         axes = max(np.ndim(value_of(location)) for location in self.locations.values())

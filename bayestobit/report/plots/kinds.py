@@ -105,6 +105,8 @@ def _residuals(
     if variable is not None:
         choose("variable", variable, family.sample.variables)
         against = family.sample.frame[variable]
+        if variable in family.sample.censored_predictors:
+            variable += ", or its limit"
         return plot_residuals(residuals, against, family.observed.exact, variable, ax)
     (quantity,) = resolve(family, _fitted_value_kind(family))
     theta = result.uncertainty.theta.mean(axis=0, keepdims=True)

@@ -90,6 +90,8 @@ def means(
     note = estimates.describe_intervals(prob)
     if _leaves_variables_free(family, at):
         note += "; averaged over the other variables"
+    if data and variable in family.sample.censored_predictors:
+        note += f"; censored {variable} is drawn at its limit"
     add_note([panel], ax is None, note)
     return panel
 
