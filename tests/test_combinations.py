@@ -27,6 +27,7 @@ SLICE = [
     Cell("Linear", "nested", "smooth"),
     Cell("Linear", "logged", "crossed"),
     Cell("Linear", "logged", "horseshoe"),
+    Cell("Linear", "offset", "censored predictor"),
     Cell("Heckman", "logged", "clusters"),
     Cell("binary Heckman", "offset", "frequencies"),
     Cell("Switching", "frequencies", "pooling"),

@@ -155,6 +155,8 @@ class Search:
 
         But a weak instrument's posterior also has mass where its coefficient has the other sign.
         """
+        if self.family.censored_predictors:  # the rows that show both values fix a correlation
+            return self.best.converged
         stages = self.family.stages
         if not stages or stages.is_binary or not self.best.converged:
             return False

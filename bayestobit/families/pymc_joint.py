@@ -12,7 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 
-from bayestobit.families.pymc_outcome import LatentLaw
+from bayestobit.families.pymc_outcome import LatentLaw, in_rows
 from bayestobit.likelihood.joint_normal import tails
 from bayestobit.likelihood.joint_normal.law import pair
 from bayestobit.likelihood.joint_normal.rows import JointNormal, Pattern
@@ -85,7 +85,8 @@ class JointLaw:
 
     def _of_pattern(self, joint: JointNormal, pattern: Pattern) -> Any:
         rows = pattern.rows
-        given = JointLaw({key: self.laws[key][rows] for key in pattern.keys}, self.correlations)
+        correlations = {keys: in_rows(rho, rows) for keys, rho in self.correlations.items()}
+        given = JointLaw({key: self.laws[key][rows] for key in pattern.keys}, correlations)
         total = pt.zeros(len(rows))
         for key in pattern.exact:
             values = joint.members[key].low[rows]

@@ -118,8 +118,8 @@ def _difference(what, ours, theirs, allowed):
 
 
 def _null_differs(world, result):
-    """An instrument's regressor cannot be left out, so its null has no formula."""
-    if not result.trusts_likelihood or "instrument" in world.cell:
+    """An endogenous or censored regressor cannot be left out, so its null has no formula."""
+    if not result.trusts_likelihood or {"instrument", "censored predictor"} & set(world.cell):
         return []
     kept = [term for term in world.terms if "|" in term or term.startswith("offset")]
     flat = {key: "~ 1" for key in ("scale", "participation") if key in world.options}
@@ -174,7 +174,7 @@ def identities(cell, seed):
 def _with_eight_restrictions(cell):
     """The idle regressors that the report's test needs for that, and the count of parameters."""
     layout = World(cell, 0, clusters=15).models()[0].family.layout
-    tested = (key for key in layout.designs if not key.startswith(("selection", "first_stage")))
+    tested = (key for key in layout.designs if not key.startswith(("selection", "first_stage", "predictor")))
     idle = max(8 - sum(len(layout.designs[key].names) - 1 for key in tested), 0)
     return idle, layout.size + idle * (1 + ("instrument" in cell))
 

@@ -73,6 +73,13 @@ FEATURES = {
         moves_x=lambda d: 0.3 * d.n1,
     ),
     "instrument": Feature(options={"endogenous": "x ~ z"}, truth={"rho[x]": 0.5}, rho=0.5),
+    "censored predictor": Feature(
+        "lead",
+        {"censored_predictors": {"lead": "hidden"}},
+        truth={"lead": 0.4},
+        curve=lambda d: 0.4 * d.lead,
+        recorded="censored_predictor",
+    ),
     "pooling": Feature("m", truth={"m": 0}, recorded="imputed"),
 }
 
@@ -115,6 +122,9 @@ REFUSALS = [
     (("non-detects",), ("two limits",), (), "Leave lower= and upper= out"),
     (("instrument",), ("scale", "t errors"), (), "jointly normal errors of one variance"),
     (("instrument",), (*GROUPS, "smooth"), (), "first stage would lack"),
+    (("censored predictor",), ("t errors",), (), "needs normal errors"),
+    (("censored predictor",), ("instrument",), (), "does not go with endogenous="),
+    (("censored predictor",), (*GROUPS, "smooth"), (), "predictor's equation would lack"),
     (("horseshoe",), ("survey", "clusters"), (), "Horseshoe do not follow a design"),
     (("survey",), ("crossed", "smooth"), (), "tie its levels together"),
     (("clusters",), ("crossed", "smooth"), (), "independent units"),

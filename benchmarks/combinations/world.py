@@ -76,6 +76,8 @@ class World:
             spread *= rng.uniform(0.6, 1.4, data[factor].max() + 1)[data[factor]]
         data["x"] = spread * (0.7 * data.z + 0.6 * data.v) + self.total("moves_x", data)
         data["m"] = self._mean_of_m(data) + column()
+        if "censored_predictor" in self.steps:
+            data["lead"] = 0.5 * data.x + data.o * ("offset" in self.cell) + column()
         return data
 
     def _mean_of_m(self, data):
@@ -175,6 +177,8 @@ class World:
         """
         data, options = self.data.drop(columns=["v", "one"]), dict(self.options)
         y, is_logged = data.y, "logged" in self.steps
+        if "censored_predictor" in self.steps:
+            data = data.assign(lead=data.lead.clip(-0.4), hidden=data.lead < -0.4)
         if self.kind.outcome == "binary":
             return data, "y", options
         if "counted" in self.steps and self.kind.outcome != "gamma":
