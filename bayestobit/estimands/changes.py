@@ -97,6 +97,8 @@ class Slopes:
         """None if the predictor holds none of the variables."""
         population = self.population
         design = self.equations.designs[key]
+        if design.is_proportional and not relative:
+            return None
         derivatives = [np.ones(len(population.weights))]
         products = []
         for variable, name in enumerate(names):
@@ -107,7 +109,7 @@ class Slopes:
             if not others:
                 continue
             slopes = population.slopes(design, others, name)
-            if relative and design.is_proportional:
+            if design.is_proportional:
                 slopes = population.matrices[key]
             elif relative:
                 slopes = slopes * np.nan_to_num(population.frame[[name]].to_numpy(float))

@@ -26,8 +26,9 @@ from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value, value_of
 from bayestobit.numerics.cells import sum_over_first_axis, taken
 
-# For each censored predictor of a row, by their number. The nodes multiply, so more are refused.
-_NODE_COUNTS = {1: 20, 2: 10, 3: 6}
+# The fewest and the most nodes for each censored predictor of a row, by their number. The nodes
+# multiply, so more predictors are refused.
+_NODE_COUNTS = {1: (10, 96), 2: (6, 32), 3: (4, 12)}
 
 
 def _refuse_other_features(sample: Sample, outcome: LatentResponse) -> None:
@@ -138,6 +139,7 @@ class PredictorEquations:
 
     Attributes:
         members: The censored predictors, by name.
+        alone: Their terms.
         joint: Their terms and the outcome.
         correlations: The words for each correlation between two terms, by its name.
     """
@@ -159,8 +161,8 @@ class PredictorEquations:
             name = f"predictor:cor({first.name},{second.name})"
             rhos[first.keys.equation, second.keys.equation] = name
             self.correlations[name] = f"partial correlation of {first.term} and {second.term}"
-        self._alone = JointNormal([response.member for response in self.responses], rhos)
-        self.joint = _WithOutcome(self._alone, members, outcome)
+        self.alone = JointNormal([response.member for response in self.responses], rhos)
+        self.joint = _WithOutcome(self.alone, members, outcome)
 
         slopes = {member.keys.slope: member.column for member in members}
         outcome.predictors[0] = replace(outcome.predictors[0], exposed=slopes)
@@ -180,7 +182,7 @@ class PredictorEquations:
         exact = np.flatnonzero(is_exact)
         ends = self._outcome.observed.ends
         return [
-            *self._alone.terms(exact),
+            *self.alone.terms(exact),
             *terms.bracketed("normal", "location", "scale", exact, *ends),
             *map(self.joint.term, self.joint.patterns(np.flatnonzero(~is_exact))),
         ]
@@ -192,7 +194,7 @@ class PredictorEquations:
         slopes = {member.keys.equation: p[member.keys.slope] for member in members}
         seen = {member.keys.equation: p[member.keys.seen] for member in members}
         outcome = self._outcome.pymc_law(p)
-        law = JointLaw.of(self._alone, p).with_regression("location", outcome, slopes, seen)
+        law = JointLaw.of(self.alone, p).with_regression("location", outcome, slopes, seen)
         return law.log_likelihood(self.joint)
 
     # The outcome, given what each row shows of the predictors
@@ -206,7 +208,7 @@ class PredictorEquations:
         for pattern in np.unique(is_censored[is_censored.any(axis=1)], axis=0):
             mask = np.broadcast_to((is_censored == pattern).all(axis=1)[:, None], shape)
             cells = {key: taken(value, mask) for key, value in p.items()}
-            law = self._alone.law(cells, list(self._alone.members))
+            law = self.alone.law(cells, list(self.alone.members))
             box = {}
             for member, is_hidden in zip(members, pattern, strict=True):
                 keys = member.keys
@@ -230,11 +232,22 @@ class PredictorEquations:
         """As if the location held the real value of every predictor."""
         return p | {member.keys.moved_side: 0.0 for member in self.members.values()}
 
+    def _node_count(self, p: Predictors, law: Normals) -> int:
+        """It grows with what the censored terms add to the outcome, in units of its error."""
+        if len(law.locations) not in _NODE_COUNTS:
+            raise ValueError(f"A row may have {max(_NODE_COUNTS)} censored predictors at most.")
+        sharpness = 0.0
+        for member in self.members.values():
+            if member.keys.equation in law.log_sds:
+                log_ratio = law.log_sds[member.keys.equation] - p.get("scale", 0.0)
+                ratio = value_of(p[member.keys.slope]) * np.exp(value_of(log_ratio))
+                sharpness = max(sharpness, np.abs(ratio).max())
+        fewest, most = _NODE_COUNTS[len(law.locations)]
+        return round(min(fewest * (1 + sharpness**2 / 2), most))
+
     def at_nodes(self, p: Predictors, window: Window) -> Iterator[AtNodes]:
         for mask, cells, law, box in self._hidden_cells(p):
-            if len(box) not in _NODE_COUNTS:
-                raise ValueError(f"A row may have {max(_NODE_COUNTS)} censored predictors at most.")
-            real, shares = law.nodes(box, _NODE_COUNTS[len(box)])
+            real, shares = law.nodes(box, self._node_count(cells, law))
             stacked = self.as_exact(cells) | {"location": self._location(cells, real)}
             limits = Window(*(None if end is None else taken(end, mask) for end in window))
             yield AtNodes(mask, shares, stacked, limits)

@@ -226,6 +226,15 @@ class Family(ABC):
             equations, blocks, self.terms, weights, log_jacobian, by_laplace=by_laplace
         )
 
+    def is_possible(self, theta: Array) -> Array:
+        """Which draws have a likelihood. Three correlations or more can contradict each other."""
+        joint = self.stages.joint if self.stages else None
+        if self.censored_predictors:
+            joint = self.censored_predictors.alone
+        if not joint or len(joint.rhos) < 3:
+            return np.ones(len(theta), dtype=bool)
+        return joint.is_possible(self.layout.constants(theta))
+
     def require_proper(self, flat: Array) -> None:
         """Refuse `flat` priors where the likelihood alone gives no proper posterior."""
         refuse_flat(self.layout, self.unbounded, flat)

@@ -21,6 +21,7 @@ from bayestobit.families.family import Family
 from bayestobit.lazy import xr
 from bayestobit.models import posteriors, pymc_model, quasi_likelihood
 from bayestobit.notices import BayesTobitWarning
+from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.priors.choices import Defaults, Priors
@@ -33,6 +34,8 @@ from bayestobit.results.posterior import Posterior
 from bayestobit.results.predictive import PriorPredictive
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
+
+_BATCHES_OF_PRIOR = 100
 
 
 class Model(Document):
@@ -120,8 +123,19 @@ class Model(Document):
         require_count("draws", draws, 4)
         refuse_oversize(max(self.family.layout.size * 10, 250), draws, "Take fewer draws.")
         rng = generator(seed)
-        theta = draw_theta(self.prior, rng, draws, self.family.blocks)
-        return PriorPredictive(self.family, theta, rng)
+        return PriorPredictive(self.family, self._draws_of_prior(draws, rng), rng)
+
+    def _draws_of_prior(self, count: int, rng: np.random.Generator) -> Array:
+        """Without those whose correlations no normal has, as the likelihood excludes them."""
+        kept: list[Array] = []
+        for _ in range(_BATCHES_OF_PRIOR):
+            theta = draw_theta(self.prior, rng, count, self.family.blocks)
+            kept.append(theta[self.family.is_possible(theta)])
+            if sum(map(len, kept)) >= count:
+                return np.vstack(kept)[:count]
+        raise ValueError(
+            "The priors of the correlations seldom give a possible matrix. Narrow them."
+        )
 
     def to_pymc(self, adjust: Callable[[Any], Any] | None = None, data: Any = None) -> Any:
         """A new `pymc.Model` of the same posterior, to inspect, extend or sample.

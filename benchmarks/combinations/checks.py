@@ -174,7 +174,11 @@ def identities(cell, seed):
 def _with_eight_restrictions(cell):
     """The idle regressors that the report's test needs for that, and the count of parameters."""
     layout = World(cell, 0, clusters=15).models()[0].family.layout
-    tested = (key for key in layout.designs if not key.startswith(("selection", "first_stage", "predictor")))
+    tested = (
+        key
+        for key in layout.designs
+        if not key.startswith(("selection", "first_stage", "predictor"))
+    )
     idle = max(8 - sum(len(layout.designs[key].names) - 1 for key in tested), 0)
     return idle, layout.size + idle * (1 + ("instrument" in cell))
 

@@ -207,6 +207,11 @@ FOUR = DATA.assign(
 )
 
 
+def test_the_prior_gives_three_predictors_possible_correlations():
+    model = tobit("lead + a + b", FOUR, ["lead", "a", "b"])
+    assert np.isfinite(model.prior_predictive(20, seed=1).outcome).all()
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [

@@ -92,6 +92,18 @@ def test_a_box_far_in_the_tails_keeps_its_precision():
     assert ours.item() == pytest.approx(np.log(mass), rel=1e-9)
 
 
+@pytest.mark.parametrize("rho", [0.69, 0.87, 0.95])
+def test_four_ranges_equal_an_integral_over_their_common_factor(rho):
+    high = np.array([1, -0.5, 0, 0.3])
+
+    def integrand(z):
+        return stats.norm.pdf(z) * stats.norm.cdf(high, rho**0.5 * z, (1 - rho) ** 0.5).prod()
+
+    joint = _joint(np.full((4, 1), -np.inf), high[:, None])
+    ours = _log_likelihood(joint, _predictors(np.zeros(4), rho + (1 - rho) * np.eye(4)))
+    assert ours.item() == pytest.approx(np.log(integrate.quad(integrand, -9, 9)[0]), abs=2e-5)
+
+
 @pytest.mark.parametrize("shift", [0, 7])
 def test_three_ranges_have_the_right_derivatives(shift):
     low, high = np.array([SHOWN[kind] for kind in ("below", "exact", "above", "bracket")]).T

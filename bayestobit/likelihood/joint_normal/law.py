@@ -16,7 +16,10 @@ from bayestobit.numerics.cells import log_sum_over_first_axis, placed, taken
 from bayestobit.numerics.distributions import NORMAL
 
 _SMALLEST_BIVARIATE = 1e-9  # rounding swamps a smaller probability from the bivariate normal CDF
-_NODES_BEYOND_TWO = 12  # for each further side of a box
+# For each side of a box beyond two, by its strongest correlation. A log probability is then right
+# to about 1e-5 up to a correlation of 0.95.
+_NODE_COUNTS = {0.7: 12, 0.88: 24}
+_MOST_NODES = 48
 
 
 class Tail(NamedTuple):
@@ -141,7 +144,11 @@ class Normals:
     def _by_quantiles(self, box: Box) -> Value:
         key, tail, rest = self._split(box)
         log_first = NORMAL.log_cdf(self.depth(key, tail))
-        log_shares, weights = map(self._on_new_axis, tails.hermite_shares(_NODES_BEYOND_TWO))
+        links = [value_of(self.links[pair(key, other)]) for other in rest]
+        strongest = np.tanh(max(np.abs(link).max() for link in links))
+        counts = [count for limit, count in _NODE_COUNTS.items() if strongest <= limit]
+        rule = tails.hermite_shares(min(counts, default=_MOST_NODES))
+        log_shares, weights = map(self._on_new_axis, rule)
         given = self.given_error(key, tails.quantile_node(log_first, log_shares) * tail.sign)
         return log_first + log_sum_over_first_axis(given.log_probability(rest) + np.log(weights))
 

@@ -65,6 +65,16 @@ class JointNormal:
             {both: p[self.rhos[both]] for both in pairs},
         )
 
+    def is_possible(self, constants: Predictors) -> Array:
+        """Which draws' correlations some normal has. Every pair of members must have one."""
+        positions = {key: position for position, key in enumerate(self.members)}
+        matrices = np.eye(len(positions))[None]
+        for (first, second), rho in self.rhos.items():
+            entries = np.zeros(matrices.shape[1:])
+            entries[positions[first], positions[second]] = 1
+            matrices = matrices + np.tanh(constants[rho]).reshape(-1, 1, 1) * (entries + entries.T)
+        return np.linalg.eigvalsh(matrices)[:, 0] > 0
+
     def patterns(self, rows: Array | None = None) -> Iterator[Pattern]:
         """Those of the `rows`, by default of all."""
         kinds = np.array([member.kinds for member in self.members.values()])
