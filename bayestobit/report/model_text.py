@@ -16,7 +16,7 @@ _MOST_PRIORS_IN_TEXT = 3  # more are only counted, and left to the table
 
 
 def describe_model(family: Family) -> str:
-    sentences = [_choice_of_model(family), _formulas(family.sample), family.wording.meaning]
+    sentences = [describe_outcome(family)]
     if "scale" in family.layout.designs:
         sentences.append("Coefficients of the scale formula concern the logarithm of sigma.")
     sentences += family.blocks.sentences
@@ -24,7 +24,15 @@ def describe_model(family: Family) -> str:
         sentences.append(family.dependence.covariance.words.sentence)
     if family.censored_predictors:
         sentences += [member.sentence for member in family.censored_predictors.members.values()]
-    sample = family.sample
+    return " ".join([*sentences, *describe_weights(family.sample)])
+
+
+def describe_outcome(family: Family) -> str:
+    return " ".join([_choice_of_model(family), _formulas(family.sample), family.wording.meaning])
+
+
+def describe_weights(sample: Sample) -> list[str]:
+    sentences = []
     if sample.survey:
         sentences.append(
             "The estimates and their uncertainty follow the survey's design; the counts of "
@@ -35,7 +43,7 @@ def describe_model(family: Family) -> str:
             f"The estimates use frequency weights that sum to {sample.weights.sum():,.10g}; "
             "the counts of observations are unweighted."
         )
-    return " ".join(sentences)
+    return sentences
 
 
 def _choice_of_model(family: Family) -> str:
