@@ -42,6 +42,7 @@ def test_checked_constructors_keep_their_signatures():
         "data",
         "endogenous",
         "first_stage",
+        "censored_predictors",
         "group",
         "weights",
         "priors",
