@@ -121,7 +121,6 @@ REFUSALS = [
     (("horseshoe",), ("clusters",), ("CLAD",), "calibrated already"),
     (("non-detects",), ("two limits",), (), "Leave lower= and upper= out"),
     (("instrument",), ("scale", "t errors"), (), "jointly normal errors of one variance"),
-    (("instrument",), (*GROUPS, "smooth"), (), "first stage would lack"),
     (("censored predictor",), ("t errors",), (), "needs normal errors"),
     (("censored predictor",), ("instrument",), (), "does not go with endogenous="),
     (("censored predictor",), (*GROUPS, "smooth"), (), "predictor's equation would lack"),
