@@ -62,6 +62,11 @@ def with_default_effects(family: Family) -> list[str]:
     return [name for name in family.sample.variables if name not in fixed]
 
 
+def slopes_without_mean(family: Family) -> set[str]:
+    """That of log(x) averages 1 / x, whose exp(sigma^2 / 2) outgrows the posterior's tail."""
+    return {name for name, predictor in _hidden(family).items() if predictor.logarithm}
+
+
 def require_answerable(family: Family, names: Collection[str], steps: Mapping[str, Any]) -> None:
     """Refuse effects of the variables `names`, of which those without `steps` have slopes."""
     for name, predictor in _hidden(family).items():

@@ -16,7 +16,11 @@ from bayestobit.estimands.averagers import (
     QuantityGroup,
     quantity_groups,
 )
-from bayestobit.estimands.censored_predictors import at_real_values, with_default_effects
+from bayestobit.estimands.censored_predictors import (
+    at_real_values,
+    slopes_without_mean,
+    with_default_effects,
+)
 from bayestobit.estimands.changes import Attributable, Contrasts, Products, Slopes
 from bayestobit.estimands.plan import Effect, Plan
 from bayestobit.estimands.populations import AverageRow, Population, Rows, populations
@@ -159,10 +163,13 @@ def _effects(
     ranks = [(quantity_ranks[name], effect_ranks[label]) for name, label, *_ in keys]
     order = sorted(range(len(keys)), key=lambda row: ranks[row])
     keys = [keys[row] for row in order]
+    heavy_tailed = slopes_without_mean(family) & set(plan.sloped)
     return Averages(
         index=ordered_index(keys, ["which", "variable", *level_names]),
         values=np.vstack(values)[order],
-        has_mean=np.array([has_mean[name] for name, *_ in keys]),
+        has_mean=np.array(
+            [has_mean[name] and label not in heavy_tailed for name, label, *_ in keys]
+        ),
         effects=effects,
     )
 
@@ -275,7 +282,7 @@ def decompose(
     # A ratio has no mean if its denominator can pass through zero while its numerator does not.
     share_has_mean = ~_passes_zero(total) | (intensive * extensive >= 0).all(axis=1)
     ratio_has_mean = ~_passes_zero(latent) | (total * latent >= 0).all(axis=1)
-    margin_has_mean = np.ones(3 * len(total), bool)
+    margin_has_mean = margins.has_mean
     has_mean = np.concatenate([margin_has_mean, share_has_mean, share_has_mean, ratio_has_mean])
     keys = [(part, *key[1:]) for part in parts for key in margins.index[: len(total)]]
     return Averages(

@@ -109,6 +109,11 @@ class _LimitedFamily(SelectionFamily):
             )
         super().__init__(sample, HECKMAN, selection_limits, limits)
 
+    @property
+    def is_multilevel(self) -> bool:
+        """Intercepts too are sampled: quadrature would need a bivariate normal at every node."""
+        return bool(self.blocks)
+
     def _observed(self) -> Observed:
         return replace(self.outcomes[0].observed, selector=self.selector.observed)
 

@@ -108,6 +108,12 @@ def test_errors_of_effects_include_the_predictors_equation():
     np.testing.assert_allclose(ours, expected, rtol=1e-3)
 
 
+def test_the_slope_of_a_logarithm_is_given_by_its_median():
+    effects = tobit(data=DATA.head(20)).fit(draws=250, seed=1).marginal_effects("latent")
+    lead, x = effects.draws.values.reshape(-1, 2).T
+    np.testing.assert_allclose(effects.summary().estimate, [np.median(lead), x.mean()])
+
+
 def test_the_margins_add_up():
     total = MLE.decompose().summary().estimate["total"]
     np.testing.assert_allclose(total, MLE.marginal_effects().summary().estimate["unconditional"])
