@@ -34,6 +34,7 @@ class Term:
     normal: tuple[str, str] | None = None
     # The same if it is a normal probability of lying above columns["low"] or below columns["high"].
     normal_tail: tuple[str, str] | None = None
+    exact: tuple[str, ...] = ()  # among several normal values, those that its rows show exactly
 
 
 def _log_density(errors: str, location: str, scale: str, p: Predictors, c: Columns) -> Value:

@@ -117,7 +117,9 @@ class JointNormal:
                 else:  # which saves a pass over the rows
                     signs[key] = float(sign[0])
         function = partial(self._log_likelihood, pattern, signs, without_first)
-        return Term(pattern.rows, tuple(pattern.keys), function, columns)
+        return Term(
+            pattern.rows, tuple(pattern.keys), function, columns, exact=tuple(pattern.exact)
+        )
 
     def _log_likelihood(
         self,

@@ -46,14 +46,16 @@ class Integrand:
         self.rules = self._rules_for(blocks, terms)
 
     def _rules_for(self, blocks: Blocks, terms: Sequence[Term]) -> Rules:
-        """Given the first of two intercepts, the second may need few nodes."""
+        """Given the first of two intercepts, that of uncensored rows needs few nodes."""
         width = self.block.width
-        if width == 2 and blocks.are_intercepts_of(self.keys):
-            its_terms = [term for term in terms if self.keys[1] in term.equations]
-            if all(collapsible_keys(self.equations, term) for term in its_terms):
-                return Rules(width, is_alike=False, is_second_normal=True)
-        is_selection = blocks.are_intercepts_of(("selection", "location"))
-        return Rules(width, is_alike=width > 1 and not is_selection)
+        has_locations = all(self.layout.predictors[key].role == "location" for key in self.keys)
+        if width != 2 or not (has_locations and blocks.are_intercepts_of(self.keys)):
+            return Rules(width, is_alike=width > 1)
+        second = self.keys[1]
+        its_terms = [term for term in terms if second in term.equations]
+        is_seen = all(term.normal or second in term.exact for term in its_terms)
+        is_normal = all(collapsible_keys(self.equations, term) for term in its_terms)
+        return Rules(width, is_alike=not is_seen, is_second_normal=is_normal)
 
     def by_group(self, pieces: Sequence[Piece]) -> list[Piece]:
         """The pieces with their slopes' columns, sorted by group, with group codes as `rows`."""
