@@ -70,11 +70,28 @@ def impute(fit: Fit, count: int, rng: np.random.Generator) -> list[pd.DataFrame]
     """`count` copies of the fitted rows, each with other draws of the censored values."""
     family = fit.family
     require_generative(family, "impute()")
+    if family.censored_predictors:
+        return _impute_with_predictors(fit, count, rng)
     if not _has_column_to_fill(family):
         raise ValueError("impute() fills in a censored column. Here, use simulate(latent=True).")
     name, columns = _filled_columns(family, _latent_for_copies(fit, count, rng)[0])
     frame = family.sample.source_rows()
     return [frame.assign(**{name: column}) for column in columns]
+
+
+def _impute_with_predictors(fit: Fit, count: int, rng: np.random.Generator) -> list[pd.DataFrame]:
+    """A row's censored values are drawn together."""
+    family = fit.family
+    equations = family.censored_predictors
+    assert equations
+    draws = fit.draw_source.with_effects(_draws_per_chain(fit, count, rng), rng)
+    latent = equations.joint.draw_latent(family.equations.at_rows(draws.theta[:count]), rng)
+    keys = list(equations.alone.members)
+    if _has_column_to_fill(family) and not family.observed.exact.all():
+        keys.append("location")
+    filled = dict(_filled_columns(family, latent[key].T, key) for key in keys)
+    frame = family.sample.source_rows()
+    return [frame.assign(**{name: x[i] for name, x in filled.items()}) for i in range(count)]
 
 
 def impute_outcomes(
@@ -101,20 +118,25 @@ def _has_column_to_fill(family: Family) -> bool:
     return family.sample.formulas["formula"].outcome is not None
 
 
-def _latent_for_copies(fit: Fit, count: int, rng: np.random.Generator) -> Array:
-    """Locations x copies x rows."""
+def _draws_per_chain(fit: Fit, count: int, rng: np.random.Generator) -> int:
+    """For `count` copies of the data."""
     sample = fit.family.sample
     require_count("draws", count, 1)
     refuse_oversize(len(sample) * len(sample.source.names), count, "Pass a smaller draws=.")
-    chains = fit.draw_source.parameters(rng).chains
-    _, latent = fit.draw_source.with_latent(math.ceil(count / chains), rng)
+    return math.ceil(count / fit.draw_source.parameters(rng).chains)
+
+
+def _latent_for_copies(fit: Fit, count: int, rng: np.random.Generator) -> Array:
+    """Locations x copies x rows."""
+    _, latent = fit.draw_source.with_latent(_draws_per_chain(fit, count, rng), rng)
     return latent[:, :count]
 
 
-def _filled_columns(family: Family, latent: Array) -> tuple[str, Array]:
-    """The outcome's column by name, in the data's units (copies x rows)."""
-    censored = np.flatnonzero(~family.observed.exact)
-    left_side = LeftSide(family.sample, np.tile(censored, len(latent)))
+def _filled_columns(family: Family, latent: Array, key: str = "location") -> tuple[str, Array]:
+    """An equation's column by name, in the data's units (copies x rows)."""
+    response = family.responses[key]
+    censored = np.flatnonzero(~response.observed.exact)
+    left_side = LeftSide(family.sample, np.tile(censored, len(latent)), response.names.formula)
     columns = np.tile(family.sample.numbers(left_side.name), (len(latent), 1))
     columns[:, censored] = left_side.inverse(latent[:, censored].ravel()).reshape(len(latent), -1)
     return left_side.name, columns

@@ -82,6 +82,8 @@ class World:
                 data[f"{factor} {varying}"] = confounder
                 data["x"] += 0.5 * confounder * data[varying]
         data["m"] = self._mean_of_m(data) + column()
+        if "censored_predictor" in self.steps:
+            data["lead"] = 0.5 * data.x + data.o * ("offset" in self.cell) + column()
         return data
 
     def _mean_of_m(self, data):
@@ -185,6 +187,8 @@ class World:
         """
         data, options = self.data.drop(columns=["v", "one"]), dict(self.options)
         y, is_logged = data.y, "logged" in self.steps
+        if "censored_predictor" in self.steps:
+            data = data.assign(lead=data.lead.clip(-0.4), hidden=data.lead < -0.4)
         if self.kind.outcome == "binary":
             return data, "y", options
         if "counted" in self.steps and self.kind.outcome != "gamma":

@@ -228,7 +228,10 @@ def test_notation_for_instruments():
             lambda: bt.Tobit("y ~ x + C(t)", DATA.assign(t=DATA.index // 3), lower=0),
             'incidental.*group="t"',
         ),
-        (lambda: bt.Heckman("yes ~ x", DATA, "s ~ x + z"), "probit with sample selection"),
+        (
+            lambda: bt.Heckman("yes ~ x", DATA, "s ~ x + z", outcome="linear"),
+            "probit with sample selection",
+        ),
     ],
 )
 def test_warnings_name_the_better_model(run, message):

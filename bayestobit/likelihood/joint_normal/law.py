@@ -16,7 +16,10 @@ from bayestobit.numerics.cells import log_sum_over_first_axis, placed, taken
 from bayestobit.numerics.distributions import NORMAL
 
 _SMALLEST_BIVARIATE = 1e-9  # rounding swamps a smaller probability from the bivariate normal CDF
-_NODES_BEYOND_TWO = 12  # for each further side of a box
+# For each side of a box beyond two, by its strongest correlation. A log probability is then right
+# to about 1e-5 up to a correlation of 0.95.
+_NODE_COUNTS = {0.7: 12, 0.88: 24}
+_MOST_NODES = 48
 
 
 class Tail(NamedTuple):
@@ -24,6 +27,11 @@ class Tail(NamedTuple):
 
     edge: Value
     sign: Value
+
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        is_above = self.sign > 0
+        return np.where(is_above, self.edge, -np.inf), np.where(is_above, np.inf, self.edge)
 
 
 class Bracket(NamedTuple):
@@ -136,9 +144,32 @@ class Normals:
     def _by_quantiles(self, box: Box) -> Value:
         key, tail, rest = self._split(box)
         log_first = NORMAL.log_cdf(self.depth(key, tail))
-        log_shares, weights = map(self._on_new_axis, tails.hermite_shares(_NODES_BEYOND_TWO))
+        links = [value_of(self.links[pair(key, other)]) for other in rest]
+        strongest = np.tanh(max(np.abs(link).max() for link in links))
+        counts = [count for limit, count in _NODE_COUNTS.items() if strongest <= limit]
+        rule = tails.hermite_shares(min(counts, default=_MOST_NODES))
+        log_shares, weights = map(self._on_new_axis, rule)
         given = self.given_error(key, tails.quantile_node(log_first, log_shares) * tail.sign)
         return log_first + log_sum_over_first_axis(given.log_probability(rest) + np.log(weights))
+
+    def nodes(self, box: Mapping[str, Tail], count: int) -> tuple[dict[str, Value], Value]:
+        """A rule for the mean inside the `box`, with `count` nodes for each side.
+
+        It has the values by key, and their shares. The nodes lie along a new first axis.
+        """
+        log_shares, weights = tails.hermite_shares(count)
+        grid = np.indices([count] * len(box)).reshape(len(box), -1)
+        law = self
+        values: dict[str, Value] = {}
+        log_weights = self._on_new_axis(np.log(weights[grid]).sum(axis=0))
+        for (key, tail), positions in zip(box.items(), grid, strict=True):
+            log_mass = NORMAL.log_cdf(law.depth(key, tail))
+            if values:  # the first side's is the same at all nodes
+                log_weights = log_weights + log_mass
+            error = tails.quantile_node(log_mass, self._on_new_axis(log_shares[positions]))
+            values[key] = law.locations[key] + error * (ad.exp(law.log_sds[key]) * tail.sign)
+            law = law.given(key, values[key])
+        return values, ad.exp(log_weights - log_sum_over_first_axis(log_weights))
 
     def _on_new_axis(self, nodes: Array) -> Array:
         axes = max(np.ndim(value_of(location)) for location in self.locations.values())
