@@ -7,6 +7,7 @@ from scipy import stats
 
 import bayestobit as bt
 from bayestobit.data.table import Table
+from bayestobit.sampling.choose import candidates
 from tests import monte_carlo as mc
 from tests.families.features import assert_features_work, assert_has_pymcs_density
 
@@ -92,6 +93,22 @@ def test_simulated_outcomes_have_the_predictive_quantiles():
         seen = values.dropna().to_numpy()
         mc.assert_binomial(seen[:, None] < ends, np.array([0.4, 0.6]))
     assert (fit.predictive_interval(rows, 0.99).values == [0, 1.5]).all()
+
+
+@pytest.mark.stochastic
+def test_the_check_allows_for_selected_rows_that_lack_the_outcome():
+    partial = DATA.assign(score=DATA.score.mask(DATA.x > 0.5))
+    with pytest.warns(bt.DataWarning, match="selection equation alone"):
+        model = bt.Heckman("score ~ x", partial, SELECTION, lower=0, upper=1.5)
+    check = model.fit(draws=250, seed=1).check()
+    assert check.passed
+    share = check.summary().data["share at the upper limit"]
+    assert share == pytest.approx((partial.score.dropna() == 1.5).mean())
+
+
+def test_intercepts_are_sampled_and_not_integrated_out():
+    model = bt.Heckman("voted ~ x", DATA.assign(id=DATA.index // 8), SELECTION, group="id")
+    assert candidates(model._target)[0].name == "latent"
 
 
 def test_counts():
