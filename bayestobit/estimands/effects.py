@@ -16,6 +16,11 @@ from bayestobit.estimands.averagers import (
     QuantityGroup,
     quantity_groups,
 )
+from bayestobit.estimands.censored_predictors import (
+    at_real_values,
+    slopes_without_mean,
+    with_default_effects,
+)
 from bayestobit.estimands.changes import Attributable, Contrasts, Products, Slopes
 from bayestobit.estimands.plan import Effect, Plan
 from bayestobit.estimands.populations import AverageRow, Population, Rows, populations
@@ -71,7 +76,7 @@ def _planned(family: Family, contrast: Contrast, asked: Population) -> Plan:
     """The plan of the effects, if the measure suits them all."""
     variables, change, measure = contrast
     known = family.sample.variables
-    names = known if variables is None else listed("variables", variables)
+    names = with_default_effects(family) if variables is None else listed("variables", variables)
     for name in names:
         choose("variable", name, known)
     if not names:
@@ -158,10 +163,13 @@ def _effects(
     ranks = [(quantity_ranks[name], effect_ranks[label]) for name, label, *_ in keys]
     order = sorted(range(len(keys)), key=lambda row: ranks[row])
     keys = [keys[row] for row in order]
+    heavy_tailed = slopes_without_mean(family) & set(plan.sloped)
     return Averages(
         index=ordered_index(keys, ["which", "variable", *level_names]),
         values=np.vstack(values)[order],
-        has_mean=np.array([has_mean[name] for name, *_ in keys]),
+        has_mean=np.array(
+            [has_mean[name] and label not in heavy_tailed for name, label, *_ in keys]
+        ),
         effects=effects,
     )
 
@@ -257,7 +265,7 @@ def decompose(
         raise ValueError("decompose() needs an outcome that piles up at a limit: Tobit or Hurdle.")
     names = ["intensive", "extensive", "latent"]
     mean = family.quantities["unconditional"]
-    averager = Averager(names, partial(_margins, family), uncertainty)
+    averager = Averager(names, at_real_values(family, partial(_margins, family)), uncertainty)
     group = QuantityGroup(rows_for(family, mean), averager)
     margins = _effects(family, [group], dict.fromkeys(names, True), contrast, asked)
     intensive, extensive, latent = np.split(margins.values, 3)
@@ -274,7 +282,7 @@ def decompose(
     # A ratio has no mean if its denominator can pass through zero while its numerator does not.
     share_has_mean = ~_passes_zero(total) | (intensive * extensive >= 0).all(axis=1)
     ratio_has_mean = ~_passes_zero(latent) | (total * latent >= 0).all(axis=1)
-    margin_has_mean = np.ones(3 * len(total), bool)
+    margin_has_mean = margins.has_mean
     has_mean = np.concatenate([margin_has_mean, share_has_mean, share_has_mean, ratio_has_mean])
     keys = [(part, *key[1:]) for part in parts for key in margins.index[: len(total)]]
     return Averages(

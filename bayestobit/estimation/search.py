@@ -7,6 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestobit.estimation.error_matrices import (
+    AwayFromSingular,
+    least_eigenvalue,
+    other_covariances,
+)
 from bayestobit.estimation.group_starts import within_and_between
 from bayestobit.estimation.objective import Objective, Penalty
 from bayestobit.estimation.restarts import (
@@ -23,7 +28,6 @@ from bayestobit.estimation.ridges import (
     near_local_maxima,
     tail_profile,
 )
-from bayestobit.estimation.singular import AwayFromSingular, least_eigenvalue
 from bayestobit.families.family import Family
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.numerics.autodiff import Array
@@ -125,6 +129,8 @@ class Search:
                 self._restart_at_random(THOROUGH)
         if {"sigma_group", "location"} <= set(family.layout.slices):
             self._restart_within_and_between()
+        for start in other_covariances(family):
+            self.add(start)
 
     @np.errstate(all="ignore")  # far starts may overflow, and then lead nowhere
     def _restart_at_random(self, effort: Effort) -> None:
@@ -161,6 +167,8 @@ class Search:
 
         But a weak instrument's posterior also has mass where its coefficient has the other sign.
         """
+        if self.family.censored_predictors:  # the rows that show both values fix a correlation
+            return self.best.converged
         stages = self.family.stages
         if not stages or stages.is_binary or not self.best.converged:
             return False
@@ -244,7 +252,7 @@ class Search:
             likelihood = self.family.likelihood.tuned(point[None], accuracy)
             tolerance = max(self.tolerance, _ROUGH if accuracy else 1e-9, likelihood.error**2)
             objective = replace(self.objective, likelihood=likelihood)
-            mode = objective.climb(point, tolerance, steps=15, arrived=is_singular)
+            mode = objective.climb(point, tolerance, steps=30, arrived=is_singular)
             point = mode.point
             if not mode.converged:
                 break

@@ -28,6 +28,7 @@ from bayestobit.families.assembly import (
     olsen_coordinates,
     require_identified_blocks,
 )
+from bayestobit.families.censored_predictors import PredictorEquations
 from bayestobit.families.dependence import Dependence
 from bayestobit.families.first_stages import FirstStages
 from bayestobit.families.quantities import Quantity
@@ -86,6 +87,7 @@ class Family(ABC):
     is_least_squares = False
     is_quasi_likelihood = False  # whether it is chosen for its mean alone, and not its variance
     stages: FirstStages | None = None
+    censored_predictors: PredictorEquations | None = None
     dependence: Dependence | None = None  # of the errors; the `terms` then lack it
     members: Mapping[str, "Family"] = {}  # of a joint model, each outcome's own
     is_partial = False  # whether rows that show the outcome may lack its regressors
@@ -117,6 +119,8 @@ class Family(ABC):
                 if set(block.keys) & set(self.locations) and not self.members:
                     require_outcome_varies(grouping, observed, outcome_name)
             require_identified_blocks(sample, responses, blocks)
+            if self.dependence and self.dependence.grouping:
+                require_outcome_varies(self.dependence.grouping, observed, outcome_name)
             if self.dependence:
                 require_apart_from_errors(
                     blocks, self.dependence.covariance, self.dependence.entries
@@ -233,6 +237,15 @@ class Family(ABC):
             equations, blocks, self.terms, weights, log_jacobian, by_laplace=by_laplace
         )
 
+    def is_possible(self, theta: Array) -> Array:
+        """Which draws have a likelihood. Three correlations or more can contradict each other."""
+        joint = self.stages.joint if self.stages else None
+        if self.censored_predictors:
+            joint = self.censored_predictors.alone
+        if not joint or len(joint.rhos) < 3:
+            return np.ones(len(theta), dtype=bool)
+        return joint.is_possible(self.layout.constants(theta))
+
     def require_proper(self, flat: Array) -> None:
         """Refuse `flat` priors where the likelihood alone gives no proper posterior."""
         refuse_flat(self.layout, self.unbounded, flat)
@@ -340,7 +353,18 @@ class Family(ABC):
 
     def differs_from(self, other: "Family") -> str | None:
         """What keeps the two likelihoods from being those of the same data, if anything."""
-        return self.observed.differs_from(other.observed, self.sample.weights, other.sample.weights)
+        weights = (self.sample.weights, other.sample.weights)
+        return self.observed.differs_from(other.observed, *weights) or self.other_predictors(other)
+
+    def other_predictors(self, other: "Family") -> str | None:
+        """The same, for the censored predictors alone."""
+        ours, theirs = (
+            family.censored_predictors.ends if family.censored_predictors else {}
+            for family in (self, other)
+        )
+        if ours.keys() == theirs.keys() and all(np.array_equal(ours[k], theirs[k]) for k in ours):
+            return None
+        return "censored predictors, or transforms of them, which the likelihood includes"
 
     def changed(self, **attributes: Any) -> Self:
         """A copy with other attributes, whose likelihood follows them."""

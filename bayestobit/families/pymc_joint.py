@@ -12,7 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 
-from bayestobit.families.pymc_outcome import LatentLaw
+from bayestobit.families.pymc_outcome import LatentLaw, in_rows
 from bayestobit.likelihood.joint_normal import tails
 from bayestobit.likelihood.joint_normal.law import pair
 from bayestobit.likelihood.joint_normal.rows import JointNormal, Pattern
@@ -33,6 +33,23 @@ class JointLaw:
             for key, member in joint.members.items()
         }
         return JointLaw(laws, {keys: pt.tanh(p[rho]) for keys, rho in joint.rhos.items()})
+
+    def with_regression(
+        self, key: str, law: LatentLaw, slopes: Mapping[str, Any], at: Mapping[str, Any]
+    ) -> JointLaw:
+        """With a value that has `slopes` in all others, and this `law` if they lie `at` these."""
+        sds = {name: pt.exp(own.log_scale) for name, own in self.laws.items()}
+        covariances = {name: slopes[name] * sd**2 for name, sd in sds.items()}
+        for name, other in itertools.permutations(sds, 2):
+            shared = self.correlations[pair(name, other)] * sds[name] * sds[other]
+            covariances[name] += slopes[other] * shared
+        variance = pt.exp(2 * law.log_scale) + sum(slopes[name] * covariances[name] for name in sds)
+        shift = sum(slopes[name] * (own.location - at[name]) for name, own in self.laws.items())
+        marginal = LatentLaw("normal", law.location + shift, pt.log(variance) / 2)
+        rhos = {
+            pair(name, key): covariances[name] / (sds[name] * pt.sqrt(variance)) for name in sds
+        }
+        return JointLaw({**self.laws, key: marginal}, {**self.correlations, **rhos})
 
     def _given(self, key: str, error: Any) -> JointLaw:
         """The others, once one has this standardised `error`."""
@@ -68,7 +85,8 @@ class JointLaw:
 
     def _of_pattern(self, joint: JointNormal, pattern: Pattern) -> Any:
         rows = pattern.rows
-        given = JointLaw({key: self.laws[key][rows] for key in pattern.keys}, self.correlations)
+        correlations = {keys: in_rows(rho, rows) for keys, rho in self.correlations.items()}
+        given = JointLaw({key: self.laws[key][rows] for key in pattern.keys}, correlations)
         total = pt.zeros(len(rows))
         for key in pattern.exact:
             values = joint.members[key].low[rows]

@@ -35,6 +35,8 @@ from bayestobit.results.predictive import PriorPredictive
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
 
+_BATCHES_OF_PRIOR = 100
+
 
 class Model(Document):
     """A family on its data, with priors. The classes that users call only choose the family.
@@ -130,7 +132,14 @@ class Model(Document):
         return PriorPredictive(self.family, self._drawn_from_prior(rng, draws), rng)
 
     def _drawn_from_prior(self, rng: np.random.Generator, count: int) -> Array:
-        return draw_theta(self.prior, rng, count, self.family.blocks)
+        """Without those whose correlations no normal has, which the likelihood excludes too."""
+        kept: list[Array] = []
+        for _ in range(_BATCHES_OF_PRIOR):
+            theta = draw_theta(self.prior, rng, count, self.family.blocks)
+            kept.append(theta[self.family.is_possible(theta)])
+            if sum(map(len, kept)) >= count:
+                return np.vstack(kept)[:count]
+        raise ValueError("The correlations' priors seldom give a possible matrix. Narrow them.")
 
     def to_pymc(self, adjust: Callable[[Any], Any] | None = None, data: Any = None) -> Any:
         """A new `pymc.Model` of the same posterior, to inspect, extend or sample.

@@ -17,7 +17,10 @@ def draw(rng: np.random.Generator) -> tuple[str, bt.Tobit | bt.Joint]:
     years = rng.permutation(data.year.unique())[: rng.integers(3, 5)]
     data = data[data.id.isin(rng.choice(data.id.unique(), rng.choice([30, 80])))]
     data = data[data.year.isin(years)]
-    y, z, x = rng.choice(data.columns[data.nunique() > 20].drop("id"), 3, replace=False)
+    varying = data.columns[data.nunique() > 20].difference(["id"])
+    if len(varying) < 3:
+        return draw(rng)
+    y, z, x = rng.choice(varying, 3, replace=False)
     data = data[["id", "year", y, z, x]].set_axis(["id", "year", "y", "z", "x"], axis=1).dropna()
     share = rng.choice([0.1, 0.3, 0.7])
     limits = data[["y", "z"]].quantile(share)

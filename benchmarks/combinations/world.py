@@ -83,6 +83,8 @@ class World:
                 data[f"{factor} {varying}"] = confounder
                 data["x"] += 0.5 * confounder * data[varying]
         data["m"] = self._mean_of_m(data) + column()
+        if "censored_predictor" in self.steps:
+            data["lead"] = 0.5 * data.x + data.o * ("offset" in self.cell) + column()
         return data
 
     def _mean_of_m(self, data):
@@ -193,6 +195,8 @@ class World:
         if not self.carried:
             data = data.drop(columns="visit")  # it would keep counted rows apart
         y, is_logged = data.y, "logged" in self.steps
+        if "censored_predictor" in self.steps:
+            data = data.assign(lead=data.lead.clip(-0.4), hidden=data.lead < -0.4)
         if self.kind.outcome == "binary":
             return data, "y", options
         if "counted" in self.steps and self.kind.outcome != "gamma":
