@@ -124,6 +124,7 @@ ONE_NORMAL_ERROR = ("Tobit", "Interval", "Probit", "Linear")
 REFUSALS = [
     (TIED, ANY, tuple(set(MODELS) - set(ONE_NORMAL_ERROR)), r"us\(|ar1\(|CLAD"),
     (TIED, (*TIED, "scale", "t errors", "frequencies", "instrument"), (), r"us\(|ar1\("),
+    (TIED, ("censored predictor",), (), r"us\(|ar1\("),
     (("visits",), ("nested",), (), "already allows any covariance"),
     ((*GROUPS, "smooth", "offset", "survey"), ANY, ("CLAD",), "CLAD"),
     (("horseshoe",), ("clusters",), ("CLAD",), "calibrated already"),

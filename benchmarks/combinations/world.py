@@ -191,9 +191,8 @@ class World:
 
         A `unit` multiplies the column that holds the outcome.
         """
-        data, options = self.data.drop(columns=["v", "one"]), dict(self.options)
-        if not self.carried:
-            data = data.drop(columns="visit")  # it would keep counted rows apart
+        unwritten = ["v", "one"] if self.carried else ["v", "one", "visit"]
+        data, options = self.data.drop(columns=unwritten), dict(self.options)
         y, is_logged = data.y, "logged" in self.steps
         if "censored_predictor" in self.steps:
             data = data.assign(lead=data.lead.clip(-0.4), hidden=data.lead < -0.4)
