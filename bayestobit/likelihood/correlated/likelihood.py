@@ -31,6 +31,11 @@ MOST_HIDDEN = 40
 MOST_ENTRIES = 500
 _FINEST_TOLERANCE = 3e-5  # a unit's; finer ones move no estimate by a thousandth of its error
 _AT_DRAWS = 0.02  # the same for a posterior, times the root of the number of units
+# For means over draws, a coarse rule is set right at their centre, and only its error's variation
+# counts. These bound that in a unit: as it is, and times the root of the number of units. On 1,000
+# rows of 10 outcomes it moved LOO by 0.01, and took an eighth of the time.
+_VARIATION = 0.01
+_TOTAL_VARIATION = 0.3
 _FIRST_RULE = 1  # positions among the lattices' sizes
 _FINEST_FOR_HESSIAN = 3  # or one less, in vectors with more hidden entries than the next
 _FEW_HIDDEN = 4
@@ -89,6 +94,7 @@ class CorrelatedLikelihood(MarginalLikelihood):
         self._batches = vectors.in_batches(entries, whole)
         _refuse_large(self._batches, errors, blocks)
         self._rules = [_FIRST_RULE] * len(self._batches)
+        self._offsets = np.zeros(len(self.weights))  # that set each unit's rules right
         self._law = JointLaw(errors, entries, blocks, self._batches)
         self._means = Means(equations, entries)
         self._is_constant = self.layout.mask(lambda p: not p.design)
@@ -117,7 +123,7 @@ class CorrelatedLikelihood(MarginalLikelihood):
 
     def _of_units(self, span: slice, points: Array) -> Array:
         interpolation.prepare(10 * len(self._law.mirrors) * len(points))
-        values = np.zeros((span.stop - span.start, len(points)))
+        values = np.repeat(self._offsets[span, None], len(points), axis=1)
         for batch, rule in tracked(zip(self._batches, self._rules, strict=True), len(self._rules)):
             inside = batch.part((span.start <= batch.owners) & (batch.owners < span.stop))
             for part in inside.chunks(_UNITS_AT_ONCE):
@@ -208,15 +214,19 @@ class CorrelatedLikelihood(MarginalLikelihood):
         return batch._replace(members=members)
 
     def tuned(self, points: Array, tolerance: float) -> Self:
+        return self._tuned(points, tolerance, up_to_constant=False)
+
+    def _tuned(self, points: Array, tolerance: float, up_to_constant: bool) -> Self:
         """Each vector gets the smallest rule that agrees with itself under another shift."""
         other = copy.copy(self)
+        other._offsets = np.zeros(len(self.weights))
         other._batches = batches = []
         other._rules = []
         other.error = 0.0
         for batch in self._batches:
             batch = self._reordered(batch, points[:1])
             for rule in range(len(SIZES)):
-                errors = self._errors(batch, rule, points)
+                errors = self._errors(batch, rule, points, up_to_constant)
                 is_done = (errors <= max(tolerance, _FINEST_TOLERANCE)) | (rule == len(SIZES) - 1)
                 if is_done.any():
                     batches.append(batch.part(is_done))
@@ -227,18 +237,28 @@ class CorrelatedLikelihood(MarginalLikelihood):
                     break
         return other
 
-    def _errors(self, batch: Batch, rule: int, points: Array) -> Array:
+    def _errors(self, batch: Batch, rule: int, points: Array, up_to_constant: bool) -> Array:
         if batch.hidden < 2:
             return np.zeros(batch.vectors)
-        values = [self._values(batch, rule, points, variant) for variant in range(3)]
+        values = np.array([self._values(batch, rule, points, variant) for variant in range(3)])
         with np.errstate(invalid="ignore"):
+            if up_to_constant:
+                values -= values.mean(axis=2, keepdims=True)
             return np.nan_to_num(np.std(values, axis=0, ddof=1)).max(axis=1)
 
     def accurate_at(self, draws: Array, total_error: float = 0.0) -> Self:
         typical = draws[:: max(len(draws) // 3, 1)]
-        return self.tuned(
-            typical, _AT_DRAWS / np.sqrt(len(self.weights)) * (4 if total_error else 1)
-        )
+        root_count = np.sqrt(len(self.weights))
+        if not total_error:
+            return self.tuned(typical, _AT_DRAWS / root_count)
+        centre = draws.mean(axis=0, keepdims=True)
+        fine = self.tuned(centre, _AT_DRAWS / root_count)
+        tolerance = min(_VARIATION, _TOTAL_VARIATION / root_count)
+        coarse = self._tuned(np.vstack([centre, typical]), tolerance, up_to_constant=True)
+        every = slice(0, len(self.weights))
+        coarse._offsets = (fine._of_units(every, centre) - coarse._of_units(every, centre))[:, 0]
+        coarse.error = max(coarse.error, fine.error)
+        return coarse
 
     def draw_effects(self, points: Array, rng: np.random.Generator) -> Effects:
         return draw_effects(self._law, self._batches, self._means, self.layout, points, rng)
