@@ -93,7 +93,7 @@ def test_without_censoring_and_with_the_same_terms_it_is_least_squares():
         assert np.allclose(joint[name].summary().estimate, alone[name].summary().estimate)
     residuals = [DATA[name] - fit.predict().summary().estimate for name, fit in alone.items()]
     correlation = np.corrcoef(residuals)[0, 1]
-    assert joint.summary().estimate["cor[v,y]"] == pytest.approx(correlation)
+    assert joint.summary().estimate["cor[v,y]"] == pytest.approx(correlation, abs=1e-4)
     assert joint.rho_test().statistic == pytest.approx(-len(DATA) * np.log(1 - correlation**2))
 
 

@@ -45,6 +45,10 @@ class Cells:
     def times_precision(self, table: Array) -> Array:
         return _times_precision(self._neighbours, table, self.values)
 
+    def products(self, table: Array, cells: Array, slopes: Array, residuals: Array) -> Array:
+        """Through the precision, of `slopes` that only these `cells` have: with both arrays."""
+        return _products(self._neighbours, table, cells, slopes, residuals)
+
     def draw(self, residuals: Array, table: Array, rng: np.random.Generator) -> None:
         """The `residuals` follow the values."""
         curvatures = self._to_curvatures @ table
@@ -69,6 +73,23 @@ def _times_precision(neighbours: Any, table: Array, values: Array) -> Array:
     for cell in range(len(values)):
         _add_pull(neighbours, table, values, cell, 1.0, product[cell])
     return product
+
+
+@compiled
+def _products(
+    neighbours: Any, table: Array, cells: Array, slopes: Array, residuals: Array
+) -> Array:
+    chains = slopes.shape[1]
+    products = np.zeros((2, chains))
+    pulls = np.empty((2, chains))
+    for cell in cells:
+        pulls[:] = 0
+        _add_pull(neighbours, table, slopes, cell, 1.0, pulls[0])
+        _add_pull(neighbours, table, residuals, cell, 1.0, pulls[1])
+        for chain in range(chains):
+            products[0, chain] += slopes[cell, chain] * pulls[0, chain]
+            products[1, chain] += slopes[cell, chain] * pulls[1, chain]
+    return products
 
 
 @compiled

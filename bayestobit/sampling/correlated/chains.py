@@ -14,6 +14,7 @@ from bayestobit.sampling.correlated.cells import Cells
 from bayestobit.sampling.correlated.precision import Precision
 from bayestobit.sampling.correlated.regression import Conditional, Regression
 from bayestobit.sampling.correlated.serial import SerialPrecision
+from bayestobit.sampling.correlated.stretching import Stretches
 from bayestobit.sampling.correlated.unstructured import UnstructuredPrecision
 from bayestobit.sampling.correlated.walk import Walk
 from bayestobit.sampling.run import Request
@@ -56,6 +57,10 @@ class Chains:
                 )
         self._regression = Regression(family, entries, self._precision, target.prior)
         self._cells = Cells(self._precision, *self._regression.ends, self.count)
+        self._stretches = None
+        if isinstance(self._precision, UnstructuredPrecision):
+            equations = self._precision.equations
+            self._stretches = Stretches(self._layout, entries.keys, equations, self._regression)
         self._x = np.zeros((self._regression.latent.size, self.count))
         self._log_prior_ratio = np.full(self.count, -np.inf)  # so the first draw is taken
 
@@ -89,6 +94,8 @@ class Chains:
                 self._walk.learn(self._points[:, self._is_walked], moved.mean())
         residuals = self._cells.values - self._regression.design @ self._x
         self._cells.draw(residuals, given.table, self._rng)
+        if self._stretches:
+            self._offer_stretch(residuals, given.table)
         self._precision.update(residuals, self._rng)
         self._precision.loosen(self._cells.values, residuals, self._regression.ends, self._rng)
         return np.ones(self.count, dtype=bool)
@@ -102,6 +109,19 @@ class Chains:
         self._x[:, moved] = x[:, moved]
         self._log_prior_ratio[moved] = log_prior_ratio[moved]
         return moved
+
+    def _offer_stretch(self, residuals: Array, table: Array) -> None:
+        assert self._stretches and isinstance(self._precision, UnstructuredPrecision)
+        regression = self._regression
+        offered = self._stretches.offered(self._cells, residuals, self._x, table, self._rng)
+        log_prior_ratio = regression.log_prior_ratio(self._points, offered.x)
+        log_ratio = regression.log_normal_prior(offered.x) - regression.log_normal_prior(self._x)
+        log_ratio += log_prior_ratio - self._log_prior_ratio
+        moved = self._precision.offer_stretch(offered.factors, log_ratio, self._rng)
+        np.copyto(self._cells.values, offered.values, where=moved)
+        np.copyto(residuals, offered.residuals, where=moved)
+        np.copyto(self._x, offered.x, where=moved)
+        np.copyto(self._log_prior_ratio, log_prior_ratio, where=moved)
 
     def _offer_constants(
         self, present: Conditional, is_independent: bool

@@ -134,6 +134,14 @@ class Regression:
         noise = rng.standard_normal(given.whitened_mean.shape)
         return self.latent.cholesky.backward(given.factor, given.whitened_mean + noise)
 
+    def columns_of(self, parameters: slice) -> Array:
+        """The positions in x of some fixed coefficients."""
+        at = np.arange(parameters.start, parameters.stop)
+        return self._fixed.start + self.latent.fixed.searchsorted(at)
+
+    def log_normal_prior(self, x: Array) -> Array:
+        return -((self._loads @ x[self._fixed] - self._gaps) ** 2).sum(axis=0) / 2
+
     def with_fixed(self, points: Array, x: Array) -> Array:
         """The `points`, in rows, with the fixed coefficients of `x`."""
         points = points.copy()
@@ -145,5 +153,4 @@ class Regression:
         if self._is_normal or self._prior.blocks:
             return np.zeros(len(points))
         among = self._prior.layout.mask(lambda p: p.design is not None)
-        normal = -((self._loads @ x[self._fixed] - self._gaps) ** 2).sum(axis=0) / 2
-        return self._prior.log_density(self.with_fixed(points, x), among) - normal
+        return self._prior.log_density(self.with_fixed(points, x), among) - self.log_normal_prior(x)

@@ -42,6 +42,8 @@ class UnstructuredPrecision(Precision):
         is_free = np.isin(np.arange(matrix.size), matrix.free)
         order = np.lexsort((-np.bincount(entries.positions), is_free))
         self._ranks = np.argsort(order)
+        self._equation_by_rank = np.zeros(matrix.size, dtype=int)
+        self._equation_by_rank[self._ranks[entries.positions]] = entries.equations
         self._lay_out_cells()
         root = matrix.matrix(points[:, self._at], False)[:, order]
         self._roots = np.linalg.cholesky(root @ root.mT)
@@ -133,6 +135,20 @@ class UnstructuredPrecision(Precision):
         self._roots, drawn = rescaled(self._roots, column, log_prior, rng)
         self._log_prior = log_prior(self._roots)
         values[own] = np.clip(means + drawn, low, high)
+
+    @property
+    def equations(self) -> Array:
+        """Each cell's."""
+        return np.r_[self._entries.equations, self._equation_by_rank[self._gaps[1]]]
+
+    def offer_stretch(self, factors: Array, log_ratio: Array, rng: np.random.Generator) -> Array:
+        """Of each equation's SDs, with the rest of a Metropolis ratio. Says which chains moved."""
+        roots = self._roots * factors[self._equation_by_rank].T[..., None]
+        log_prior = self._prior.log_ratio(self._covariances(roots))
+        moved = accepts(log_ratio + log_prior - self._log_prior, rng)
+        self._roots[moved] = roots[moved]
+        self._log_prior[moved] = log_prior[moved]
+        return moved
 
     def record(self, points: Array) -> None:
         upper = np.linalg.qr(self._roots[:, self._ranks].mT, "r")
