@@ -138,6 +138,15 @@ def test_the_posterior_against_importance_sampling(priors):
 
 
 @pytest.mark.stochastic
+def test_heavy_censoring_at_several_limits():
+    data = DATA.assign(limit=np.where(DATA.zone == "a", 0.8, 1.6), other=DATA.v.clip(2.0))
+    data["y"] = data.y.clip(data.limit).mask(DATA.z.isna())
+    models = {"y": bt.Tobit("y ~ x", data, "limit"), "other": bt.Tobit("other ~ 1", data, 2.0)}
+    model = bt.Joint(models, {"y:x": bt.Prior("StudentT", nu=3, mu=0, sigma=0.5)})
+    assert_exact(model, model.fit(seed=1).uncertainty.theta)
+
+
+@pytest.mark.stochastic
 def test_many_outcomes_converge():
     rng = np.random.default_rng(0)
     names = list("abcdefghijkl")

@@ -26,6 +26,10 @@ from bayestobit.sampling.correlated.matrix_prior import MatrixPrior
 from bayestobit.sampling.correlated.precision import Pattern, Precision
 from bayestobit.sampling.correlated.regressions import draw_regressions
 
+# The share of a position's values that are open, from which integrating them out pays. On cytokine
+# data it gained nothing at 75%, and a factor of 3 at 95%.
+_MOSTLY = 0.85
+
 
 class UnstructuredPrecision(Precision):
     """The table has the inverse of each leading part of the covariance. `points` are the starts."""
@@ -44,6 +48,9 @@ class UnstructuredPrecision(Precision):
         self._ranks = np.argsort(order)
         self._equation_by_rank = np.zeros(matrix.size, dtype=int)
         self._equation_by_rank[self._ranks[entries.positions]] = entries.equations
+        ranks = self._ranks[entries.positions]
+        open_shares = np.bincount(ranks, np.isinf(entries.high - entries.low)) / np.bincount(ranks)
+        self._mostly_open = np.flatnonzero(open_shares > _MOSTLY)
         self._lay_out_cells()
         root = matrix.matrix(points[:, self._at], False)[:, order]
         self._roots = np.linalg.cholesky(root @ root.mT)
@@ -117,9 +124,9 @@ class UnstructuredPrecision(Precision):
     def loosen(
         self, values: Array, residuals: Array, ends: tuple[Array, Array], rng: np.random.Generator
     ) -> None:
-        if not self._fixed:  # where some values are exact, this gains nothing
+        if not len(self._mostly_open):
             return
-        rank = int(rng.integers(self._fixed))
+        rank = int(rng.choice(self._mostly_open))
         reaches = self._lengths > rank
         cells = self._cells[reaches]
         own = cells[:, rank]
