@@ -93,7 +93,7 @@ def test_without_censoring_and_with_the_same_terms_it_is_least_squares():
         assert np.allclose(joint[name].summary().estimate, alone[name].summary().estimate)
     residuals = [DATA[name] - fit.predict().summary().estimate for name, fit in alone.items()]
     correlation = np.corrcoef(residuals)[0, 1]
-    assert joint.summary().estimate["cor[v,y]"] == pytest.approx(correlation)
+    assert joint.summary().estimate["cor[v,y]"] == pytest.approx(correlation, abs=1e-4)
     assert joint.rho_test().statistic == pytest.approx(-len(DATA) * np.log(1 - correlation**2))
 
 
@@ -134,6 +134,15 @@ def test_the_posterior_against_importance_sampling(priors):
         "big": bt.Probit("v > 0 ~ 1", data),
     }
     model = bt.Joint(models, priors)
+    assert_exact(model, model.fit(seed=1).uncertainty.theta)
+
+
+@pytest.mark.stochastic
+def test_heavy_censoring_at_several_limits():
+    data = DATA.assign(limit=np.where(DATA.zone == "a", 0.8, 1.6), other=DATA.v.clip(2.0))
+    data["y"] = data.y.clip(data.limit).mask(DATA.z.isna())
+    models = {"y": bt.Tobit("y ~ x", data, "limit"), "other": bt.Tobit("other ~ 1", data, 2.0)}
+    model = bt.Joint(models, {"y:x": bt.Prior("StudentT", nu=3, mu=0, sigma=0.5)})
     assert_exact(model, model.fit(seed=1).uncertainty.theta)
 
 

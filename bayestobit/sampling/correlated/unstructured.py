@@ -26,6 +26,10 @@ from bayestobit.sampling.correlated.matrix_prior import MatrixPrior
 from bayestobit.sampling.correlated.precision import Pattern, Precision
 from bayestobit.sampling.correlated.regressions import draw_regressions
 
+# The share of a position's values that are open, from which integrating them out pays. On cytokine
+# data it gained nothing at 75%, and a factor of 3 at 95%.
+_MOSTLY = 0.85
+
 
 class UnstructuredPrecision(Precision):
     """The table has the inverse of each leading part of the covariance. `points` are the starts."""
@@ -42,6 +46,11 @@ class UnstructuredPrecision(Precision):
         is_free = np.isin(np.arange(matrix.size), matrix.free)
         order = np.lexsort((-np.bincount(entries.positions), is_free))
         self._ranks = np.argsort(order)
+        self._equation_by_rank = np.zeros(matrix.size, dtype=int)
+        self._equation_by_rank[self._ranks[entries.positions]] = entries.equations
+        ranks = self._ranks[entries.positions]
+        open_shares = np.bincount(ranks, np.isinf(entries.high - entries.low)) / np.bincount(ranks)
+        self._mostly_open = np.flatnonzero(open_shares > _MOSTLY)
         self._lay_out_cells()
         root = matrix.matrix(points[:, self._at], False)[:, order]
         self._roots = np.linalg.cholesky(root @ root.mT)
@@ -115,9 +124,9 @@ class UnstructuredPrecision(Precision):
     def loosen(
         self, values: Array, residuals: Array, ends: tuple[Array, Array], rng: np.random.Generator
     ) -> None:
-        if not self._fixed:  # where some values are exact, this gains nothing
+        if not len(self._mostly_open):
             return
-        rank = int(rng.integers(self._fixed))
+        rank = int(rng.choice(self._mostly_open))
         reaches = self._lengths > rank
         cells = self._cells[reaches]
         own = cells[:, rank]
@@ -133,6 +142,20 @@ class UnstructuredPrecision(Precision):
         self._roots, drawn = rescaled(self._roots, column, log_prior, rng)
         self._log_prior = log_prior(self._roots)
         values[own] = np.clip(means + drawn, low, high)
+
+    @property
+    def equations(self) -> Array:
+        """Each cell's."""
+        return np.r_[self._entries.equations, self._equation_by_rank[self._gaps[1]]]
+
+    def offer_stretch(self, factors: Array, log_ratio: Array, rng: np.random.Generator) -> Array:
+        """Of each equation's SDs, with the rest of a Metropolis ratio. Says which chains moved."""
+        roots = self._roots * factors[self._equation_by_rank].T[..., None]
+        log_prior = self._prior.log_ratio(self._covariances(roots))
+        moved = accepts(log_ratio + log_prior - self._log_prior, rng)
+        self._roots[moved] = roots[moved]
+        self._log_prior[moved] = log_prior[moved]
+        return moved
 
     def record(self, points: Array) -> None:
         upper = np.linalg.qr(self._roots[:, self._ranks].mT, "r")
