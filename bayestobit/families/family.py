@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from bayestobit.blocks.collection import Blocks
-from bayestobit.blocks.errors.identified import require_apart_from_errors
+from bayestobit.blocks.errors.identified import require_apart_from_errors, require_inexact_fit
 from bayestobit.blocks.identified import require_outcome_varies
 from bayestobit.blocks.levels import in_new_levels
 from bayestobit.blocks.predictors import Predictor, Predictors
@@ -119,18 +119,21 @@ class Family(ABC):
                 if set(block.keys) & set(self.locations) and not self.members:
                     require_outcome_varies(grouping, observed, outcome_name)
             require_identified_blocks(sample, responses, blocks)
-            if self.dependence and self.dependence.grouping:
-                require_outcome_varies(self.dependence.grouping, observed, outcome_name)
             if self.dependence:
-                require_apart_from_errors(
-                    blocks, self.dependence.covariance, self.dependence.entries
-                )
+                self._require_identified_errors(self.dependence, blocks)
         if not predictors:
             predictors = [predictor for response in responses for predictor in response.predictors]
         matrices = self.dependence.covariance.covariances if self.dependence else ()
         self.layout = layout_of(predictors, blocks, self.derived_names, matrices)
         self.equations = Equations(self.layout, blocks, data)
         self.separation = separated_directions(sample, self.layout, responses)
+
+    def _require_identified_errors(self, dependence: Dependence, blocks: Blocks) -> None:
+        if dependence.grouping:
+            require_outcome_varies(dependence.grouping, self.observed, self.outcome_name)
+        designs = {key: r.predictors[0].design for key, r in self.responses.items()}
+        require_inexact_fit(dependence.covariance, dependence.entries, designs)
+        require_apart_from_errors(blocks, dependence.covariance, dependence.entries)
 
     def _refuse_unread_error_terms(self) -> None:
         for key, formula in self.sample.formulas.items():

@@ -187,6 +187,7 @@ def test_the_matrix_is_plotted_with_its_intervals():
         ("us(visit | id)", DATA[DATA.visit != 2 * (DATA.id % 2)], "both visit = 0 and 2.*Merge"),
         ("us(visit | id)", DATA.assign(y=DATA.y * (DATA.visit < 2)), "censored in every row at"),
         ("ar1(t | id)", DATA.assign(y=DATA.id % 7), "constant within each level"),
+        ("x + us(visit | id)", DATA.assign(x=DATA.y.where(DATA.visit == 0, 1)), "at 0 exactly"),
         ("us(x | id)", DATA, "up to 20 visits"),
         ("us(visit | id) + (1 | id)", DATA, "already allows any covariance"),
         ("us(visit | id) + ar1(t | id)", DATA, "one covariance"),
