@@ -10,7 +10,7 @@ import pandas as pd
 import bayestobit as bt
 from benchmarks.pages import write_table
 
-TRIALS = 400
+TRIALS = 200
 PATIENTS = 120
 EFFECTS = np.array([0, -0.3, -0.6, -0.8])  # of the drug on the log concentration, by visit
 FORMULA = "log(conc) ~ C(visit) + C(visit):drug + us(visit | id)"

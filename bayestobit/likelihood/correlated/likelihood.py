@@ -225,7 +225,8 @@ class CorrelatedLikelihood(MarginalLikelihood):
         other.error = 0.0
         for batch in self._batches:
             batch = self._reordered(batch, points[:1])
-            for rule in range(len(SIZES)):
+            # The smallest rule can agree with itself by chance, in two dimensions or more.
+            for rule in range(_FIRST_RULE if batch.hidden > 2 else 0, len(SIZES)):
                 errors = self._errors(batch, rule, points, up_to_constant)
                 is_done = (errors <= max(tolerance, _FINEST_TOLERANCE)) | (rule == len(SIZES) - 1)
                 if is_done.any():
