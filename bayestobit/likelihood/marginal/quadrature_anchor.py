@@ -99,7 +99,8 @@ class Anchor:
         self, batch: Batch, points: Array, standard: Array, log_weights: Array
     ) -> Summands:
         a, log_volume = self.nodes(batch.groups, points, standard[:, None, :, None])
-        log_terms = self.integrand.log_joint(batch, points, a) + log_weights[:, None]
+        first_axis = standard[0] if len(set(self.integrand.keys)) > 1 else None
+        log_terms = self.integrand.log_joint(batch, points, a, first_axis) + log_weights[:, None]
         return Summands(a, log_terms, log_volume[:, 0])
 
     def nodes(self, groups: Array, points: Array, standard: Array) -> tuple[list[Array], Array]:

@@ -12,7 +12,7 @@ from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.levels import effects_of
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.likelihood.equations import Equations
-from bayestobit.likelihood.marginal.quadrature_batches import Batch
+from bayestobit.likelihood.marginal.quadrature_batches import Batch, BatchPiece
 from bayestobit.likelihood.marginal.quadrature_rules import Rules
 from bayestobit.likelihood.pieces import Piece, collapsible_keys
 from bayestobit.likelihood.terms import Term
@@ -89,14 +89,33 @@ class Integrand:
         columns = {name: values[:, None, None] for name, values in piece.columns.items()}
         return piece.function(p, columns)
 
-    def log_joint(self, batch: Batch, points: Array, a: Sequence[Array]) -> Array:
-        """Each group's log-likelihood given `a`, plus the log density of `a` up to a constant."""
+    def log_joint(
+        self, batch: Batch, points: Array, a: Sequence[Array], first_axis: Array | None = None
+    ) -> Array:
+        """Each group's log-likelihood given `a`, plus the log density of `a` up to a constant.
+
+        Nodes with the same coordinate on a rule's `first_axis` share their first effect. Rows that
+        read no other are then evaluated once for all of those.
+        """
         effects = effects_of(self.cholesky_rows(points), a)
         total = -0.5 * sum((x * x for x in a[1:]), a[0] * a[0])
         for part in batch.parts:
             piece = part.piece
-            row_effects = [effect.take(piece.rows, axis=0) for effect in effects]
-            rows = self.rows_given(piece, self.predictors(points, piece.designs), row_effects)
-            sums = part.summing @ rows.reshape(len(rows), -1)
-            total += sums.reshape(len(total), *rows.shape[1:])
+            if first_axis is None or piece.designs.keys() & self.keys[1:]:
+                total += self._summed_rows(part, points, effects)
+                continue
+            _, distinct, repeats = np.unique(first_axis, return_index=True, return_inverse=True)
+            shared = [effect[:, distinct] for effect in effects]
+            sums = self._summed_rows(part, points, shared)
+            total += sums[:, repeats] if sums.shape[1] > 1 else sums
         return total
+
+    def _summed_rows(self, part: BatchPiece, points: Array, effects: Sequence[Array]) -> Array:
+        piece = part.piece
+        row_effects = [
+            effect.take(piece.rows, axis=0) if key in piece.designs else 0.0
+            for key, effect in zip(self.keys, effects, strict=True)
+        ]
+        rows = self.rows_given(piece, self.predictors(points, piece.designs), row_effects)
+        sums = part.summing @ rows.reshape(len(rows), -1)
+        return sums.reshape(len(sums), *rows.shape[1:])
