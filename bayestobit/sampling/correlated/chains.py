@@ -11,6 +11,7 @@ from bayestobit.numerics.metropolis import accepts
 from bayestobit.numerics.newton import Optimum
 from bayestobit.sampling.chains import chain_count
 from bayestobit.sampling.correlated.cells import Cells
+from bayestobit.sampling.correlated.effects_covariance import FEWEST_EFFECTS, EffectsCovariance
 from bayestobit.sampling.correlated.precision import Precision
 from bayestobit.sampling.correlated.regression import Conditional, Regression
 from bayestobit.sampling.correlated.serial import SerialPrecision
@@ -68,6 +69,12 @@ class Chains:
         self._is_walked = self._layout.mask(lambda p: p in walked)
         self._walk = Walk(self._points[:, self._is_walked])
         self._is_learning = True
+        self._of_effects = [
+            EffectsCovariance(block, component, at, target.prior)
+            for block, at in self._regression.latent.at.items()
+            for component in block.components
+            if component.covariance.size >= FEWEST_EFFECTS
+        ]
 
     def _starts(self) -> Array:
         layout = self._layout
@@ -92,6 +99,8 @@ class Chains:
             given, moved = self._offer_constants(given, is_independent=False)
             if self._is_learning:
                 self._walk.learn(self._points[:, self._is_walked], moved.mean())
+        for covariance in self._of_effects:
+            covariance.update(self._points, self._x, self._rng)
         residuals = self._cells.values - self._regression.design @ self._x
         self._cells.draw(residuals, given.table, self._rng)
         if self._stretches:
