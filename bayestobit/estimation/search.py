@@ -7,6 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestobit.estimation.error_matrices import (
+    AwayFromSingular,
+    least_eigenvalue,
+    other_covariances,
+)
 from bayestobit.estimation.group_starts import within_and_between
 from bayestobit.estimation.objective import Objective, Penalty
 from bayestobit.estimation.restarts import (
@@ -50,14 +55,6 @@ def distance(optimum: Optimum, point: Array) -> float:
     """From `optimum` to `point`, in standard deviations of the normal approximation there."""
     step = point - optimum.point
     return float(np.sqrt(abs(step @ optimum.curvature @ step)))
-
-
-def least_eigenvalue(family: Family, point: Array) -> float:
-    """Of the errors' correlation matrix; 1 if there is none."""
-    for matrix in family.dependence.covariance.covariances if family.dependence else ():
-        (root,) = matrix.matrix(point[None, family.layout.positions(matrix.predictors)], False)
-        return float(np.linalg.norm(root / np.linalg.norm(root, axis=1, keepdims=True), -2) ** 2)
-    return 1.0
 
 
 def _height(mode: Optimum) -> float:
@@ -111,7 +108,10 @@ class Search:
     def add(self, start: Array) -> None:
         """Climb from `start`, and keep the mode if it is new."""
         if self.objective.has_random_effects:
-            mode = self.objective.climb(start, _ROUGH, steps=40, arrived=self._is_known)
+            objective = self.objective
+            if objective.likelihood.is_smooth and not objective.penalty:
+                objective = replace(objective, penalty=AwayFromSingular(self.family))
+            mode = objective.climb(start, _ROUGH, steps=40, arrived=self._is_known)
         else:
             steps = 80 if self.modes else 200
             mode = self.objective.climb(start, self.tolerance, steps, arrived=self._is_known)
@@ -129,6 +129,8 @@ class Search:
                 self._restart_at_random(THOROUGH)
         if {"sigma_group", "location"} <= set(family.layout.slices):
             self._restart_within_and_between()
+        for start in other_covariances(family):
+            self.add(start)
 
     @np.errstate(all="ignore")  # far starts may overflow, and then lead nowhere
     def _restart_at_random(self, effort: Effort) -> None:
@@ -239,11 +241,8 @@ class Search:
         return mode, likelihood
 
     def _on_finer_lattices(self, mode: Optimum) -> tuple[Optimum, MarginalLikelihood]:
-        """The same for a smooth rule, with which an interior maximum takes only a few steps.
-
-        A coarse one can lead to a singular matrix, where its errors are large. Then start afresh.
-        """
-        point = mode.point if mode.converged else self.objective.start
+        """The same for a smooth rule, with which an interior maximum takes only a few steps."""
+        point = mode.point
         floor = min(_SINGULAR, least_eigenvalue(self.family, point) / 10)
 
         def is_singular(trial: Array) -> bool:
@@ -253,7 +252,7 @@ class Search:
             likelihood = self.family.likelihood.tuned(point[None], accuracy)
             tolerance = max(self.tolerance, _ROUGH if accuracy else 1e-9, likelihood.error**2)
             objective = replace(self.objective, likelihood=likelihood)
-            mode = objective.climb(point, tolerance, steps=15, arrived=is_singular)
+            mode = objective.climb(point, tolerance, steps=30, arrived=is_singular)
             point = mode.point
             if not mode.converged:
                 break

@@ -119,6 +119,8 @@ class Family(ABC):
                 if set(block.keys) & set(self.locations) and not self.members:
                     require_outcome_varies(grouping, observed, outcome_name)
             require_identified_blocks(sample, responses, blocks)
+            if self.dependence and self.dependence.grouping:
+                require_outcome_varies(self.dependence.grouping, observed, outcome_name)
             if self.dependence:
                 require_apart_from_errors(
                     blocks, self.dependence.covariance, self.dependence.entries

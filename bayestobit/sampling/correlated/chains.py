@@ -11,9 +11,11 @@ from bayestobit.numerics.metropolis import accepts
 from bayestobit.numerics.newton import Optimum
 from bayestobit.sampling.chains import chain_count
 from bayestobit.sampling.correlated.cells import Cells
+from bayestobit.sampling.correlated.effects_covariance import FEWEST_EFFECTS, EffectsCovariance
 from bayestobit.sampling.correlated.precision import Precision
 from bayestobit.sampling.correlated.regression import Conditional, Regression
 from bayestobit.sampling.correlated.serial import SerialPrecision
+from bayestobit.sampling.correlated.stretching import Stretches
 from bayestobit.sampling.correlated.unstructured import UnstructuredPrecision
 from bayestobit.sampling.correlated.walk import Walk
 from bayestobit.sampling.run import Request
@@ -56,6 +58,10 @@ class Chains:
                 )
         self._regression = Regression(family, entries, self._precision, target.prior)
         self._cells = Cells(self._precision, *self._regression.ends, self.count)
+        self._stretches = None
+        if isinstance(self._precision, UnstructuredPrecision):
+            equations = self._precision.equations
+            self._stretches = Stretches(self._layout, entries.keys, equations, self._regression)
         self._x = np.zeros((self._regression.latent.size, self.count))
         self._log_prior_ratio = np.full(self.count, -np.inf)  # so the first draw is taken
 
@@ -63,6 +69,12 @@ class Chains:
         self._is_walked = self._layout.mask(lambda p: p in walked)
         self._walk = Walk(self._points[:, self._is_walked])
         self._is_learning = True
+        self._of_effects = [
+            EffectsCovariance(block, component, at, target.prior)
+            for block, at in self._regression.latent.at.items()
+            for component in block.components
+            if component.covariance.size >= FEWEST_EFFECTS
+        ]
 
     def _starts(self) -> Array:
         layout = self._layout
@@ -87,8 +99,12 @@ class Chains:
             given, moved = self._offer_constants(given, is_independent=False)
             if self._is_learning:
                 self._walk.learn(self._points[:, self._is_walked], moved.mean())
+        for covariance in self._of_effects:
+            covariance.update(self._points, self._x, self._rng)
         residuals = self._cells.values - self._regression.design @ self._x
         self._cells.draw(residuals, given.table, self._rng)
+        if self._stretches:
+            self._offer_stretch(residuals, given.table)
         self._precision.update(residuals, self._rng)
         self._precision.loosen(self._cells.values, residuals, self._regression.ends, self._rng)
         return np.ones(self.count, dtype=bool)
@@ -102,6 +118,19 @@ class Chains:
         self._x[:, moved] = x[:, moved]
         self._log_prior_ratio[moved] = log_prior_ratio[moved]
         return moved
+
+    def _offer_stretch(self, residuals: Array, table: Array) -> None:
+        assert self._stretches and isinstance(self._precision, UnstructuredPrecision)
+        regression = self._regression
+        offered = self._stretches.offered(self._cells, residuals, self._x, table, self._rng)
+        log_prior_ratio = regression.log_prior_ratio(self._points, offered.x)
+        log_ratio = regression.log_normal_prior(offered.x) - regression.log_normal_prior(self._x)
+        log_ratio += log_prior_ratio - self._log_prior_ratio
+        moved = self._precision.offer_stretch(offered.factors, log_ratio, self._rng)
+        np.copyto(self._cells.values, offered.values, where=moved)
+        np.copyto(residuals, offered.residuals, where=moved)
+        np.copyto(self._x, offered.x, where=moved)
+        np.copyto(self._log_prior_ratio, log_prior_ratio, where=moved)
 
     def _offer_constants(
         self, present: Conditional, is_independent: bool
