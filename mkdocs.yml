@@ -30,6 +30,7 @@ nav:
       - effects.md
       - multilevel.md
       - non-detects.md
+      - correlated.md
       - joint.md
       - surveys.md
       - instruments.md

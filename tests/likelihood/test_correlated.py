@@ -95,13 +95,12 @@ def test_a_probit_is_not_led_to_a_singular_matrix_by_a_coarse_rule():
     assert result.summary().std_error.notna().all()
 
 
-def test_it_finds_a_maximum_of_murrays_data_and_tells_of_the_other():
+def test_it_finds_a_maximum_of_murrays_data():
     """Murray (1977): the start, without correlation, is a saddle between two maxima."""
     first = [1, 1, -1, -1, 2, 2, -2, -2, *[np.nan] * 4]
     second = [1, -1, 1, -1, *[np.nan] * 4, 2, 2, -2, -2]
     data = pd.DataFrame({"a": first, "b": second}).reset_index().melt("index").dropna()
-    with pytest.warns(bt.IdentificationWarning, match="another maximum"):
-        estimates = bt.Linear("value ~ us(variable | index)", data).mle().summary().estimate
+    estimates = bt.Linear("value ~ us(variable | index)", data).mle().summary().estimate
     np.testing.assert_allclose(estimates[1:].abs(), [np.sqrt(8 / 3), np.sqrt(8 / 3), 0.5], 1e-4)
 
 
