@@ -3,8 +3,8 @@
 import numpy as np
 
 from bayestobit.blocks.predictors import Predictor
-from bayestobit.estimation.error_matrices import least_eigenvalue
 from bayestobit.estimation.search import Landscape, distance
+from bayestobit.estimation.singular import least_eigenvalue
 from bayestobit.families.family import Family
 from bayestobit.likelihood.contract import MarginalLikelihood
 from bayestobit.notices import ConvergenceWarning, IdentificationWarning, SeparationWarning, notify

@@ -7,11 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestobit.estimation.error_matrices import (
-    AwayFromSingular,
-    least_eigenvalue,
-    other_covariances,
-)
 from bayestobit.estimation.group_starts import within_and_between
 from bayestobit.estimation.objective import Objective, Penalty
 from bayestobit.estimation.restarts import (
@@ -27,6 +22,10 @@ from bayestobit.estimation.ridges import (
     correlation_profile,
     near_local_maxima,
     tail_profile,
+)
+from bayestobit.estimation.singular import (
+    AwayFromSingular,
+    least_eigenvalue,
 )
 from bayestobit.families.family import Family
 from bayestobit.likelihood.contract import MarginalLikelihood
@@ -55,6 +54,12 @@ def distance(optimum: Optimum, point: Array) -> float:
     """From `optimum` to `point`, in standard deviations of the normal approximation there."""
     step = point - optimum.point
     return float(np.sqrt(abs(step @ optimum.curvature @ step)))
+
+
+def _off_saddle(mode: Optimum) -> Array:
+    """Balanced data can leave Newton's method at a saddle (Murray, 1977). Step uphill from one."""
+    values, vectors = np.linalg.eigh(mode.curvature)
+    return mode.point + (0.1 * vectors[:, 0] if values[0] < 0 else 0)
 
 
 def _height(mode: Optimum) -> float:
@@ -129,8 +134,6 @@ class Search:
                 self._restart_at_random(THOROUGH)
         if {"sigma_group", "location"} <= set(family.layout.slices):
             self._restart_within_and_between()
-        for start in other_covariances(family):
-            self.add(start)
 
     @np.errstate(all="ignore")  # far starts may overflow, and then lead nowhere
     def _restart_at_random(self, effort: Effort) -> None:
@@ -253,7 +256,7 @@ class Search:
             tolerance = max(self.tolerance, _ROUGH if accuracy else 1e-9, likelihood.error**2)
             objective = replace(self.objective, likelihood=likelihood)
             mode = objective.climb(point, tolerance, steps=30, arrived=is_singular)
-            point = mode.point
             if not mode.converged:
                 break
+            point = _off_saddle(mode)
         return mode, likelihood

@@ -1,4 +1,4 @@
-"""What a search must know of the errors' matrix: its other maxima, and its singular edge."""
+"""Correlation matrices that are nearly singular, where lattice rules are unreliable."""
 
 import numpy as np
 
@@ -7,26 +7,6 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives
 
 _POWER = 2.0  # of the determinant; as much as a few units tell
-_FEW_EXACT = 5  # values at a position, for each position
-_RESTARTS = 8
-_MOST_RESTARTED = 6  # positions; with more, each climb takes many seconds
-
-
-def other_covariances(family: Family) -> Array:
-    """Further starts, where few exact values can give several maxima (Murray, 1977)."""
-    none = np.zeros((0, family.layout.size))
-    if not (family.dependence and family.dependence.covariance.covariances):
-        return none
-    entries = family.dependence.entries
-    (matrix,) = family.dependence.covariance.covariances
-    exact = np.bincount(entries.positions, ~entries.is_hidden)
-    has_few = ((exact > 0) & (exact < _FEW_EXACT * matrix.size)).any()
-    if not has_few or matrix.size > _MOST_RESTARTED:
-        return none
-    starts = np.tile(family.layout.start, (_RESTARTS, 1))
-    at = family.layout.positions(matrix.predictors)
-    starts[:, at] += np.random.default_rng(0).standard_normal((_RESTARTS, len(at)))
-    return starts
 
 
 def least_eigenvalue(family: Family, point: Array) -> float:
