@@ -14,9 +14,11 @@ from bayestobit.notices import (
     ConvergenceWarning,
     DataWarning,
     IdentificationWarning,
+    PriorWarning,
     SeparationWarning,
 )
 from bayestobit.priors.horseshoe import Horseshoe
+from bayestobit.priors.lkj import LKJ
 from bayestobit.priors.prior import Prior
 from bayestobit.results.comparison import Comparison, compare
 from bayestobit.results.estimates import Estimates
@@ -28,6 +30,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "CLAD",
+    "LKJ",
     "Above",
     "BayesTobitWarning",
     "Comparison",
@@ -46,6 +49,7 @@ __all__ = [
     "MaximumLikelihood",
     "Posterior",
     "Prior",
+    "PriorWarning",
     "Probit",
     "Quantile",
     "SeparationWarning",

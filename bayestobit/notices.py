@@ -29,6 +29,10 @@ class ConvergenceWarning(BayesTobitWarning):
     """A sampler or an approximation did not reach the accuracy that it should."""
 
 
+class PriorWarning(BayesTobitWarning):
+    """A default prior shapes a parameter, since the data say too little."""
+
+
 def notify(notes: list[str], category: type[BayesTobitWarning], message: str) -> None:
     """Warn once, and keep the message in `notes` for printing."""
     if message not in notes:

@@ -12,7 +12,7 @@ from scipy import linalg
 from bayestobit.blocks.basis import Basis
 from bayestobit.blocks.block import Block, Component, InPyMC, Loading, Part, Words
 from bayestobit.blocks.covariance import Covariance
-from bayestobit.blocks.predictors import Equation, Predictor, Predictors, constant, storable
+from bayestobit.blocks.predictors import Equation, Predictor, Predictors, Role, constant, storable
 from bayestobit.data.grouping import Grouping
 from bayestobit.formula.design import Design
 from bayestobit.numerics.autodiff import Array, Value
@@ -111,6 +111,10 @@ class Grouped(Block):
             start,
             spread=predictor.effect_spread / size,
             if_zero="the groups do not differ",
+            classes=tuple(
+                dict.fromkeys([f"{predictor.prefix}{self.name}:sd", f"{self.name}:sd", "sd"])
+            ),
+            is_within_spread=bool(predictor.scale_key),
         )
 
     def _correlations(self, terms: Sequence[VaryingTerm]) -> list[Predictor]:
@@ -118,9 +122,8 @@ class Grouped(Block):
         correlations = []
         for first, second in itertools.combinations(effects, 2):
             name = self._named(_correlation_name(self.name, first, second))
-            correlations.append(
-                constant(name, "rho" if name == KEYWORD_RHO else "correlation", name)
-            )
+            role: Role = "rho" if name == KEYWORD_RHO else "correlation"
+            correlations.append(constant(name, role, name, classes=(f"{self.name}:cor", "cor")))
         return correlations
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -72,6 +72,10 @@ class Predictor:
     prefix: str = ""  # of its names
     scale_key: str = ""  # of the log scale of its errors, if it has one
     outlier_allowance: float = 0.0  # what a log scale's spread gains if outliers inflate its centre
+    classes: tuple[
+        str, ...
+    ] = ()  # the keys of `priors=` that cover a constant, the narrowest first
+    is_within_spread: bool = False  # whether what it adds is part of `spread`; a probit's is not
     if_zero: str = ""  # what it means if this SD is zero
     # The columns whose coefficients a family also reads on their own, by their keys as predictors
     exposed: Mapping[str, int] = field(default_factory=dict)
@@ -121,6 +125,6 @@ def constant(
     *,
     centre: float = 0.0,
     spread: float = 1.0,
-    if_zero: str = "",
+    **facts: Any,
 ) -> Predictor:
-    return Predictor(key, role, [name], np.array([start]), centre, spread, if_zero=if_zero)
+    return Predictor(key, role, [name], np.array([start]), centre, spread, **facts)

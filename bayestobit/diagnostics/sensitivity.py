@@ -1,12 +1,14 @@
 """Power-scaling sensitivity (Kallioinen, Paananen, Bürkner and Vehtari, 2023), without refits."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayestobit.diagnostics.interval_ends import NOTABLE, end_shifts
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import inverse_root
@@ -24,7 +26,9 @@ ROBUST = "robust"
 CONFLICT = "prior and data conflict"
 AGREES = "informative, and agrees"
 PRIOR_DECIDES = "the prior decides: the data say little"
+DEFAULT_SHAPES = "a default prior shapes it: choose one"
 UNRELIABLE = "unreliable reweighting: refit with prior_study()"
+_DIAGNOSES = ["", ROBUST, CONFLICT, AGREES, PRIOR_DECIDES, DEFAULT_SHAPES, UNRELIABLE]
 
 
 class _Reweighting(NamedTuple):
@@ -119,35 +123,83 @@ def priors_in_conflict(family: Family, prior: JointPrior) -> Array:
     return in_conflict
 
 
-def power_scaling(
-    labels: list[str],
-    values: Array,
-    log_priors: Array,
-    log_likelihood: Array,
-    in_conflict: Callable[[], Array],
-) -> pd.DataFrame:
-    """How far each quantity (a row of draws) moves as prior or likelihood gains weight.
+class PowerScaling:
+    """How far quantities move as the prior or the likelihood gains weight.
 
-    `log_priors` has a column for each parameter, and `in_conflict` says which oppose the data.
+    Args:
+        log_priors: Draws x parameters.
+        is_default: Which of those priors nobody chose.
+        log_likelihood: NaN in the draws at which it is not known.
+        in_conflict: Says which priors oppose the data.
     """
-    with np.errstate(all="ignore"):
-        prior = _reweighting(log_priors.sum(axis=1))
-        likelihood = _reweighting(log_likelihood)
-        to_prior, to_likelihood = _sensitivities(values, [prior, likelihood])
-        to_opposed_priors = np.zeros(len(values))
-        if (np.minimum(to_prior, to_likelihood) >= THRESHOLD).any():
-            opposed = _reweighting(log_priors[:, in_conflict()].sum(axis=1))
-            (to_opposed_priors,) = _sensitivities(values, [opposed])
-    conditions = {  # of which the first that holds counts
-        UNRELIABLE: np.full(len(values), not (prior.is_reliable and likelihood.is_reliable)),
-        ROBUST: to_prior < THRESHOLD,
-        PRIOR_DECIDES: to_likelihood < np.minimum(THRESHOLD, to_prior / 2),
-        CONFLICT: to_opposed_priors >= THRESHOLD,
-    }
-    diagnosis = np.select(list(conditions.values()), list(conditions), AGREES)
-    table = pd.DataFrame(
-        {"prior": to_prior, "likelihood": to_likelihood, "diagnosis": diagnosis},
-        pd.Index(labels, name="quantity"),
-    )
-    table.attrs["pareto_k"] = {"prior": prior.pareto_k, "likelihood": likelihood.pareto_k}
-    return table
+
+    @np.errstate(all="ignore")
+    def __init__(
+        self,
+        log_priors: Array,
+        is_default: Array,
+        log_likelihood: Array,
+        in_conflict: Callable[[], Array],
+    ):
+        self._log_priors = log_priors
+        self._is_default = is_default
+        self._in_conflict = in_conflict
+        self._is_known = ~np.isnan(log_likelihood)
+        self._prior = _reweighting(log_priors.sum(axis=1))
+        self._likelihood = None
+        if self._is_known.any():
+            self._likelihood = _reweighting(log_likelihood[self._is_known])
+
+    @cached_property
+    def _opposed(self) -> Array:
+        return self._in_conflict()
+
+    def _to_priors(self, values: Array, among: Array) -> Array:
+        """The sensitivity to some priors, as a multiple of what is notable."""
+        log_prior = self._log_priors[:, among].sum(axis=1)
+        (distances,) = _sensitivities(values, [_reweighting(log_prior)])
+        return np.maximum(distances / THRESHOLD, end_shifts(values, log_prior) / NOTABLE)
+
+    def _to_both(self, values: Array) -> Array:
+        """The sensitivities to the prior and to the likelihood."""
+        if self._likelihood and self._is_known.all():
+            return _sensitivities(values, [self._prior, self._likelihood])
+        both = np.full((2, len(values)), np.nan)
+        both[:1] = _sensitivities(values, [self._prior])
+        if self._likelihood:
+            both[1:] = _sensitivities(values[:, self._is_known], [self._likelihood])
+        return both
+
+    @np.errstate(all="ignore")
+    def measures(self, values: Array) -> Array:
+        """For each row of draws: the table's numbers, and its position among the diagnoses."""
+        to_prior, to_likelihood = self._to_both(values)
+        ends = end_shifts(values, self._log_priors.sum(axis=1))
+        is_sensitive = (to_prior >= THRESHOLD) | (ends >= NOTABLE)
+        to_opposed, to_defaults, to_chosen = np.zeros((3, len(values)))
+        if is_sensitive.any():
+            to_opposed = self._to_priors(values, self._opposed)
+            to_defaults = self._to_priors(values, self._is_default)
+            to_chosen = self._to_priors(values, ~self._is_default)
+        is_reliable = all(r.is_reliable for r in (self._prior, self._likelihood) if r)
+        is_missing = np.isnan(values).any(axis=1)
+        conditions = {  # of which the first that holds counts
+            "": is_missing,
+            UNRELIABLE: np.full(len(values), not is_reliable),
+            ROBUST: ~is_sensitive,
+            PRIOR_DECIDES: to_likelihood < np.minimum(THRESHOLD, to_prior / 2),
+            CONFLICT: to_opposed >= 1,
+            DEFAULT_SHAPES: to_defaults >= np.minimum(to_chosen, 1),
+        }
+        codes = [_DIAGNOSES.index(diagnosis) for diagnosis in conditions]
+        code = np.select(list(conditions.values()), codes, _DIAGNOSES.index(AGREES))
+        return np.column_stack(
+            [*np.where(is_missing, np.nan, [to_prior, to_likelihood, ends]), code]
+        )
+
+    def table(self, measures: Array, index: pd.Index) -> pd.DataFrame:
+        table = pd.DataFrame(measures[:, :-1], index, ["prior", "likelihood", "ends"])
+        table["diagnosis"] = np.take(_DIAGNOSES, measures[:, -1].astype(int))
+        of_likelihood = self._likelihood.pareto_k if self._likelihood else np.nan
+        table.attrs["pareto_k"] = {"prior": self._prior.pareto_k, "likelihood": of_likelihood}
+        return table

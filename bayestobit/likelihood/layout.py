@@ -36,8 +36,8 @@ class Layout:
         designs: Those of the equations, by key. Every other predictor is a constant.
         exposed: For each coefficient that is also a predictor, its equation and its column there.
             In points it is a combination of the equation's, so it has the same slice.
-        restated: The covariances that the summary shows in other terms than theta has them, each
-            with the positions of its parameters.
+        matrices: The covariances that have correlations, each with its parameters' positions.
+        restated: Those that the summary shows in other terms than theta has them.
         to_theta: The linear map from points.
     """
 
@@ -58,7 +58,8 @@ class Layout:
         for key, (equation, _) in self.exposed.items():
             self.slices[key] = self.slices[equation.key]
         self.names = _distinct_names(predictors, taken)
-        self.restated = [(c, self.positions(c.predictors)) for c in covariances if c.is_restated]
+        self.matrices = [(c, self.positions(c.predictors)) for c in covariances if c.correlations]
+        self.restated = [(c, at) for c, at in self.matrices if c.is_restated]
         self.start = np.concatenate([predictor.start for predictor in predictors])
         bases = (p.basis.to_coefficients if p.basis else np.eye(1) for p in predictors)
         self.to_theta = linalg.block_diag(*bases)

@@ -13,7 +13,7 @@ from bayestobit.estimation.settings import FitSettings
 from bayestobit.families.identification import require_generative
 from bayestobit.lazy import xr
 from bayestobit.models import quasi_likelihood
-from bayestobit.notices import ConvergenceWarning, notify
+from bayestobit.notices import ConvergenceWarning, PriorWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.results.posterior import Posterior
 from bayestobit.results.protocols import FittedModel
@@ -95,10 +95,13 @@ def _sample_with_sandwich(
 
 
 def _posterior(model: FittedModel, run: Run, settings: FitSettings, notes: list[str]) -> Posterior:
-    """The result, after a warning for each fault of the run."""
+    """The result, after a warning for each fault of the run, and of the default priors."""
     for fault in run.faults:
         notify(notes, ConvergenceWarning, fault)
-    return model.posterior_result(model, run, settings, notes)
+    fit = model.posterior_result(model, run, settings, notes)
+    if fit.note_on_priors:
+        notify([], PriorWarning, fit.note_on_priors)
+    return fit
 
 
 def _mode_under_default_priors(model: FittedModel, target: Target) -> Array:

@@ -12,6 +12,7 @@ from bayestobit.blocks.covariance import Covariance
 from bayestobit.blocks.predictors import Predictor
 from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics.autodiff import Array
+from bayestobit.priors.lkj import LKJ
 from bayestobit.priors.prior import Prior
 
 type Priors = Mapping[str, Prior] | str | None
@@ -24,7 +25,7 @@ class FlatBut(dict[str, Prior]):
 # In units of the latent outcome's SD. A coefficient that explains all of it lies a tenth of
 # a prior SD out, which moves the posterior by far less than a tenth of its own SD.
 WIDTH = 10.0
-UNIFORM = Prior("Uniform", lower=-1, upper=1)  # of a correlation
+_GROUP_WIDTH = 2.5  # the same for the SD of groups that add to an outcome whose spread is known
 _LOG_SCALE_WIDTH = 2.5  # of a slope of log sigma, per SD of its column
 _MOST_FACTORS = 4  # of an interaction whose every order is a key, since the orders multiply
 
@@ -88,7 +89,7 @@ def _parameters(layout: Layout) -> Iterator[tuple[str, Predictor, int]]:
 
 
 def default_priors(layout: Layout, robust: bool = True) -> Defaults:
-    """The defaults. In files of format 1 they are not `robust` to outlying values."""
+    """The defaults. In files of format 1 they are not `robust`, and wider for groups."""
     priors = {
         name: _default(predictor, position, robust)
         for name, predictor, position in _parameters(layout)
@@ -108,7 +109,7 @@ def _default(predictor: Predictor, position: int, robust: bool) -> Prior:
     if robust:
         spread += float(predictor.outlier_allowance)
     if role in ("rho", "correlation"):
-        return UNIFORM
+        return Prior("Uniform", lower=-1, upper=1)
     if role == "persistence":  # uniform at the typical gap, which is `spread` units of time
         return Prior("Beta", alpha=spread, beta=1)
     if role == "nu":
@@ -116,7 +117,8 @@ def _default(predictor: Predictor, position: int, robust: bool) -> Prior:
     if role == "dispersion":
         return Prior("LogNormal", mu=centre, sigma=spread)
     if role == "sigma_group":
-        return Prior("HalfNormal", sigma=WIDTH * spread)
+        is_bounded = predictor.is_within_spread and robust
+        return Prior("HalfNormal", sigma=(_GROUP_WIDTH if is_bounded else WIDTH) * spread)
     if _is_intercept(predictor, position):
         return Prior("Normal", mu=centre, sigma=WIDTH * spread if role == "location" else spread)
 
@@ -147,7 +149,7 @@ def _default_choice(
 
 
 def _restate_defaults(
-    covariance: Covariance, positions: Array, choices: list[Choice], flat: bool
+    covariance: Covariance, positions: Array, choices: list[Choice], defaults: Defaults, flat: bool
 ) -> None:
     """The defaults concern centred columns, unless another prior concerns the formula's own."""
     if not flat and not any(choices[i].by_user for i in positions):
@@ -155,8 +157,8 @@ def _restate_defaults(
             for i in positions:
                 choices[i] = replace(choices[i], of_centred_columns=True)
         return
-    spreads = [sd.spread for sd in covariance.sds]
-    widths = WIDTH * np.linalg.norm(covariance.uncentring * spreads, axis=1)
+    of_centred = [defaults.priors[sd.names[0]].keywords["sigma"] for sd in covariance.sds]
+    widths = np.linalg.norm(covariance.uncentring * of_centred, axis=1)
     for i, width in zip(positions[: len(widths)], widths, strict=True):
         if choices[i].prior and not choices[i].by_user:
             choices[i] = replace(choices[i], prior=Prior("HalfNormal", sigma=width))
@@ -203,10 +205,10 @@ def _require_support_in_domain(prior: Prior, name: str, predictor: Predictor) ->
 
 
 def wider_keys(predictor: Predictor, position: int) -> list[str]:
-    """The keys that cover a slope, the narrowest first: its term, its variable, its equation."""
+    """The keys that cover a parameter, the narrowest first: a slope's term, variable, equation."""
     design = predictor.design
     if not design or _is_intercept(predictor, position):
-        return []
+        return list(predictor.classes)
     term = next(term for term, columns in design.columns.items() if position in columns)
     factors = design.formula.factors_of(term)
     as_written = [design.formula.shown(name) for name in factors]
@@ -251,6 +253,26 @@ def covered(layout: Layout, keys: Iterable[str]) -> list[str | None]:
     return covering
 
 
+def _settle_matrices(layout: Layout, choices: list[Choice]) -> None:
+    """An LKJ prior covers a whole matrix. Uniform defaults for three rows or more are LKJ(1)."""
+    unused = {choice.name for choice in choices if isinstance(choice.prior, LKJ)}
+    for covariance, at in layout.matrices:
+        positions = at[len(covariance.sds) :]
+        priors = {choices[i].prior for i in positions}
+        if covariance.size > 2 and not any(choices[i].by_user for i in positions):
+            priors = {LKJ(1)}
+        prior = priors.pop()
+        if isinstance(prior, LKJ) and not priors:
+            for i in positions:
+                choices[i] = replace(choices[i], prior=prior.of_size(covariance.size))
+                unused.discard(choices[i].name)
+    if unused:
+        raise ValueError(
+            f"LKJ is one prior for all the correlations of a matrix, and not for {min(unused)} "
+            'alone. Give it to "cor" or "id:cor", and no other prior to any of them.'
+        )
+
+
 def choose_priors(layout: Layout, priors: Priors, defaults: Defaults) -> list[Choice]:
     is_all_flat = isinstance(priors, str) and priors == "flat"
     if not (priors is None or is_all_flat or isinstance(priors, Mapping)):
@@ -268,5 +290,6 @@ def choose_priors(layout: Layout, priors: Priors, defaults: Defaults) -> list[Ch
             choices.append(_user_choice(name, predictor, position, given[key]))
     for covariance, positions in layout.restated:
         if choices[positions[0]].predictor.role == "sigma_group":
-            _restate_defaults(covariance, positions, choices, flat)
+            _restate_defaults(covariance, positions, choices, defaults, flat)
+    _settle_matrices(layout, choices)
     return choices

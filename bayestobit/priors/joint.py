@@ -14,14 +14,13 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives
 from bayestobit.priors.alike import alike_priors
 from bayestobit.priors.choices import (
-    UNIFORM,
     Defaults,
     FlatBut,
     Priors,
     choose_priors,
     default_priors,
 )
-from bayestobit.priors.lkj import LKJMatrix
+from bayestobit.priors.lkj import LKJ, LKJMatrix
 from bayestobit.priors.prior import Prior
 
 
@@ -36,6 +35,7 @@ class JointPrior:
         from_points: The same map, from points.
         groups: The parameters whose priors are evaluated together.
         flat: Which parameters have a flat prior.
+        is_default: Which have a proper one that nobody chose.
         blocks: Those that hierarchical priors bring. The density here is then only a guide.
         is_fast: Whether every density is known without PyMC.
     """
@@ -46,6 +46,8 @@ class JointPrior:
         self.choices = choose_priors(layout, priors, self.defaults)
         self.is_fast = all(c.prior is None or c.prior.density for c in self.choices)
         self.flat = np.array([c.prior is None or c.prior.is_flat for c in self.choices])
+        self.is_default = np.array([bool(c.prior) and not c.by_user for c in self.choices])
+        self._uneven = [matrix for matrix in self.lkj_matrices() if matrix.eta != 1]
         self.blocks = self._hierarchical_blocks()
         self.groups = alike_priors(self.choices)
         self.subjects = np.eye(layout.size)
@@ -98,11 +100,12 @@ class JointPrior:
             yield covariance, at, not self.choices[at[0]].of_centred_columns
 
     def lkj_matrices(self) -> Iterator[LKJMatrix]:
-        """Those with three rows or more, whose correlations are all uniform."""
-        for covariance, at in self.layout.restated:
+        """Those whose correlations have that prior."""
+        for covariance, at in self.layout.matrices:
             positions = at[len(covariance.sds) :]
-            if len(positions) > 1 and all(self.choices[i].prior == UNIFORM for i in positions):
-                yield LKJMatrix(covariance, positions, 1.0)
+            prior = self.choices[positions[0]].prior
+            if isinstance(prior, LKJ):
+                yield LKJMatrix(covariance, positions, prior.eta)
 
     def restated(self, subjects: Array, among: Array | None = None) -> tuple[Array, Array]:
         """With the covariances of groups as their priors concern them, and the log Jacobian.
@@ -150,6 +153,9 @@ class JointPrior:
             if group.walls.exist:
                 log_density = np.where(group.walls.contain(natural), log_density, -np.inf)
             total += log_density.sum(axis=1)
+        for matrix in self._uneven:
+            if among is None or among[matrix.positions[0]]:
+                total += matrix.log_density(subjects)
         return total
 
     def gradient(self, points: Array) -> Array:
@@ -173,6 +179,13 @@ class JointPrior:
             value += log_density.value.sum()
             first[group.indices] = log_density.grad["x"]
             second[group.indices] = log_density.hess.get(("x", "x"), 0.0)
+        for matrix in self._uneven:  # the determinant is a product over partial correlations
+            log_density = ad.log(ad.cosh(ad.seed("x", point[matrix.positions], 2))) * (
+                2 - 2 * matrix.eta
+            )
+            value += log_density.value.sum()
+            first[matrix.positions] += log_density.grad["x"]
+            second[matrix.positions] += log_density.hess["x", "x"]
         return value, first @ self.from_points, self.from_points.T * second @ self.from_points
 
     def feasible(self, point: Array) -> Array:
@@ -197,6 +210,11 @@ class JointPrior:
             if group.first.predictor.role not in ("dispersion", "nu"):
                 log_ratio = log_ratio - group.link.log_slope(values)
             log_ratios[:, group.indices] = log_ratio
+        for matrix in self._uneven:
+            log_ratios[:, matrix.positions] += matrix.log_density(subjects)[:, None] / len(
+                matrix.positions
+            )
         for block in self.blocks:
             log_ratios[:, block.covered] = 0
+        log_ratios[:, self.is_default & self.layout.mask(lambda p: p.role == "persistence")] = 0
         return log_ratios

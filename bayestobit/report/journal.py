@@ -214,6 +214,10 @@ class JournalTable(Document):
         for which, meaning in self._legend.items():
             if which in panels:
                 notes.append(f"{capital(which)} = {meaning}.")
+        for model, result in self._results.items():
+            if result.note_on_priors:
+                whose = f"{model}: " if len(self._results) > 1 else ""
+                notes.append(whose + result.note_on_priors)
         return list(dict.fromkeys(notes))
 
     def _explain_second_line(self, result: Result) -> str:

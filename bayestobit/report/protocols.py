@@ -67,6 +67,9 @@ class Result(Protocol):
     def nobs(self) -> int: ...
 
     @property
+    def note_on_priors(self) -> str | None: ...
+
+    @property
     def n_lower(self) -> int: ...
 
     @property

@@ -10,7 +10,7 @@ from bayestobit.arguments import choose, listed
 from bayestobit.estimands.effects import Averages, ordered_index
 from bayestobit.numerics.autodiff import Array
 from bayestobit.report.captions import Captions
-from bayestobit.results.estimates import Estimates
+from bayestobit.results.estimates import Estimates, Origin
 from bayestobit.results.keywords import EffectKeywords
 from bayestobit.results.result import Result
 
@@ -67,6 +67,7 @@ def all_effects(
         no_error=stacked("_no_error"),
         bounds=stacked("_bounds"),
         has_mean=stacked("_has_mean"),
+        origin=Origin(joint),
     )
 
 

@@ -32,6 +32,7 @@ from bayestobit.numerics.parallel import CELLS, each, spans
 from bayestobit.progress import shows_progress
 from bayestobit.report.captions import MEDIANS, Captions
 from bayestobit.report.document import Document, Passage
+from bayestobit.results.sensitivity import warn_if_unreliable
 
 _MOST_PRINTED_ROWS = 120  # a longer table prints only its ends
 _MOST_PROFILES = 200  # each end of an interval takes several fits
@@ -48,10 +49,10 @@ def labelled(values: Array, index: pd.Index) -> xr.DataArray:
 
 
 class Origin(NamedTuple):
-    """What a profile interval needs: the result, and the values under any other uncertainty."""
+    """The result; and the values under any other uncertainty, which a profile interval needs."""
 
     result: Any
-    values: Callable[[Uncertainty], Any]
+    values: Callable[[Uncertainty], Any] | None = None
 
 
 def _function_of_values(
@@ -223,7 +224,7 @@ class Estimates(Document):
         return table
 
     def _with_profile_intervals(self, table: pd.DataFrame, prob: float) -> pd.DataFrame:
-        if self._origin is None or self.is_posterior:
+        if self._origin is None or self._origin.values is None or self.is_posterior:
             raise ValueError('interval="profile" is for estimates of mle(). Use "eti" or "hdi".')
         if len(self) > _MOST_PROFILES:
             raise ValueError(
@@ -282,6 +283,36 @@ class Estimates(Document):
         table[names] = self._in_batches(self._all_rows, shares)
         return table
 
+    @shows_progress("Reweighting")
+    def prior_sensitivity(self) -> pd.DataFrame:
+        """How much each estimate and its interval depend on the prior, as for a whole fit.
+
+        Examples:
+            >>> table = fit.average_predictions(bt.Quantile(0.95)).prior_sensitivity()
+        """
+        if self._origin is None or not hasattr(self._origin.result, "log_densities"):
+            raise ValueError(
+                "prior_sensitivity() needs the draws of one fit(), and these estimates come from "
+                "mle(), pool() or the prior. Ask it of one posterior's estimates."
+            )
+        fit = self._origin.result
+        scaling = fit.log_densities.scaling(self.positions_in(fit))
+        measures = self._in_batches(
+            self._all_rows, lambda rows: scaling.measures(self._compute(rows))
+        )
+        table = scaling.table(measures, self.index)
+        warn_if_unreliable(table, fit.own_notes)
+        return table
+
+    def positions_in(self, fit: Any) -> Array:
+        """Of their draws among the fit's. Those that need the groups' effects may have fewer."""
+        every = fit.uncertainty.theta[:, 0]
+        own = self._uncertainty.theta[:, 0]
+        if len(own) == len(every):
+            return np.arange(len(every))
+        order = np.argsort(every)
+        return order[every.searchsorted(own, sorter=order)]
+
     # Functions of the estimates
 
     @np.errstate(all="ignore")
@@ -297,10 +328,10 @@ class Estimates(Document):
         outputs = function(inputs)
         no_error = _depends_on(function, inputs, outputs, self._no_error)
         no_mean = _depends_on(function, inputs, outputs, ~self._has_mean) | has_heavy_tails(outputs)
-        origin = None
-        if self._origin is not None:
-            values = partial(_function_of_values, function, self._origin.values, len(self))
-            origin = Origin(self._origin.result, values)
+        origin = self._origin
+        if origin and origin.values:
+            values = partial(_function_of_values, function, origin.values, len(self))
+            origin = Origin(origin.result, values)
         return Estimates(
             index,
             outputs,
@@ -439,6 +470,8 @@ class Estimates(Document):
         footer = [f"{key}: {meaning}" for key, meaning in self.legend.items()]
         if self.shows_medians:
             footer.append(MEDIANS)
+        if self._origin and self._origin.result.note_on_priors:
+            footer.append(f"Warning: {self._origin.result.note_on_priors}")
         passages: list[Passage] = [heading, table]
         if footer:
             passages.append("\n".join(footer))

@@ -8,7 +8,7 @@ from bayestobit.data.grouping import Grouping
 from bayestobit.numerics.autodiff import Array
 from bayestobit.report.captions import Captions
 from bayestobit.results.draws import groupings_named
-from bayestobit.results.estimates import Estimates
+from bayestobit.results.estimates import Estimates, Origin
 from bayestobit.results.protocols import Fit
 
 
@@ -24,7 +24,8 @@ def group_effects(fit: Fit, factor: str | None) -> Estimates:
         index, values = _stacked(blocks, draws.effects)
     has_slopes = any(block.has_slopes for block in blocks.values())
     noun = "Effects" if has_slopes else "Intercepts"
-    return Estimates(index, values, draws.parameters, Captions(f"{noun} of the groups"))
+    captions = Captions(f"{noun} of the groups")
+    return Estimates(index, values, draws.parameters, captions, origin=Origin(fit))
 
 
 def _stacked(blocks: dict[Grouping, Block], effects: Effects) -> tuple[pd.Index, Array]:

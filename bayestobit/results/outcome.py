@@ -29,6 +29,7 @@ from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
 from bayestobit.results.protocols import FittedModel
 from bayestobit.results.result import Result
+from bayestobit.results.sensitivity import LogDensities
 from bayestobit.sampling.run import Run
 
 
@@ -138,6 +139,14 @@ class OutcomePosterior(OutcomeResult, Posterior):
             for which, variable in self.average_effects.index:
                 labels[f"{which}:{self.margin.prefix}{variable}"] = f"{which}:{variable}"
         return self.joint._sensitivity.loc[list(labels)].rename(labels)
+
+    @cached_property
+    def log_densities(self) -> LogDensities:
+        return self.joint.log_densities
+
+    @cached_property
+    def note_on_priors(self) -> str | None:
+        return self.joint.note_on_priors
 
     def bayes_factor(self, parameter: str) -> float:
         in_joint = self.margin.names.get(parameter, f"{self.margin.prefix}{parameter}")

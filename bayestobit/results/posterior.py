@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -9,13 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestobit.diagnostics.default_priors import note_on_defaults
 from bayestobit.diagnostics.loo import usual_unit
 from bayestobit.diagnostics.mixing import mixing_table
 from bayestobit.diagnostics.sandwich_gap import sandwich_gap
 from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Draws
 from bayestobit.lazy import xr
-from bayestobit.notices import IdentificationWarning, notify
+from bayestobit.notices import IdentificationWarning, PriorWarning, notify
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
@@ -29,6 +32,7 @@ from bayestobit.results.assumptions import (
     require_known_priors,
 )
 from bayestobit.results.draws import DrawSource, FewerEffects, SampledEffects
+from bayestobit.results.estimates import Estimates
 from bayestobit.results.predictive import Check, posterior_check
 from bayestobit.results.protocols import FittedModel
 from bayestobit.results.result import Result
@@ -113,14 +117,16 @@ class Posterior(Result):
     def refitted(self, priors: Priors, draws: int = 1000) -> Posterior:
         """The posterior under other priors, with this one's `cov`, `cluster` and `exact`."""
         model = self.model.with_priors(priors)
-        return model.fit(draws, seed=0, **asdict(self.settings))
+        with warnings.catch_warnings(action="ignore", category=PriorWarning):  # as in this fit
+            return model.fit(draws, seed=0, **asdict(self.settings))
 
     @cached_property
     def _unadjusted(self) -> Posterior:
         """The gamma model's plain posterior, for what concerns its whole distribution."""
         chains, draws = self.run.shape
         settings = replace(self.settings, cov="observed")
-        return self.model.fit(draws, chains, seed=0, **asdict(settings))
+        with warnings.catch_warnings(action="ignore", category=PriorWarning):
+            return self.model.fit(draws, chains, seed=0, **asdict(settings))
 
     # Checks and cross-validation
 
@@ -182,7 +188,9 @@ class Posterior(Result):
         """How much each parameter and average effect depends on the prior, without refitting.
 
         `prior` and `likelihood` say how far its posterior moves when that part is raised to a
-        power near 1; from 0.05 up it counts as sensitive. `diagnosis` reads the two together.
+        power near 1; from 0.05 up it counts as sensitive. `ends` is how far an end of its 95%
+        interval would move without the priors, as a share of the width; from 0.1 up that counts
+        too. `diagnosis` reads them together. Any estimates have this method.
 
         Examples:
             >>> set(fit.prior_sensitivity().diagnosis)
@@ -194,12 +202,29 @@ class Posterior(Result):
     @cached_property
     def _sensitivity(self) -> pd.DataFrame:
         """Kept, since the report needs it too."""
-        return sensitivity.prior_sensitivity(self)
+        return sensitivity.of_fit(self, self.log_densities)
+
+    @cached_property
+    def log_densities(self) -> sensitivity.LogDensities:
+        return sensitivity.LogDensities.of(self)
+
+    @cached_property
+    def note_on_priors(self) -> str | None:
+        if self.facts.is_extended:
+            return None
+        natural = self.run.natural.reshape(-1, self.family.layout.size)
+        return note_on_defaults(self.model.prior, self.uncertainty.theta, natural)
 
     @shows_progress("Refitting")
     @one_blas_thread
     def tipping_point(
-        self, parameter: str, effect: str | None = None, prob: float = 0.95, null: float = 0
+        self,
+        parameter: str,
+        effect: str | None = None,
+        prob: float = 0.95,
+        null: float = 0,
+        *,
+        ask: Callable[[Any], Estimates] | None = None,
     ) -> TippingPoint:
         """How sceptical a prior on a slope would have to be to overturn its variable's effect.
 
@@ -209,12 +234,14 @@ class Posterior(Result):
                 variable or level, write it as `"unconditional:age"`.
             prob: The probability of the effect's interval.
             null: The value that this interval is to hold.
+            ask: Any function from a fit to estimates, in place of its average effects. `effect`
+                then names a row, as for `hypothesis`; by default the first of the slope's variable.
 
         Examples:
             >>> width = fit.tipping_point("free_time").width
         """
         require_known_priors(self, "tipping_point()")
-        return TippingPoint(self, parameter, effect, prob, null)
+        return TippingPoint(self, parameter, effect, prob, null, ask)
 
     @shows_progress("Refitting")
     @one_blas_thread

@@ -114,10 +114,13 @@ class Result(Document):
     @property
     def notes(self) -> list[str]:
         """Every warning that the model and the fit gave, and whether its errors look too small."""
-        notes = [*self.family.sample.notes, *self.own_notes]
-        if self._small_errors:
-            notes.append(self._small_errors)
-        return notes
+        found_later = filter(None, (self.note_on_priors, self._small_errors))
+        return [*self.family.sample.notes, *self.own_notes, *found_later]
+
+    @cached_property
+    def note_on_priors(self) -> str | None:
+        """Which parameters a default prior shapes, if any."""
+        return None
 
     @cached_property
     def _small_errors(self) -> str | None:

@@ -1,11 +1,14 @@
 """How much a posterior depends on its prior, by power-scaling (Kallioinen and others, 2024)."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayestobit.diagnostics import loo, sensitivity
+from bayestobit.likelihood.correlated.likelihood import TooManyTied
 from bayestobit.likelihood.subsampled import total_at_draws
 from bayestobit.notices import ConvergenceWarning, notify
 from bayestobit.numerics.autodiff import Array
@@ -14,24 +17,35 @@ from bayestobit.results.leaving_out import unit_likelihood
 from bayestobit.results.protocols import SampledFit
 from bayestobit.sampling.independence.adjusted import adjusted_likelihood
 
+_FEWER_DRAWS = 1000  # at which a likelihood on lattices is evaluated
 
-def prior_sensitivity(fit: SampledFit) -> pd.DataFrame:
+
+class LogDensities(NamedTuple):
+    """What power-scaling reweights a posterior's draws by; see `PowerScaling`."""
+
+    priors: Array
+    is_default: Array
+    likelihood: Array
+    in_conflict: Callable[[], Array]
+
+    @staticmethod
+    def of(fit: SampledFit) -> "LogDensities":
+        require_known_priors(fit, "prior_sensitivity()")
+        prior = fit.model.prior
+        in_conflict = partial(sensitivity.priors_in_conflict, fit.family, prior)
+        return LogDensities(_log_priors(fit), prior.is_default, _log_likelihood(fit), in_conflict)
+
+    def scaling(self, draws: Array | slice = slice(None)) -> sensitivity.PowerScaling:
+        return sensitivity.PowerScaling(
+            self.priors[draws], self.is_default, self.likelihood[draws], self.in_conflict
+        )
+
+
+def of_fit(fit: SampledFit, densities: LogDensities) -> pd.DataFrame:
     """A row for each parameter and each default effect."""
-    require_known_priors(fit, "prior_sensitivity()")
     labels, values = _parameters_and_effects(fit)
-    log_priors = _log_priors(fit)
-    log_likelihood = _log_likelihood(fit)
-
-    run = fit.run
-    if run.effects and len(log_likelihood) < len(log_priors):
-        # A likelihood given the groups' effects is known only in the draws that kept them.
-        _, chain_length = run.shape
-        has_effects = np.isin(np.arange(len(log_priors)) % chain_length, run.with_effects)
-        values = values[:, has_effects]
-        log_priors = log_priors[has_effects]
-
-    in_conflict = partial(sensitivity.priors_in_conflict, fit.family, fit.model.prior)
-    return sensitivity.power_scaling(labels, values, log_priors, log_likelihood, in_conflict)
+    scaling = densities.scaling()
+    return scaling.table(scaling.measures(values), pd.Index(labels, name="quantity"))
 
 
 def warn_if_unreliable(table: pd.DataFrame, notes: list[str]) -> None:
@@ -61,15 +75,27 @@ def _log_priors(fit: SampledFit) -> Array:
 
 
 def _log_likelihood(fit: SampledFit) -> Array:
-    """In each draw, that of all rows, adjusted as it was for sampling."""
+    """That of all rows, adjusted as it was for sampling. It is NaN in draws that are left out."""
     family = fit.family
+    theta = fit.uncertainty.theta
     if fit.design.cov not in ("observed", "pearson"):
-        points = family.layout.points(fit.uncertainty.theta)
+        points = family.layout.points(theta)
         return adjusted_likelihood(family, fit.model.prior, fit.design).total(points)
     has_effects = bool(fit.run.effects) or not family.has_many_slopes
     is_given_effects = family.is_multilevel and has_effects
     unit = "row" if is_given_effects else loo.usual_unit(family)
-    likelihood, points = unit_likelihood(fit, unit, for_means=True)
-    if fit.settings.exact or is_given_effects:
-        return likelihood.total(points)
-    return total_at_draws(likelihood, points)
+    values = np.full(len(theta), np.nan)
+    try:
+        likelihood, points = unit_likelihood(fit, unit, for_means=True)
+    except TooManyTied:
+        return values
+
+    draws = np.arange(len(theta))
+    if len(points) < len(theta):  # only some draws kept the groups' effects
+        draws = draws[np.isin(draws % fit.run.shape[1], fit.run.with_effects)]
+    if fit.settings.exact or (is_given_effects and not family.dependence):
+        values[draws] = likelihood.total(points)
+    else:
+        stride = max(len(points) // _FEWER_DRAWS, 1) if family.dependence else 1
+        values[draws[::stride]] = total_at_draws(likelihood, points[::stride])
+    return values

@@ -20,7 +20,7 @@ class Unstructured(ErrorCovariance):
     def __init__(self, labels: Sequence[str], sds: Sequence[Predictor | None]):
         self.labels = list(labels)
         names = [f"cor[{a},{b}]" for a, b in itertools.combinations(labels, 2)]
-        correlations = [constant(name, "correlation", name) for name in names]
+        correlations = [constant(name, "correlation", name, classes=("cor",)) for name in names]
         fixed = tuple(j for j, sd in enumerate(sds) if sd is None)
         self.matrix = Covariance([sd for sd in sds if sd], correlations, np.eye(len(sds)), fixed)
         self.covariances = [self.matrix]
