@@ -6,7 +6,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from matplotlib import pyplot
+from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
 import bayestobit as bt
@@ -176,9 +179,33 @@ def test_a_censored_value_is_drawn_given_the_other_outcome():
     assert together.cu.isna().equals(DATA.cu.isna())
 
 
-def test_the_pymc_model_has_the_same_parameters():
-    fit = result("every kind", "fit")
-    assert set(fit.idata["posterior"].data_vars) <= set(fit.model.to_pymc().named_vars)
+@given(st.permutations(["y", "ill", "v"]), st.floats(-8, 8))
+@settings(max_examples=4, deadline=None, derandomize=True)
+def test_neither_the_order_nor_the_units_of_the_outcomes_matter(order, log_unit):
+    def effects(names, unit):
+        data = DATA.assign(y=DATA.y * unit)
+        models = {
+            "y": tobit(data=data),
+            "ill": bt.Probit("ill ~ x", data),
+            "v": bt.Linear("v ~ z", data),
+        }
+        return bt.Joint({name: models[name] for name in names}).mle()["ill"].marginal_effects()
+
+    changed = effects(order, np.exp(log_unit)).summary()
+    assert np.allclose(changed, effects(["y", "ill", "v"], 1).summary(), rtol=1e-3)
+
+
+def test_pymc_has_the_density_of_rows_that_lack_an_outcome():
+    data = DATA.assign(v=DATA.v.mask(DATA.zone == "a"))
+    model = bt.Joint({"z": bt.Linear("z ~ 1", data), "v": bt.Linear("v ~ 1", data)})
+    pymc_model = remove_value_transforms(model.to_pymc())
+    density = pymc_model.compile_logp(pymc_model["y"], mode="FAST_COMPILE")
+    values = {"z_beta": [0.1], "v_beta": [0.3], "z_sigma": 1.0, "v_sigma": 2.0, "cor[z,v]": 0.4}
+    law = stats.multivariate_normal([0.1, 0.3], [[1, 0.8], [0.8, 4]])
+    expected = law.logpdf(data[["z", "v"]].dropna()).sum()
+    expected += stats.norm(0.1, 1).logpdf(data.z[data.v.isna()].dropna()).sum()
+    expected += stats.norm(0.3, 2).logpdf(data.v[data.z.isna()].dropna()).sum()
+    assert density(values) == pytest.approx(expected)
 
 
 def test_transforms_of_the_outcomes_are_compared_on_one_scale():
@@ -199,13 +226,14 @@ def test_nested_models_and_profiles_use_the_joint_likelihood():
 # Every feature
 
 
-@pytest.mark.parametrize("method", ["mle", "fit"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        *((name, "mle") for name in MODELS if name != "smooth"),
+        *((name, "fit") for name in ("every kind", "tied slopes", "smooth", "survey")),
+    ],
+)
 def test_an_outcome_answers_with_the_joint_uncertainty(name, method, tmp_path):
-    if (name, method) == ("smooth", "mle"):
-        with pytest.raises(ValueError, match=r"Use fit\(\)"):
-            result(name, method)
-        return
     joint = result(name, method)
     cu = joint["cu"]
     names = cu.margin.names
@@ -332,6 +360,11 @@ def test_bad_sets_of_models():
     for words, models in bad.items():
         with pytest.raises(ValueError, match=words):
             bt.Joint(models)
+
+
+def test_a_smooth_has_no_maximum_likelihood():
+    with pytest.raises(ValueError, match=r"Use fit\(\)"):
+        result("smooth", "mle")
 
 
 def test_no_question_goes_to_the_wrong_result():

@@ -39,6 +39,8 @@ _TOTAL_VARIATION = 0.3
 _FIRST_RULE = 1  # positions among the lattices' sizes
 _FINEST_FOR_HESSIAN = 3  # or one less, in vectors with more hidden entries than the next
 _FEW_HIDDEN = 4
+# But never by more than this below the value's. Three made an error 10% too large on cytokine data.
+_COARSER_FOR_HESSIAN = 2
 _FIRST_STEP = 1e-5  # of the differences of the table, in the constants
 _SECOND_STEP = 1e-3
 _UNITS_AT_ONCE = 2000
@@ -158,6 +160,7 @@ class CorrelatedLikelihood(MarginalLikelihood):
         in_table = np.zeros(len(table))
         for batch, rule in zip(self._batches, self._rules, strict=True):
             finest = _FINEST_FOR_HESSIAN if batch.hidden <= _FEW_HIDDEN else _FINEST_FOR_HESSIAN - 1
+            finest = max(finest, rule - _COARSER_FOR_HESSIAN)
             rules = louis.Rules(_lattice_for(batch, rule), _lattice_for(batch, min(rule, finest)))
             cells = len(point) * len(batch.members) ** 2
             cells += len(rules.of_value.log_weights) * batch.hidden
