@@ -16,6 +16,8 @@ from bayestobit.blocks.predictors import Predictor, Predictors
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value, value_of
 
+_LEAST_EIGENVALUE = 0.005
+
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
@@ -105,6 +107,16 @@ class Covariance:
         from_plain = 2 * np.log(np.cosh(links)).sum(axis=1)
         from_partial = np.log(np.cosh(values[:, count:])) @ (size - first)
         return np.hstack([log_sds, links]), from_sds + (from_plain - from_partial)
+
+    def nearest_possible(self, links: Array) -> Array:
+        """Atanh of plain correlations, with their matrix's eigenvalues made positive."""
+        first, second = np.array(self.pairs).T
+        matrix = np.eye(self.size)
+        matrix[second, first] = np.tanh(links)
+        values, vectors = np.linalg.eigh(matrix)
+        root = vectors * np.sqrt(np.maximum(values, _LEAST_EIGENVALUE))
+        root /= np.linalg.norm(root, axis=1, keepdims=True)
+        return np.arctanh((root @ root.T)[first, second])
 
     @np.errstate(all="ignore")
     def unstated(self, stated: Array, uncentred: bool) -> Array:

@@ -24,6 +24,8 @@ from bayestobit.priors.choices import (
 from bayestobit.priors.lkj import LKJMatrix
 from bayestobit.priors.prior import Prior
 
+_MOST_PROJECTIONS = 500
+
 
 class JointPrior:
     """The priors of all parameters together.
@@ -176,8 +178,25 @@ class JointPrior:
         return value, first @ self.from_points, self.from_points.T * second @ self.from_points
 
     def feasible(self, point: Array) -> Array:
-        """`point`, moved inside the support of every prior."""
+        """`point`, moved inside the support of every prior.
+
+        Correlations go back and forth between that and the possible matrices, until both hold.
+        """
         subjects = self._subjects_at(point)
+        if not self._move_inside(subjects):
+            return point
+        for _ in range(_MOST_PROJECTIONS):
+            moved = self._point_of(subjects)
+            if np.isfinite(moved).all() or not self.layout.restated:
+                return moved
+            for covariance, at in self.layout.restated:
+                correlations = at[len(covariance.sds) :]
+                subjects[correlations] = covariance.nearest_possible(subjects[correlations])
+            self._move_inside(subjects)
+        raise ValueError("No possible matrix has correlations within their priors. Widen those.")
+
+    def _move_inside(self, subjects: Array) -> bool:
+        """Says whether any had to move."""
         has_moved = False
         for group in self.groups:
             natural = group.link.natural(subjects[group.indices])
@@ -185,7 +204,7 @@ class JointPrior:
                 inside = group.walls.moved_inside(natural, group.link.domain)
                 subjects[group.indices] = group.link.inverse(inside)
                 has_moved = True
-        return self._point_of(subjects) if has_moved else point
+        return has_moved
 
     def against_flat(self, theta: Array) -> Array:
         """Each parameter's log prior relative to `priors="flat"`: what power-scaling scales."""

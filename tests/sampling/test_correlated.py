@@ -115,3 +115,14 @@ def test_prior_draws_of_a_large_matrix_follow_the_lkj_law():
     probs = np.array([0.1, 0.5, 0.9])
     quantiles = 2 * special.betaincinv(size / 2, size / 2, probs) - 1
     mc.assert_quantiles(correlations[None], quantiles, probs)
+
+
+def test_a_start_is_found_where_priors_force_another_correlation_up():
+    high = bt.Prior("Uniform", lower=0.95, upper=1)
+    priors = {"cor[0,1]": high, "cor[1,2]": high}
+    model = repeated.MODELS["us"](repeated.trial(), priors=priors)
+    start = model.prior.feasible(model.family.layout.start)
+    assert np.isfinite(model.prior.log_density(start[None]))
+    impossible = model.with_priors(priors | {"cor[0,2]": bt.Prior("Uniform", lower=-1, upper=0)})
+    with pytest.raises(ValueError, match="No possible matrix"):
+        impossible.fit()
