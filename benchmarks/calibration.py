@@ -47,7 +47,7 @@ _NEAR_ONE = bt.Prior("Uniform", lower=0.95, upper=1)
 REPEATED = {
     "`us()`": ("us", {}),
     "`us()`, 70% censored": ("us", _FEW_SEEN),
-    "`us()`, correlations near 1": ("us", dict.fromkeys(("cor[0,1]", "cor[1,2]"), _NEAR_ONE)),
+    "`us()`, correlations near 1": ("us, highly correlated", {}),
     "`us()`, probit": ("us, probit", {}),
     "`ar1()` and `(1 | id)`": ("ar1, intercepts", {}),
     "The same, 70% censored and `phi` near 1": ("ar1, intercepts", _FEW_SEEN | {"phi": _NEAR_ONE}),
@@ -108,12 +108,20 @@ def hard_row(case: str) -> dict[str, str]:
     return _row(case, ranks, engines)
 
 
+def _highly_correlated(data: pd.DataFrame, priors: dict | None) -> bt.Tobit:
+    """It refuses other data sets. That depends on the data alone, and leaves the ranks uniform."""
+    correlations = data.pivot(index="id", columns="visit", values="y").corr().to_numpy()
+    if not (correlations > 0.85).all():
+        raise ValueError
+    return bt.Tobit("y ~ us(visit | id)", data, lower=0, priors=priors)
+
+
 def repeated_row(case: str) -> dict[str, str]:
     kind, priors = REPEATED[case]
-    data = repeated.trial(40)
-    ranks, engines = calibration.ranks_for(
-        lambda d, p: repeated.MODELS[kind](d, priors=p), data, 60, 0, priors
-    )
+    model = repeated.MODELS.get(kind, _highly_correlated)
+    data = repeated.trial(40, carried=0.999)
+    data["y"] = (data.latent - 0.5 * data.x).clip(0)
+    ranks, engines = calibration.ranks_for(lambda d, p: model(d, priors=p), data, 60, 0, priors)
     return _row(case.replace("|", r"\|"), ranks, engines)
 
 
