@@ -69,7 +69,7 @@ MODELS = {
     "every kind": of_every_kind,
     "group=": lambda: members(group="id"),
     "tied slopes": lambda: members("+ (1 + x | p | id)") | {"y": tobit("y ~ x + (1 | p | id)")},
-    "smooth": lambda: members("+ s(x, k=5)"),
+    "smooth": lambda: {"y": tobit(), "cu": members("+ s(x, k=5)")["cu"]},
     "survey": lambda: members(weights=SURVEY),
     "weights alone": lambda: members(weights="w"),
     "clusters": members,
@@ -147,6 +147,21 @@ def test_heavy_censoring_at_several_limits():
     models = {"y": bt.Tobit("y ~ x", data, "limit"), "other": bt.Tobit("other ~ 1", data, 2.0)}
     model = bt.Joint(models, {"y:x": bt.Prior("StudentT", nu=3, mu=0, sigma=0.5)})
     assert_exact(model, model.fit(seed=1).uncertainty.theta)
+
+
+@pytest.mark.stochastic
+def test_group_effects_that_are_tied_across_outcomes():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(1, 1, 120), "id": np.arange(120) // 5})
+    effects = (rng.standard_normal((24, 3)) + rng.standard_normal((24, 1)))[data.id]
+    data["a"] = rng.normal(effects[:, 0], 0.5)
+    data["b"] = rng.normal(effects[:, 1] + effects[:, 2] * data.x, 0.5)
+    formulas = {"a": "a ~ (1 | p | id)", "b": "b ~ x + (1 + x | p | id)"}
+    model = bt.Joint({name: bt.Linear(formula, data) for name, formula in formulas.items()})
+    fit = model.fit(seed=1)
+    assert_exact(model, fit.uncertainty.theta)
+    assert len(fit.plot("correlations")) == 2
+    pyplot.close("all")
 
 
 @pytest.mark.stochastic
@@ -230,7 +245,7 @@ def test_nested_models_and_profiles_use_the_joint_likelihood():
     ("name", "method"),
     [
         *((name, "mle") for name in MODELS if name != "smooth"),
-        *((name, "fit") for name in ("every kind", "tied slopes", "smooth", "survey")),
+        *((name, "fit") for name in ("every kind", "group=", "smooth", "survey")),
     ],
 )
 def test_an_outcome_answers_with_the_joint_uncertainty(name, method, tmp_path):
@@ -275,13 +290,11 @@ def test_tests_across_outcomes():
 
 
 def test_each_outcome_has_its_own_terms_and_levels_of_the_groups():
-    joint = result("tied slopes", "fit")
+    joint = result("group=", "fit")
     own = joint["cu"].group_effects().summary()
     every = joint.group_effects().summary()
-    assert len(joint.plot("correlations")) == 2
-    pyplot.close("all")
     assert 0 not in own.index.unique("id")
-    assert np.allclose(own, every.loc[[(level, f"cu:{term}") for level, term in own.index]])
+    assert np.allclose(own, every.xs("cu:Intercept", level="term").loc[own.index])
 
 
 def test_loo_and_sensitivity_rest_on_all_outcomes():
