@@ -106,8 +106,10 @@ def tail_profile(objective: Objective, origin: Optimum, index: int, sign: int) -
     points: list[RidgePoint] = []
     last = origin
     while low[index] < last.point[index] < high[index]:
-        last = _follow(objective, last, index, last.point[index] + sign * step)
-        if not is_finite(last):
+        reached = last.point[index]
+        last = _follow(objective, last, index, reached + sign * step)
+        is_at_wall = (last.point[index] - reached) * sign < 0.01 * step  # of a prior's support
+        if is_at_wall or not is_finite(last):
             break
         points.append(RidgePoint(last, index, step))
         fall = top - log_mass(family, last, points[-1].root)

@@ -237,6 +237,12 @@ def test_a_posterior_has_every_feature(tmp_path):
     pd.testing.assert_frame_equal(bt.load(tmp_path / "fit.nc").summary(), table)
 
 
+def test_a_prior_may_bound_the_correlation():
+    bounded = model("lognormal").with_priors({TIED: bt.Prior("Uniform", lower=0, upper=0.5)})
+    table = bounded.fit(draws=250, seed=1).summary()
+    assert 0 < table.conf_low[TIED] < table.conf_high[TIED] < 0.5
+
+
 def test_the_label_is_tested_against_its_absence():
     apart = hurdle("cost ~ x + (1 | id)", "lognormal", "~ x + z + (1 | id)").mle()
     test = mle("lognormal").lr_test(apart)
