@@ -67,6 +67,12 @@ def why_no_maximum(family: Family, best: Optimum, start: Array) -> str | None:
     return f"{furthest} keeps drifting. {_TOO_FEW_ROWS}"
 
 
+def has_rising_scale(family: Family, best: Optimum) -> bool:
+    """Whether the search ended with a sigma above the outcome's own spread."""
+    scale = family.layout.predictors["scale"]
+    return bool(best.point[family.layout.slices["scale"].start] > scale.centre)
+
+
 def _why_scale_diverges(
     family: Family, predictor: Predictor, best: Optimum, log_scale: float
 ) -> str | None:
@@ -89,7 +95,7 @@ def _why_scale_diverges(
     if excess > (_EXPLODED_SCALE if best.converged else _EXPLODED_SCALE / 2):
         return (
             f"{name} grows without bound, as when an outcome is more skewed than a "
-            'truncated normal can be. Model its logarithm (in Hurdle, amount="lognormal")'
+            "truncated normal can be. Model its logarithm"
         )
     is_certain = best.value > -1e-3  # the likelihood is 1
     if is_certain and not np.isfinite(family.observed.value).any():

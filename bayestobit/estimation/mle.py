@@ -12,6 +12,7 @@ from bayestobit.estimation.covariance import covariance_root, errors_by_design, 
 from bayestobit.estimation.diagnoses import (
     degenerate_corner,
     flat_scales,
+    has_rising_scale,
     note_rivals,
     note_rough_integral,
     parameters_at_boundary,
@@ -85,11 +86,12 @@ def uncorrected_modes(
 
     landscape.modes.sort(key=defects)
     cause = why_no_maximum(family, landscape.modes[0], start)
-    if cause:
-        raise ValueError(
-            f"The likelihood has no finite maximum: {cause}, or use fit() with the default priors."
-        )
-    return landscape
+    if not cause:
+        return landscape
+    cause += ", or use fit() with the default priors"
+    if family.wording.if_no_maximum and has_rising_scale(family, landscape.modes[0]):
+        cause = family.wording.if_no_maximum
+    raise ValueError(f"The likelihood has no finite maximum: {cause}.")
 
 
 def _mode_above(family: Family, fixed: Array | None, start: Array | None) -> Landscape:

@@ -25,6 +25,11 @@ from bayestobit.formula.logarithm import Logarithm
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value, value_of
 
+_IF_TOO_SKEWED = (
+    "the amount is more skewed than a truncated normal can be, and a posterior would only follow "
+    'its prior. Use amount="lognormal" or amount="gamma"'
+)
+
 
 class _LogNormalMeans:
     def __init__(self, logged: CensoredMeans, lower: Any):
@@ -132,6 +137,7 @@ def _participation_names(sample: Sample, outcome_name: str) -> EquationNames:
 def _wording(amount: _Amount, limits: Limits, observed: Observed, y: str) -> Wording:
     total = len(observed.value)
     at_hurdle, _ = observed.counts
+    is_truncated = amount.distribution == "truncated normal"
     place = limits.lower if isinstance(limits.lower, str) else format(limits.lower, ".10g")
     return Wording(
         name="Hurdle",
@@ -145,6 +151,7 @@ def _wording(amount: _Amount, limits: Limits, observed: Observed, y: str) -> Wor
             f"the observed {y}."
         ),
         coefficients=f"{amount.subject} and a probit's index",
+        if_no_maximum=_IF_TOO_SKEWED if is_truncated else "",
         if_untestable=(
             "Test its parts: a Probit on all rows, and the amount's model above the limit."
         ),

@@ -15,7 +15,7 @@ class Wording(NamedTuple):
     meaning: str  # of the coefficients
     beyond: str = "censored"  # what a latent value beyond a limit is
     if_misfit: str = "a term may be missing, or the errors may have another distribution"
-    if_no_maximum: str = ""  # the cure of a scale or a coefficient that runs off, if fit() is none
+    if_no_maximum: str = ""  # why the outcome's equation may run off, if fit() is then no cure
     if_untestable: str = ""  # in place of the specification tests
     regimes: tuple[str, ...] = ()  # the names of rows without and with the event, if both are seen
     coefficients: str = "the latent outcome"  # what they concern, in a few words

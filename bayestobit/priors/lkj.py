@@ -23,6 +23,7 @@ class LKJ(Prior):
         >>> priors = {"cor": bt.LKJ(2)}
     """
 
+    eta: float
     size = 2  # of its matrix
 
     def __init__(self, eta: float):

@@ -12,21 +12,14 @@ from bayestobit.report.tables import Grid
 _NOTABLE_SHIFT = 0.25  # posterior SDs
 
 
-def _effect_name(key: tuple[object, ...]) -> str:
-    """`key` labels a row of the study's changes, and starts with the set of priors."""
-    _, which, variable, *values = key
-    name = f"the {which} effect of {variable}"
-    if values:
-        name += f" at {', '.join(map(str, values))}"
-    return name
-
-
 class Appendix(Document):
     """The sets of priors, and how the effects under each differ from those under the first."""
 
     def __init__(self, study: PriorStudy, prob: float):
         self._priors = study.priors()
+        self._subject = study.subject[0].lower() + study.subject[1:]
         self._changes = study.changes(prob)
+        self._design = next(iter(study.results.values())).design
         self._notation = Notation(posterior=True, prob=prob)
         self._baseline = self._priors.columns[0]
         self._warnings = [
@@ -43,10 +36,23 @@ class Appendix(Document):
             passages += [Heading("Warnings"), *self._warnings]
         return [*passages, *self._prior_table(), *self._effect_table()]
 
+    def _name_of(self, key: tuple[object, ...]) -> str:
+        """`key` labels a row of the study's changes, and starts with the set of priors."""
+        if self._changes.index.names[1:3] != ["which", "variable"]:
+            return f"the estimate for {', '.join(map(str, key[1:]))}"
+        _, which, variable, *values = key
+        name = f"the {which} effect of {variable}"
+        if values:
+            name += f" at {', '.join(map(str, values))}"
+        return name
+
     def _opening(self) -> str:
+        design = ""
+        if self._design.cov != "observed":
+            design = f"Every posterior's spread was adjusted: {self._design}. "
         return (
             f"We fitted the model under {self._priors.shape[1]} set(s) of priors (Table A1). "
-            f'We compared the average marginal effects with those under "{self._baseline}" '
+            f'{design}We compared the {self._subject} with those under "{self._baseline}" '
             f"(Table A2). A conclusion is the side of zero on which the {self._notation.level} "
             "credible interval lies, if any."
         )
@@ -65,13 +71,13 @@ class Appendix(Document):
         count = int((shifts.abs() >= _NOTABLE_SHIFT).sum())
         return (
             f"It moved {count} of {len(rows)} effects by {_NOTABLE_SHIFT} posterior SDs or more. "
-            f"The largest shift was {shifts[largest]:z.2f} SDs, in {_effect_name(largest)}."
+            f"The largest shift was {shifts[largest]:z.2f} SDs, in {self._name_of(largest)}."
         )
 
     def _conclusions(self, rows: pd.DataFrame) -> str:
-        baseline = self._changes.loc[self._baseline, "conclusion"]
+        baseline = self._changes["conclusion"]
         changed = [
-            f"{_effect_name(key)} (from {baseline[key[1:]]} to {conclusion})"
+            f"{self._name_of(key)} (from {baseline[self._baseline, *key[1:]]} to {conclusion})"
             for key, conclusion in rows.loc[rows["changed"], "conclusion"].items()
         ]
         if not changed:
@@ -86,8 +92,8 @@ class Appendix(Document):
 
     def _effect_table(self) -> list[Passage]:
         changes = self._changes
-        inner_headings = [capital(str(name)) for name in changes.index.names[2:]]
-        estimates = self._notation.table(changes, ["Priors", "Effect", *inner_headings])
+        levels = ["effect" if name == "which" else name or "" for name in changes.index.names[1:]]
+        estimates = self._notation.table(changes, ["Priors", *map(capital, levels)])
         lines = zip(estimates.rows, changes["shift"], changes["conclusion"], strict=True)
         grid = Grid(
             header=[*estimates.header, "Shift", "Conclusion"],

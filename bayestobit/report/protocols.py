@@ -67,6 +67,9 @@ class Result(Protocol):
     def nobs(self) -> int: ...
 
     @property
+    def design(self) -> SamplingDesign: ...
+
+    @property
     def note_on_priors(self) -> str | None: ...
 
     @property
@@ -170,9 +173,6 @@ class BayesianResult(Result, Protocol):
     def model(self) -> Model: ...
 
     @property
-    def design(self) -> SamplingDesign: ...
-
-    @property
     def engine(self) -> str: ...
 
     @property
@@ -194,6 +194,9 @@ class PriorStudy(Protocol):
 
     @property
     def results(self) -> Mapping[str, Result]: ...
+
+    @property
+    def subject(self) -> str: ...
 
     def priors(self) -> pd.DataFrame: ...
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +24,7 @@ from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.priors.choices import Priors
 from bayestobit.progress import shows_progress
 from bayestobit.results import bayes_factor, leaving_out, saving, sensitivity, states, trees
+from bayestobit.results.asking import Ask
 from bayestobit.results.assumptions import (
     UNADJUSTED,
     is_adjusted_quasi_likelihood,
@@ -32,7 +32,6 @@ from bayestobit.results.assumptions import (
     require_known_priors,
 )
 from bayestobit.results.draws import DrawSource, FewerEffects, SampledEffects
-from bayestobit.results.estimates import Estimates
 from bayestobit.results.predictive import Check, posterior_check
 from bayestobit.results.protocols import FittedModel
 from bayestobit.results.result import Result
@@ -224,7 +223,7 @@ class Posterior(Result):
         prob: float = 0.95,
         null: float = 0,
         *,
-        ask: Callable[[Any], Estimates] | None = None,
+        ask: Ask | None = None,
     ) -> TippingPoint:
         """How sceptical a prior on a slope would have to be to overturn its variable's effect.
 

@@ -6,19 +6,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestobit.arguments import choose
+from bayestobit.arguments import choose, listed
 from bayestobit.estimands.which import Names
 from bayestobit.report.document import Document, Passage
 from bayestobit.report.markup import Heading
-from bayestobit.results.comparison import Comparison
+from bayestobit.results.comparison import Comparison, side_by_side
 from bayestobit.results.estimates import Estimates
 from bayestobit.results.result import Result
 
 MLE = "MLE"  # the name of that fit among the results
 
 
+def _refuse_choice(chosen: Any) -> None:
+    if chosen:
+        raise ValueError(
+            "which= and variables= choose among plain average effects. For this study, choose the "
+            "rows in prior_study()."
+        )
+
+
 class PriorStudy(Comparison):
-    """A comparison of one model's average effects under several priors, with the MLE beside them.
+    """One model's effects or other estimates under several priors, with the MLE beside them.
 
     Attributes:
         results: The fits by the name of their priors, and the MLE if there is one.
@@ -40,6 +48,24 @@ class PriorStudy(Comparison):
 
     def _effects_of(self, name: str) -> Estimates:
         return self._effects[name]
+
+    @property
+    def _with_effects(self) -> list[str]:
+        return list(self._effects)
+
+    @property
+    def subject(self) -> str:
+        """The title of the estimates that are compared."""
+        return next(iter(self._effects.values())).title
+
+    @property
+    def _has_effects(self) -> bool:
+        """Whether those are labelled as marginal effects are."""
+        return next(iter(self._effects.values())).index.names[:2] == ["which", "variable"]
+
+    def _effect_passages(self) -> list[Passage]:
+        title = Heading(f"{self.subject}, with {self._intervals()}")
+        return [title, side_by_side(self.summary()), *filter(None, [self._effects_legend()])]
 
     def priors(self) -> pd.DataFrame:
         """Each set's prior (a column) on every parameter, in the data's units."""
@@ -82,7 +108,15 @@ class PriorStudy(Comparison):
         """As `Comparison.plot`. For a study of widths, the default is `plot_widths`."""
         if kind is None and self._vary is not None:
             return self.plot_widths(which, variables, ax, prob)
+        if kind != "coefficients" and not self._has_effects:
+            return self._plot_answers(kind or "forest", which or variables, ax, prob)
         return super().plot(kind or "forest", which=which, variables=variables, ax=ax, prob=prob)
+
+    def _plot_answers(self, kind: str, chosen: Any, ax: Any, prob: float) -> Any:
+        from bayestobit.report.plots import kinds
+
+        _refuse_choice(chosen)
+        return kinds.answers(self._effects, kind, self._intervals(prob), ax, prob)
 
     def plot_widths(
         self, which: str | None = None, variables: Names = None, ax: Any = None, prob: float = 0.95
@@ -100,27 +134,33 @@ class PriorStudy(Comparison):
         if self._vary is None:
             raise ValueError("This study has no widths. Pass vary= and widths= to prior_study().")
         table = self.summary(prob)
+        if self._has_effects and table.index.nlevels == 3:
+            rows = self._chosen_effects(table, which, variables)
+        else:
+            _refuse_choice(which or variables)
+            labels = [", ".join(map(str, key[1:])) for key in table.index]
+            rows = table.set_axis(
+                pd.MultiIndex.from_arrays([table.index.get_level_values(0), labels])
+            )
+        posteriors = rows.drop(MLE, level=0, errors="ignore")
+        tables = {label: posteriors.xs(label, level=1) for label in rows.index.unique(1)}
+        mle = rows.loc[MLE] if MLE in self.results else None
+        axis_label = f"Width of the prior on {self._vary}"
+        return plot_widths(self._widths, tables, mle, axis_label, ax, prob)
+
+    def _chosen_effects(
+        self, table: pd.DataFrame, which: str | None, variables: Names
+    ) -> pd.DataFrame:
+        """By model and by the effect in words."""
         kinds = table.index.unique("which")
         which = choose("which", which or kinds[0], kinds)
         table = table.xs(which, level="which")
-        if table.index.nlevels > 2:
-            raise ValueError(
-                "plot_widths() shows one effect of each variable. Leave out at= and by=."
-            )
         known = list(table.index.unique("variable"))
-        varied = self._vary.replace("[T.", "[")  # as effects spell a level
-        if isinstance(variables, str):
-            names = [variables]
-        elif variables:
-            names = list(variables)
-        else:
-            names = [varied] if varied in known else known
+        varied = str(self._vary).replace("[T.", "[")  # as effects spell a level
+        names = listed("variables", variables or ([varied] if varied in known else known))
         labels = {choose("variable", name, known): f"Effect of {name} ({which})" for name in names}
-        posteriors = table.drop(MLE, level="model", errors="ignore")
-        tables = {label: posteriors.xs(name, level="variable") for name, label in labels.items()}
-        mle = table.loc[MLE].rename(labels) if MLE in self.results else None
-        axis_label = f"Width of the prior on {self._vary}"
-        return plot_widths(self._widths, tables, mle, axis_label, ax, prob)
+        chosen = [table.xs(name, level="variable", drop_level=False) for name in labels]
+        return pd.concat(chosen).rename(labels, level="variable")
 
     def _passages(self) -> list[Passage]:
         first = next(iter(self.results.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +10,15 @@ import pandas as pd
 from scipy import special
 
 from bayestobit.arguments import choose, require_probability
-from bayestobit.estimands.effects import Contrast, marginal_effects
+from bayestobit.estimands.hypotheses import names_of
 from bayestobit.estimands.plan import Effect
-from bayestobit.estimands.which import resolve
 from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics.autodiff import Array
 from bayestobit.priors.prior import Prior
 from bayestobit.report.document import Document, Passage
+from bayestobit.report.markup import capital
 from bayestobit.report.tables import number
+from bayestobit.results.asking import Ask, answer
 from bayestobit.results.protocols import SampledFit
 
 _SEARCH_DRAWS = 2500  # in each chain of a refit in the search, whose answer rests on a tail
@@ -35,6 +37,14 @@ class _Refit(NamedTuple):
     effect: Array
 
 
+class _Question(NamedTuple):
+    """One row of the estimates that `ask` gives."""
+
+    ask: Ask
+    label: Any
+    words: str
+
+
 def _slope_named(layout: Layout, parameter: str) -> str:
     """The name of a slope as the summary spells it. Spaces in `parameter` do not matter."""
     slopes: dict[str, str] = {}
@@ -46,24 +56,49 @@ def _slope_named(layout: Layout, parameter: str) -> str:
     return slopes.get(unspaced) or choose("slope", parameter, slopes.values())
 
 
-def _effect_named(fit: SampledFit, slope: str, wanted: str | None) -> tuple[str, Effect]:
-    """The `which` and the effect that `effect=` names; by default the first that `slope` moves."""
-    averages = fit.average_effects
+def _effects_through(fit: SampledFit, slope: str) -> list[Effect]:
     position = fit.family.layout.names.index(slope)
-    through_slope = [e for e in averages.effects.values() if position in e.parameters]
+    return [e for e in fit.average_effects.effects.values() if position in e.parameters]
+
+
+def _average_effect(fit: SampledFit, slope: str, wanted: str | None) -> _Question:
+    """The one that `effect=` names; by default the first that `slope` moves."""
+    averages = fit.average_effects
+    through_slope = _effects_through(fit, slope)
     if not through_slope:
         raise ValueError(f"No effect passes through {slope}.")
-    first = through_slope[0]
+    effect = through_slope[0]
     if wanted is None:
         rows = zip(averages.index, averages.values, strict=True)
-        moved = (which for (which, label), values in rows if label == first.label and values.any())
-        return next(moved), first
+        which = next(
+            which for (which, label), values in rows if label == effect.label and values.any()
+        )
+    else:
+        options = {which: (which, effect) for which in fit.family.quantities}
+        for which in fit.family.quantities:
+            for label, other in averages.effects.items():
+                options[f"{which}:{label}"] = (which, other)
+        which, effect = options[choose("effect", wanted, options)]
+    words = f"effect of {effect.label} on the {fit.family.quantities[which].words}"
+    ask = methodcaller("marginal_effects", which, variables=effect.variable)
+    return _Question(ask, (which, effect.label), words)
 
-    options = {which: (which, first) for which in fit.family.quantities}
-    for which in fit.family.quantities:
-        for label, effect in averages.effects.items():
-            options[f"{which}:{label}"] = (which, effect)
-    return options[choose("effect", wanted, options)]
+
+def _asked_row(fit: SampledFit, slope: str, wanted: str | None, ask: Ask) -> _Question:
+    """The row that `effect=` names; by default the first that varies, of the slope's variable."""
+    estimates = answer(ask, fit)
+    labels = list(estimates.index)
+    parts = [label if isinstance(label, tuple) else (label,) for label in labels]
+    if wanted is not None:
+        names = names_of(estimates.index)
+        row = names[choose("effect", wanted, names)]
+    else:
+        own = {slope}
+        if fit.family.sample.variables:
+            own |= {effect.label for effect in _effects_through(fit, slope)}
+        is_constant = ~(estimates.summary()["std_error"].to_numpy() > 0)
+        row = int(np.lexsort(([own.isdisjoint(label) for label in parts], is_constant))[0])
+    return _Question(ask, labels[row], f"estimate for {', '.join(map(str, parts[row]))}")
 
 
 class TippingPoint(Document):
@@ -75,15 +110,24 @@ class TippingPoint(Document):
     """
 
     def __init__(
-        self, fit: SampledFit, parameter: str, effect: str | None, prob: float, null: float
+        self,
+        fit: SampledFit,
+        parameter: str,
+        effect: str | None,
+        prob: float,
+        null: float,
+        ask: Ask | None,
     ):
         require_probability(prob)
         self._fit = fit
         self.prob = prob
         self.null = float(null)
         self.parameter = _slope_named(fit.family.layout, parameter)
-        self.which, self._effect = _effect_named(fit, self.parameter, effect)
-        self._words = fit.family.quantities[self.which].words
+        if ask is None:
+            self._question = _average_effect(fit, self.parameter, effect)
+            self.which, _ = self._question.label
+        else:
+            self._question = _asked_row(fit, self.parameter, effect, ask)
         self._tail = (1 - prob) / 2
 
         default_width = fit.model.prior.defaults.priors[self.parameter].keywords["sigma"]
@@ -98,12 +142,11 @@ class TippingPoint(Document):
         sceptical = Prior("Normal", mu=0, sigma=width)
         priors = self._fit.model.prior.replacing({self.parameter: sceptical})
         fit = self._fit.refitted(priors, draws)
-        quantities = resolve(fit.family, self.which)
-        contrast = Contrast(self._effect.variable)
-        averages = marginal_effects(fit.family, fit.uncertainty, quantities, contrast)
+        estimates = answer(self._question.ask, fit)
+        row = list(estimates.index).index(self._question.label)
         position = fit.family.layout.names.index(self.parameter)
-        row = averages.index.get_loc((self.which, self._effect.label))
-        return _Refit(slope=fit.uncertainty.theta[:, position], effect=averages.values[row])
+        slope = fit.uncertainty.theta[estimates.positions_in(fit), position]
+        return _Refit(slope, effect=estimates.draws.values[..., row].ravel())
 
     def _is_beyond_null(self, refit: _Refit) -> Array:
         """Which draws of the effect lie on the other side of `null` than the data put it."""
@@ -154,14 +197,14 @@ class TippingPoint(Document):
         low, high = np.quantile(draws, [self._tail, (1 + self.prob) / 2], axis=1)
         columns = {"estimate": draws.mean(axis=1), "conf_low": low, "conf_high": high}
         table = pd.DataFrame(columns, index=widths)
-        label = f"Effect of {self._effect.label} on the {self._words}"
+        label = capital(self._question.words)
         return plot_tipping(table, label, self.parameter, self.null, self.width, self.prob, ax)
 
     def _passages(self) -> list[Passage]:
         low, high = map(number, self._interval)
         start = (
             f"With a wide prior on {self.parameter}, [{low}, {high}] is the {100 * self.prob:g}% "
-            f"interval of the effect of {self._effect.label} on the {self._words}."
+            f"interval of the {self._question.words}."
         )
         if self.width == np.inf:
             return [f"{start} It holds {self.null:g} anyway, so there is nothing to overturn."]

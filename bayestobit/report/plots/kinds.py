@@ -174,6 +174,20 @@ def comparison(
     return plot_forest(frame, labels, note, ax)
 
 
+def answers(
+    by_model: Mapping[str, Estimates], kind: str, note: str, ax: UserAxes, prob: float
+) -> Drawn:
+    """Any estimates, with each result as a series."""
+    with_draws = choose("kind of plot", kind, ("forest", "density")) == "density"
+    tables = {model: estimates.plotted(prob, with_draws) for model, estimates in by_model.items()}
+    table = pd.concat(tables, names=["model"])
+    first = next(iter(by_model.values()))
+    panel = [1] if table.index.names[1] == "which" else []
+    frame = arranged(table, series=[0], panel=panel, row=range(1 + len(panel), table.index.nlevels))
+    labels = {key: first.captions.axis(key) for key in frame["panel"].unique()}
+    return (plot_densities if with_draws else plot_forest)(frame, labels, note, ax)
+
+
 def _chosen_effects(
     results: Mapping[str, Result],
     which: Names,
