@@ -23,6 +23,7 @@ SLICE = [
     Cell("Truncated", "two limits", "scale"),
     Cell("Interval", "t errors", "pooling"),
     Cell("Hurdle", "offset", "frequencies"),
+    Cell("Heckman", "logged", "label"),
     Cell("gamma Hurdle", "offset", "survey"),
     Cell("Probit", "clusters", "intercept"),
     Cell("Logit", "frequencies", "slopes"),

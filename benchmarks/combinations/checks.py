@@ -123,6 +123,8 @@ def _null_differs(world, result):
         return []
     kept = [term for term in world.terms if "|" in term or term.startswith("offset")]
     flat = {key: "~ 1" for key in ("scale", "participation") if key in world.options}
+    if "label" in world.cell and "participation" in flat:
+        flat["participation"] += " + (1 | p | id)"
     try:
         explicit = result.lr_test(world.models(kept, **flat)[0].mle())
     except ValueError as error:

@@ -58,6 +58,7 @@ FEATURES = {
     "survey": Feature(options={"weights": bt.Survey("w", "psu", "stratum")}, recorded="sampled"),
     "clusters": Feature(call={"cov": "cluster", "cluster": "psu"}),
     "intercept": grouped("(1 | id)", ("id", "one", 0.6)),
+    "label": grouped("(1 | p | id)", ("id", "one", 0.6)),  # also in the second equation
     "slopes": grouped("(1 + t | site)", ("site", "one", 0.5), ("site", "t", 0.4)),
     "nested": grouped("(1 | school/room)", ("school", "one", 0.5), ("room", "one", 0.5)),
     "crossed": grouped("(1 | rater) + (1 | item)", ("rater", "one", 0.5), ("item", "one", 0.4)),
@@ -116,7 +117,7 @@ MODELS = {
     "CLAD": Kind(bt.CLAD, "censored", "quantile", {"lower": 0}),
 }
 
-GROUPS = ("intercept", "slopes", "nested", "crossed")
+GROUPS = ("intercept", "label", "slopes", "nested", "crossed")
 TIED = ("visits", "serial")
 ANY = tuple(FEATURES)
 ONE_NORMAL_ERROR = ("Tobit", "Interval", "Probit", "Linear")
@@ -125,6 +126,7 @@ REFUSALS = [
     (TIED, ANY, tuple(set(MODELS) - set(ONE_NORMAL_ERROR)), r"us\(|ar1\(|CLAD"),
     (TIED, (*TIED, "scale", "t errors", "frequencies", "instrument"), (), r"us\(|ar1\("),
     (TIED, ("censored predictor",), (), r"us\(|ar1\("),
+    (("label",), ("intercept",), (), "twice"),
     (("visits",), ("nested",), (), "already allows any covariance"),
     ((*GROUPS, "smooth", "offset", "survey"), ANY, ("CLAD",), "CLAD"),
     (("horseshoe",), ("clusters",), ("CLAD",), "calibrated already"),
@@ -169,6 +171,8 @@ class Cell(NamedTuple):
 
 
 def takes(kind, feature):
+    if feature is FEATURES["label"]:
+        return bool(set(kind.options) & {*PASSING, *SELECTION})
     if kind.outcome == "binary" and (feature.recorded == "logged" or "upper" in feature.options):
         return False
     return set(feature.options) <= set(inspect.signature(kind.build.__init__).parameters)

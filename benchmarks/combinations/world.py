@@ -31,6 +31,9 @@ class World:
         self.options = dict(self.kind.options)
         for feature in self.features:
             self.options |= feature.options
+        if "label" in cell:
+            (key,) = set(self.options) & {"participation", "selection"}
+            self.options[key] += f" + {FEATURES['label'].term}"
         self.steps = {feature.recorded for feature in self.features}
         self.effects = [effect for feature in self.features for effect in feature.effects]
         self.law = next((f.law for f in self.features if f.law), self.kind.law)
@@ -102,21 +105,23 @@ class World:
             return np.sqrt(share) * shared + np.sqrt(1 - share) * own
 
         share = IN_CLUSTER * is_clustered
-        groups = np.zeros(shape)
+        groups, tied = np.zeros((2, *shape))
         for factor, column, sd in self.effects:
             effect = normal(data[factor], share)
             if self.rho:
                 confounder = data[f"{factor} {column}"].to_numpy()
                 effect = self.rho * confounder + np.sqrt(1 - self.rho**2) * effect
             groups += sd * data[column].to_numpy() * effect
+            if factor == "id" and "label" in self.cell:
+                tied = 0.4 * effect + 0.5 * normal(data[factor], share)
         fresh = normal(np.arange(len(data)), 0.0 if self.effects else share)
         if self.carried:
             visits = np.arange(ROWS_OF["room"])
             root = np.linalg.cholesky(self.carried ** abs(np.subtract.outer(visits, visits)))
             fresh = sum(root[data.visit, m] * normal(data.room, share) for m in visits)
         error = self.rho * data.v.to_numpy() + np.sqrt(1 - self.rho**2) * fresh
-        others = self.rng.standard_normal((2, *shape))
-        return {"groups": groups, "error": error, "passing": others[0], "other": others[1]}
+        passing, other = self.rng.standard_normal((2, *shape))
+        return {"groups": groups, "tied": tied, "error": error, "passing": passing, "other": other}
 
     def _location(self, data, x, noise):
         slopes = SLOPE * x + 0.4 * (data.f == "b") + self.total("curve", data)
@@ -124,7 +129,7 @@ class World:
         return fixed.to_numpy() + noise["groups"]
 
     def _is_selected(self, data, x, noise):
-        index = (0.4 + 0.3 * x + data.q).to_numpy()
+        index = (0.4 + 0.3 * x + data.q).to_numpy() + noise["tied"]
         return index + RHO * noise["error"] + np.sqrt(1 - RHO**2) * noise["passing"] > 0
 
     def _outcome(self, data, x, noise):
@@ -137,7 +142,7 @@ class World:
             latent = location + sigma * self.law.isf(top + uniform * (bottom - top))
         else:
             latent = location + sigma * self.law.ppf(uniform)
-        passes = (0.6 + 0.4 * self.strength * x).to_numpy() + noise["passing"] > 0
+        passes = (0.6 + 0.4 * self.strength * x).to_numpy() + noise["tied"] + noise["passing"] > 0
         match self.kind.outcome:
             case "censored" if "non_detects" not in self.steps:
                 return latent.clip(lower, upper)
