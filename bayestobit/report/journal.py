@@ -109,9 +109,11 @@ class JournalTable(Document):
         else:
             table = effects.test(prob=self._prob).rename(columns={"p_value": "p"})
         self._legend = {**effects.legend, **self._legend}
-        for key, values in zip(table.index, table.to_dict("records"), strict=True):
-            which, label = key[:2]
-            row = _Row(which, ", ".join(map(str, key[1:])))
+        has_panels = table.index.nlevels > 1 and table.index.names[0] == "which"
+        keys = table.index.to_frame().astype(str).to_numpy().tolist()
+        for key, values in zip(keys, table.to_dict("records"), strict=True):
+            which, label, *others = key if has_panels else ["", *key]
+            row = _Row(which, ", ".join([label, *others]))
             self._entries[row][model] = self._entry(self._results[model], values)
             variable = label.partition("[")[0]
             self._keys[row] = [label, variable]
