@@ -67,6 +67,7 @@ def test_cauchy_tails_far_above_a_normal_maximum():
 
 
 @pytest.mark.parametrize("seed", [2, 3])
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_each_rare_dummy_may_sink_under_truncation(seed):
     """The judge has 2.5% of the mass of x1 below -8.9, on a plateau far from the mode at 0."""
     assert build(draw(9, 2933)).fit(seed=seed).summary().conf_low["x1"] < -5

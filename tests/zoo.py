@@ -1,5 +1,6 @@
 """One simulated data set, and every model and combination of keywords on it."""
 
+import warnings
 from functools import cache
 
 import numpy as np
@@ -236,7 +237,8 @@ model = cache(build)
 
 @cache
 def fit(name):
-    return model(name).fit(seed=1)
+    with warnings.catch_warnings(action="ignore", category=bt.PriorWarning):  # of t errors' nu
+        return model(name).fit(seed=1)
 
 
 @cache

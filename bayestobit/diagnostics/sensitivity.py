@@ -94,6 +94,11 @@ def _sensitivities(values: Array, reweightings: list[_Reweighting]) -> Array:
     return (by_power / np.abs(np.log2(_POWERS))[:, None]).mean(axis=1)
 
 
+def _with_ends(distances: Array, values: Array, log_prior: Array) -> Array:
+    """A long tail hardly moves the distance. So an interval's end counts too, on the same scale."""
+    return np.maximum(distances, end_shifts(values, log_prior) * (THRESHOLD / NOTABLE))
+
+
 def priors_in_conflict(family: Family, prior: JointPrior) -> Array:
     """The chosen priors that lie elsewhere than the data do, at the 5% level.
 
@@ -155,10 +160,9 @@ class PowerScaling:
         return self._in_conflict()
 
     def _to_priors(self, values: Array, among: Array) -> Array:
-        """The sensitivity to some priors, as a multiple of what is notable."""
         log_prior = self._log_priors[:, among].sum(axis=1)
         (distances,) = _sensitivities(values, [_reweighting(log_prior)])
-        return np.maximum(distances / THRESHOLD, end_shifts(values, log_prior) / NOTABLE)
+        return _with_ends(distances, values, log_prior)
 
     def _to_both(self, values: Array) -> Array:
         """The sensitivities to the prior and to the likelihood."""
@@ -174,8 +178,8 @@ class PowerScaling:
     def measures(self, values: Array) -> Array:
         """For each row of draws: the table's numbers, and its position among the diagnoses."""
         to_prior, to_likelihood = self._to_both(values)
-        ends = end_shifts(values, self._log_priors.sum(axis=1))
-        is_sensitive = (to_prior >= THRESHOLD) | (ends >= NOTABLE)
+        to_prior = _with_ends(to_prior, values, self._log_priors.sum(axis=1))
+        is_sensitive = to_prior >= THRESHOLD
         to_opposed, to_defaults, to_chosen = np.zeros((3, len(values)))
         if is_sensitive.any():
             to_opposed = self._to_priors(values, self._opposed)
@@ -188,17 +192,15 @@ class PowerScaling:
             UNRELIABLE: np.full(len(values), not is_reliable),
             ROBUST: ~is_sensitive,
             PRIOR_DECIDES: to_likelihood < np.minimum(THRESHOLD, to_prior / 2),
-            CONFLICT: to_opposed >= 1,
-            DEFAULT_SHAPES: to_defaults >= np.minimum(to_chosen, 1),
+            CONFLICT: to_opposed >= THRESHOLD,
+            DEFAULT_SHAPES: to_defaults >= np.minimum(to_chosen, THRESHOLD),
         }
         codes = [_DIAGNOSES.index(diagnosis) for diagnosis in conditions]
         code = np.select(list(conditions.values()), codes, _DIAGNOSES.index(AGREES))
-        return np.column_stack(
-            [*np.where(is_missing, np.nan, [to_prior, to_likelihood, ends]), code]
-        )
+        return np.column_stack([*np.where(is_missing, np.nan, [to_prior, to_likelihood]), code])
 
     def table(self, measures: Array, index: pd.Index) -> pd.DataFrame:
-        table = pd.DataFrame(measures[:, :-1], index, ["prior", "likelihood", "ends"])
+        table = pd.DataFrame(measures[:, :-1], index, ["prior", "likelihood"])
         table["diagnosis"] = np.take(_DIAGNOSES, measures[:, -1].astype(int))
         of_likelihood = self._likelihood.pareto_k if self._likelihood else np.nan
         table.attrs["pareto_k"] = {"prior": self._prior.pareto_k, "likelihood": of_likelihood}

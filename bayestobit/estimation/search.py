@@ -1,6 +1,5 @@
 """Find the modes of a likelihood or posterior, and its ridges along the constants."""
 
-import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -85,8 +84,7 @@ class Search:
         if fixed is None:
             fixed = np.zeros(len(start), dtype=bool)
         self.family = family
-        # A copy, since Laplace's method keeps its last mode of the random effects.
-        likelihood = copy.copy(likelihood or family.likelihood)
+        likelihood = (likelihood or family.likelihood).fresh()
         self.objective = Objective(family, likelihood, penalty, start, fixed)
         self.tolerance = tolerance
         self.modes: list[Optimum] = []
@@ -226,7 +224,7 @@ class Search:
 
     def _refined(self, mode: Optimum) -> tuple[Optimum, MarginalLikelihood]:
         """Tune the quadrature to a mode and climb again, in turn, until the mode stays put."""
-        likelihood = copy.copy(self.family.likelihood)
+        likelihood = self.family.likelihood.fresh()
         accuracy = max(self.tolerance, 1e-8) if self.objective.penalty is None else 1e-5
         for _ in range(5):
             with np.errstate(all="ignore"):

@@ -98,6 +98,10 @@ class MarginalLikelihood(ABC):
         """
         return self
 
+    def fresh(self) -> Self:
+        """A version that remembers no earlier call, so that a search repeats to the last digit."""
+        return self
+
     def coarsened(self) -> Self:
         """A cheaper version, whose totals are only roughly those that its derivatives describe."""
         return self

@@ -59,6 +59,9 @@ class WeightedUnits(MarginalLikelihood):
     def accurate_at(self, draws: Array, total_error: float = 0.0) -> Self:
         return self._weighting(self._unweighted.accurate_at(draws, total_error))
 
+    def fresh(self) -> Self:
+        return self._weighting(self._unweighted.fresh())
+
     def corrected(self) -> Self:
         corrected = self._unweighted.corrected()
         return self if corrected is self._unweighted else self._weighting(corrected)

@@ -187,9 +187,8 @@ class Posterior(Result):
         """How much each parameter and average effect depends on the prior, without refitting.
 
         `prior` and `likelihood` say how far its posterior moves when that part is raised to a
-        power near 1; from 0.05 up it counts as sensitive. `ends` is how far an end of its 95%
-        interval would move without the priors, as a share of the width; from 0.1 up that counts
-        too. `diagnosis` reads them together. Any estimates have this method.
+        power near 1; from 0.05 up it counts as sensitive. `prior` also looks at the ends of its
+        95% interval. `diagnosis` reads the two together. Any estimates have this method.
 
         Examples:
             >>> set(fit.prior_sensitivity().diagnosis)

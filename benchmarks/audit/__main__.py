@@ -15,18 +15,14 @@ import joblib
 import pandas as pd
 
 from benchmarks.audit.draw import draw
-from benchmarks.audit.verdicts import verdict
+from benchmarks.audit.verdicts import time_is_up, verdict
 
 _GIVE_UP = 150  # seconds for the package and the judge together
 
 
-def _time_is_up(*_):
-    raise TimeoutError
-
-
 def run(seed, number):
     case, start = draw(seed, number), time.perf_counter()
-    signal.signal(signal.SIGALRM, _time_is_up)
+    signal.signal(signal.SIGALRM, time_is_up)
     signal.alarm(_GIVE_UP)
     found = verdict(case, number)
     signal.alarm(0)

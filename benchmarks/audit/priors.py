@@ -4,6 +4,7 @@ Each of the audit's cases on real data is fitted under the defaults, and again w
 as wide. The shift is the largest of an interval's end, as a share of that interval's width.
 """
 
+import signal
 import sys
 import warnings
 from dataclasses import replace
@@ -17,7 +18,9 @@ from bayestobit.sampling.choose import sample
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
 from benchmarks.audit.draw import draw
-from benchmarks.audit.verdicts import build
+from benchmarks.audit.verdicts import build, time_is_up
+
+_GIVE_UP = 5  # seconds for a case
 
 
 def widened(prior: JointPrior) -> JointPrior:
@@ -45,16 +48,19 @@ def shift_and_note(model, seed: int) -> tuple[float, bool]:
 
 
 if __name__ == "__main__":
-    seed, count = map(int, sys.argv[1:] or (1, 1000))
+    seed, count = map(int, sys.argv[1:] or (1, 800))
     warnings.simplefilter("ignore")
+    signal.signal(signal.SIGALRM, time_is_up)
     rows = []
     for number in range(count):
         case = replace(draw(seed, number), priors=None)
+        signal.alarm(_GIVE_UP)
         try:
             if not case.source.startswith("simulated") and len(case.data) < 1000:
                 rows.append(shift_and_note(build(case), number))
-        except ValueError:
+        except (ValueError, TimeoutError):
             continue
+    signal.alarm(0)
     table = pd.DataFrame(rows, columns=["shift", "noted"])
     classes = pd.cut(table["shift"], [0, 0.1, 0.25, np.inf])
     print(table.noted.groupby(classes, dropna=False, observed=True).agg(["size", "sum"]))

@@ -24,6 +24,10 @@ class Verdict(NamedTuple):
     engine: str = ""
 
 
+def time_is_up(*_):
+    raise TimeoutError
+
+
 def build(case):
     priors = case.priors
     if isinstance(priors, dict):

@@ -223,6 +223,7 @@ def test_what_needs_a_distribution_is_refused():
         model.family.draw({}, np.random.default_rng(0), ())
 
 
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_a_group_whose_quantile_is_censored():
     data = simulate(400).assign(rare=lambda d: (d.index < 30).astype(int))
     data.loc[2:29, "y"], data.loc[:1, "y"], data.loc[:29, "x"] = 0.0, 0.3, 0.0

@@ -43,6 +43,7 @@ def test_a_row_forty_sds_out(build):
 @pytest.mark.parametrize(
     "name", ["tobit_upper", "tobit_logged", "tobit_logistic", "tobit_everything", "hurdle"]
 )
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_expected_values_forty_sds_out(name):
     fit = zoo.fit(name)
     new = DATA.iloc[:2].assign(x=[-70.0, 70.0], floor=0.0, ceiling=2.0)
@@ -211,9 +212,10 @@ def test_zero_weights_are_announced():
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_an_amount_too_skewed_for_a_truncated_normal(seed):
     data = DATA.assign(t=np.random.default_rng(seed).lognormal(0, 1.5, len(DATA)))
-    for model in (bt.Truncated("t ~ x", data, 0), bt.Hurdle("t * s ~ x", data)):
-        with pytest.raises(ValueError, match=r"sigma grows without bound.*lognormal"):
-            model.mle()
+    with pytest.raises(ValueError, match=r"sigma grows without bound.*logarithm"):
+        bt.Truncated("t ~ x", data, 0).mle()
+    with pytest.raises(ValueError, match=r'more skewed.*"lognormal" or amount="gamma"\.$'):
+        bt.Hurdle("t * s ~ x", data).mle()
 
 
 def test_a_scale_term_whose_rows_are_all_censored():

@@ -64,18 +64,16 @@ def test_effective_sizes_and_r_hat(chains, draws):
 
 
 @pytest.mark.parametrize("strength", [0.1, 3, 100, 3000])
-def test_power_scaling(strength):
+def test_power_scaling(strength, monkeypatch):
+    monkeypatch.setattr(sensitivity, "end_shifts", lambda *_: 0.0)  # which ArviZ lacks
     rng = np.random.default_rng(3)
     z = rng.normal(size=(3, 1000))
     values = np.vstack([z, np.exp(2 * z), -np.exp(z), z.round()])
     densities = {"prior": -strength * (z[0] - 1) ** 2, "likelihood": -strength * (z**2).sum(axis=0)}
-    table = sensitivity.power_scaling(
-        list("abcdefghijkl"),
-        values,
-        densities["prior"][:, None],
-        densities["likelihood"],
-        lambda: np.array([True]),
+    scaling = sensitivity.PowerScaling(
+        densities["prior"][:, None], np.array([False]), densities["likelihood"], lambda: [True]
     )
+    table = scaling.table(scaling.measures(values), list("abcdefghijkl"))
     for name, log_density in densities.items():
         weights = [np.exp(array_stats.psislw(step * log_density)[0]) for step in (0.01, -0.01)]
         expected = array_stats.power_scale_sense(

@@ -331,6 +331,7 @@ def test_standard_errors_are_the_delta_methods(name):
 
 
 @pytest.mark.parametrize("name", ["tobit", "tobit_everything", "heckman"])
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_posterior_effects_draw_by_draw(name):
     fit = zoo.model(name).fit(draws=100, seed=1)
     weights = fit.family.sample.weights / fit.family.sample.weights.sum()

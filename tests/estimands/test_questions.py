@@ -210,6 +210,7 @@ def test_original_units_equal_simulation(name, tmp_path):
             mc.assert_binomial(drawn > c + 1e-12, chances)
 
 
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_without_a_mean_there_is_still_a_median():
     fit = bt.Tobit("log(e_y) ~ x", LOGGED, lower=0, errors="t").fit(draws=100, seed=1)
     with pytest.raises(ValueError, match=r"no mean.*Quantile"):
@@ -265,6 +266,7 @@ def test_residuals_show_a_misfit_and_unselected_outcomes_are_lower():
     ]
 )
 @pytest.mark.stochastic
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_an_offset_is_a_coefficient_of_one(name, tmp_path):
     """With `offset(2 * v) + v`, the coefficient of v is 2 lower, and all else is the same."""
     plain, shifted = (with_terms(name, terms).mle() for terms in ("x + v", "x + v + offset(2 * v)"))

@@ -41,6 +41,7 @@ def best_linear_panel(y, x, ids):
 
 
 @pytest.mark.stochastic
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_the_within_estimate_of_a_linear_panel():
     crime = wooldridge.data("crime4").rename(columns={"lwloc": "y", "pctymle": "x", "county": "id"})
     for data, about in ((opposed_panel(), -0.7), (crime, -30.9)):
@@ -72,6 +73,7 @@ def test_the_within_estimate_of_censored_panels(build):
 
 
 @pytest.mark.parametrize(("rows", "codes"), [(300, [999]), (300, [-9999] * 2), (20_000, [1e5] * 3)])
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_t_errors_see_past_a_code_in_a_regressor(rows, codes):
     x, e = np.random.default_rng(0).standard_normal((2, rows))
     data = pd.DataFrame({"x": x, "y": (1 + x + 0.5 * e).clip(0)})
@@ -188,6 +190,7 @@ def doses(priors=None):
 
 
 @pytest.mark.stochastic
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_a_long_tail_is_found_with_every_seed():
     model, k, t, below = doses()
     (centre, slope, scale), origin = model.prior.defaults.priors.values(), k.mean()

@@ -61,7 +61,10 @@ def test_priors_and_sensitivity(name):
     fit = zoo.fit(name)
     table = fit.prior_sensitivity()
     assert len(table) == len(fit.summary()) + len(fit.marginal_effects())
-    assert (table.loc[table.index.str.endswith(":x"), "diagnosis"] == "robust").all()
+    of_x = table.diagnosis[table.index.str.endswith(":x")]
+    if "nu" in table.index:  # a mean beyond the limit rests on the tail, and so on nu's prior
+        of_x = of_x.drop("conditional:x", errors="ignore")
+    assert (of_x == "robust").all()
     implied = fit.model.prior_predictive(draws=50, seed=1)
     assert name == "clad" or implied.outcome.shape == (1, 50, fit.nobs)
     assert np.isfinite(implied.summary().loc[:, "median"].iloc[-1])

@@ -248,6 +248,7 @@ def test_nested_models_and_profiles_use_the_joint_likelihood():
         *((name, "fit") for name in ("every kind", "group=", "smooth", "survey")),
     ],
 )
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_an_outcome_answers_with_the_joint_uncertainty(name, method, tmp_path):
     joint = result(name, method)
     cu = joint["cu"]

@@ -46,7 +46,7 @@ def test_an_upper_limit_that_the_default_decides(wells):
     for which in (None, bt.Quantile(0.95)):
         table = wells.average_predictions(which, units="original").prior_sensitivity()
         assert list(table.columns) == list(wells.prior_sensitivity().columns)
-        assert table.ends.iloc[0] > 0.25
+        assert table.prior.iloc[0] > 0.1
         assert table.diagnosis.iloc[0] in (sensitivity.DEFAULT_SHAPES, sensitivity.PRIOR_DECIDES)
 
 

@@ -68,6 +68,7 @@ def test_default_priors_move_nothing_that_the_data_determine(name):
 
 
 @pytest.mark.stochastic
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_default_priors_keep_a_separated_posterior_proper():
     data = DATA[:40].assign(x=DATA.x - DATA.x[:40].mean(), t=DATA.x > 0)
     with pytest.warns(bt.SeparationWarning):

@@ -17,7 +17,7 @@ from bayestobit.results.posterior import Posterior
 def missing(result: object, protocol: type) -> list[str]:
     """The public members of the protocol that the result lacks. No property is evaluated."""
     names = [name for name in dir(protocol) if not name.startswith("_")]
-    return [name for name in names if inspect.getattr_static(result, name, None) is None]
+    return [name for name in names if inspect.getattr_static(result, name, ...) is ...]
 
 
 @pytest.fixture(scope="module")

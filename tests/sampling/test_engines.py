@@ -61,6 +61,7 @@ def assert_equals_the_grid(fit, data, slopes):
 @pytest.mark.parametrize("engine", ["auto", pytest.param("nuts", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("separated", [False, True])
 @pytest.mark.stochastic
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_posterior_equals_the_grid(engine, separated):
     if separated:
         data, slopes = censored_dummy(), 0.5 - np.sinh(np.linspace(5.8, 0, 220))

@@ -195,6 +195,11 @@ class LaplaceLikelihood(MarginalLikelihood):
         vars(other).pop("_importance", None)
         return other
 
+    def fresh(self) -> Self:
+        other = copy.copy(self)
+        other._last_mode = np.zeros_like(self._last_mode)
+        return other
+
     def _with_importance_draws(self, count: int) -> Self:
         if self._joint.is_normal:  # and so the method is exact
             return self
