@@ -32,7 +32,9 @@ def end_shifts(values: Array, log_prior: Array) -> Array:
 
 
 def _shift(draws: Array, weights: Array) -> float:
-    shares = [_TAIL, 1 - _TAIL]
-    low, high = np.quantile(draws, shares, method="inverted_cdf")
-    moved = np.quantile(draws, shares, method="inverted_cdf", weights=weights)
+    order = np.argsort(draws)
+    shares = np.array([_TAIL, 1 - _TAIL])
+    low, high = draws[order[(shares * len(draws)).astype(int)]]
+    cumulative = weights[order].cumsum()
+    moved = draws[order[cumulative.searchsorted(shares * cumulative[-1])]]
     return float(np.abs(moved - [low, high]).max() / (high - low)) if low < high else 0.0
