@@ -177,8 +177,8 @@ class PowerScaling:
     @np.errstate(all="ignore")
     def measures(self, values: Array) -> Array:
         """For each row of draws: the table's numbers, and its position among the diagnoses."""
-        to_prior, to_likelihood = self._to_both(values)
-        to_prior = _with_ends(to_prior, values, self._log_priors.sum(axis=1))
+        distances, to_likelihood = self._to_both(values)
+        to_prior = _with_ends(distances, values, self._log_priors.sum(axis=1))
         is_sensitive = to_prior >= THRESHOLD
         to_opposed, to_defaults, to_chosen = np.zeros((3, len(values)))
         if is_sensitive.any():
@@ -191,7 +191,7 @@ class PowerScaling:
             "": is_missing,
             UNRELIABLE: np.full(len(values), not is_reliable),
             ROBUST: ~is_sensitive,
-            PRIOR_DECIDES: to_likelihood < np.minimum(THRESHOLD, to_prior / 2),
+            PRIOR_DECIDES: to_likelihood < np.minimum(THRESHOLD, distances / 2),
             CONFLICT: to_opposed >= THRESHOLD,
             DEFAULT_SHAPES: to_defaults >= np.minimum(to_chosen, THRESHOLD),
         }

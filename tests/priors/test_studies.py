@@ -54,6 +54,7 @@ def test_bayes_factor_equals_a_grid(slope, prior, law):
 @pytest.mark.parametrize("name", ["hurdle_gamma", "heckman", "panel_probit", "truncated_t"])
 @pytest.mark.stochastic
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
 def test_bayes_factor_of_a_factor_is_the_ratio_of_densities_at_zero(name):
     fit = zoo.build(name, priors={"kind[T.c]": bt.Prior("Normal", sigma=0.5)}).fit(
         4000, seed=1, cov="observed"

@@ -25,7 +25,8 @@ def test_they_keep_their_numbers_and_intervals(name, tmp_path):
         assert list(result.summary().index) == expected["names"]
         assert_same_table(result.summary().iloc[:, :4], expected["summary"])
         assert_same_table(result.predict(which="latent").summary()[:3], expected["latent"])
-        assert dict(result.model.prior.table()) == expected["priors"]
+        priors = result.model.prior.table().replace("LKJ(1)", "Uniform(lower=-1, upper=1)")
+        assert dict(priors) == expected["priors"]  # as those releases spelt it
         assert result.nobs == expected["rows"]
     assert_same_table(first.marginal_effects().summary(), expected["effects"])
     assert expected["names"][0] in repr(first)

@@ -167,12 +167,12 @@ print(hashlib.sha256(draws.tobytes()).hexdigest(), "numba" in sys.modules, "pymc
 def test_a_run_that_cannot_be_good_goes_to_nuts_and_faults_are_told():
     values = np.random.default_rng(0).standard_normal((8, 13))
     data = pd.DataFrame(values, columns=[*"abcdefghijkl", "y"]).assign(y=values[:, -1].clip(0))
-    with pytest.warns(bt.ConvergenceWarning) as caught:
-        fit = bt.Tobit("y ~ .", data, lower=0).fit(draws=100, seed=1)
+    with pytest.warns(bt.PriorWarning), pytest.warns(bt.ConvergenceWarning) as caught:
+        fit = bt.Tobit("y ~ .", data, lower=0, errors="logistic").fit(draws=100, seed=1)
     assert fit.engine == "nuts"
     assert "could not make a good run" in fit.method
     assert caught[0].filename == __file__
-    assert fit.notes == [str(caught[0].message)]
+    assert fit.notes == [str(warning.message) for warning in caught]
 
 
 @pytest.mark.stochastic
