@@ -16,6 +16,8 @@ from bayestobit.likelihood.equations import Equations
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives
 
+_FEWEST_FOR_A_SANDWICH = 10  # units
+
 
 class Picked(NamedTuple):
     """The rows or groups that a subsample takes from one stratum."""
@@ -80,6 +82,13 @@ class MarginalLikelihood(ABC):
     @abstractmethod
     def scores(self, point: Array) -> Array:
         """Each unit's unweighted gradient (units x parameters)."""
+
+    def _require_units_for_a_sandwich(self) -> None:
+        if len(self.weights) < _FEWEST_FOR_A_SANDWICH:
+            raise ValueError(
+                "A sandwich needs ten independent units or more, but here groups, smooths or "
+                f'correlated errors tie the rows into {len(self.weights)}. Use cov="observed".'
+            )
 
     def cluster_curvatures(self, point: Array, root: Array, summing: Any) -> Curvatures:
         """Those of the clusters that `summing` makes of the units; see `curvatures.py`."""

@@ -169,6 +169,13 @@ def test_clusters_surveys_and_a_smooth():
     assert (abs(curve.estimate - 0.4 - 0.5 * grid - np.sin(2 * grid)) < 4 * curve.std_error).all()
 
 
+@pytest.mark.parametrize("design", [{"cov": "robust"}, {"cluster": "id"}])
+def test_one_series_has_no_sandwich(design):
+    model = bt.Tobit("y ~ x + ar1(turn)", DATA.assign(turn=range(len(DATA))), lower=0)
+    with pytest.raises(ValueError, match="ten independent units"):
+        model.mle(**design)
+
+
 def test_the_matrix_is_plotted_with_its_intervals():
     row = fitted("us").summary().loc["cor[0,2]"]
     texts = {

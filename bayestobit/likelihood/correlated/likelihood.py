@@ -199,6 +199,7 @@ class CorrelatedLikelihood(MarginalLikelihood):
         return self.weighted_derivatives(point, self.weights)
 
     def scores(self, point: Array) -> Array:
+        self._require_units_for_a_sandwich()
         scores, _, _ = self._slopes(point, self.weights)
         return scores
 

@@ -36,7 +36,6 @@ _DRAWS_FOR_A_POSTERIOR = (8, 16, 32, 64)  # the last is also the standard for th
 # Of the units' summed errors over the root of their number, as which Monte Carlo errors add up.
 _POSTERIOR_TOLERANCE = 0.02
 _HESSIAN_STEP = 1e-5  # of forward differences of the gradient, in natural units
-_FEWEST_FOR_A_SANDWICH = 10  # units
 
 
 def _discrepancy(values: Array, others: Array) -> float:
@@ -179,11 +178,7 @@ class LaplaceLikelihood(MarginalLikelihood):
         return weights @ values, gradient.finish()
 
     def scores(self, point: Array) -> Array:
-        if len(self.weights) < _FEWEST_FOR_A_SANDWICH:
-            raise ValueError(
-                "A sandwich needs ten independent units or more, but here groups, crossed factors "
-                f'or smooths tie the rows into {len(self.weights)}. Use cov="observed".'
-            )
+        self._require_units_for_a_sandwich()
         return unit_gradients(self._by_unit, point, self._steps)
 
     # Accuracy
