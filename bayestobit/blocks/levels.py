@@ -132,7 +132,9 @@ def in_new_levels(
     p = without_covariances(p, {key for block in by_grouping.values() for key in block.keys})
     for grouping, block in by_grouping.items():
         levels, rows = np.unique(codes[grouping], return_inverse=True)
-        loadings = {name: its for name, its in block.loadings.items() if its.part.key in p}
+        loadings = {
+            name: its for name, its in block.loadings.items() if its.part.key in p and name in p
+        }
         draws = max((p[part.key].shape[1] for part, _ in loadings.values()), default=0)
         a = rng.standard_normal((block.width, len(levels), draws))
         for name, (part, source) in loadings.items():

@@ -1,6 +1,6 @@
 """Average a change over rows, for every draw or by the delta method."""
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -80,6 +80,14 @@ def _sampling_error(
 @np.errstate(all="ignore")  # a scale may be extreme in some rows or draws
 def over_rows(function: Sums, population: Rows, uncertainty: Uncertainty) -> Array:
     """A `function` of some rows, their weights and theta, on all the rows."""
+    if len(population.cells) > 1 and len(population.weights) > 1:
+        sums = (
+            function(
+                rows, population.weights[rows], population.expanded(uncertainty.theta, rows[0])
+            )
+            for rows in population.cells
+        )
+        return reduce(np.add, (values for values, _ in sums))
     theta = population.expanded(uncertainty.theta)
     on_all_rows = partial(function, np.arange(len(population.weights)), population.weights)
     if isinstance(uncertainty, Delta):

@@ -109,7 +109,8 @@ def _compute(plan: Plan, averager: Averager, rows: Rows, measure: str) -> Iterat
     shifting = []
     for effects, levels in plan.finite(rows):
         steps = Contrasts(rows, averager.evaluator, effects[0].variable, levels)
-        if steps.shifted_key and effects[0].kind == "level" and not isinstance(rows, AverageRow):
+        is_plain = len(rows.cells) == 1 and not isinstance(rows, AverageRow)
+        if steps.shifted_key and effects[0].kind == "level" and is_plain:
             shifting.append((effects, steps, levels))
         else:
             yield _Computed(effects, steps, averager.steps(steps, levels, measure))

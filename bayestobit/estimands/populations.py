@@ -73,17 +73,31 @@ class Rows:
         weights = family.sample.weights[rows]
         self.weights = weights / weights.sum()
         self._settings = settings
-        self._effects = [
-            effects[:, grouping.codes[rows][0]].T
-            for grouping, effects in family.equations.level_effects.items()
-        ]
+        self._codes = np.array([g.codes[rows] for g in family.equations.level_effects])
         for name, value in settings.items():
             in_rows = value.array[rows] if isinstance(value, pd.Series) else value
             self.frame = _with_column(self.frame, name, in_rows)
 
-    def expanded(self, theta: Array) -> Array:
-        """Theta expanded, with the effects of the levels that these rows share, if any."""
-        return self.family.equations.expanded(np.hstack([theta, *self._effects]))
+    @cached_property
+    def cells(self) -> list[Array]:
+        """The positions of the rows that share all their known levels."""
+        if not self._codes.size:
+            return [np.arange(len(self.weights))]
+        _, cells, counts = np.unique(self._codes, axis=1, return_inverse=True, return_counts=True)
+        return np.split(np.argsort(cells, kind="stable"), counts.cumsum()[:-1])
+
+    def expanded(self, theta: Array, row: int | None = None) -> Array:
+        """Theta expanded, with the effects of the known levels of one `row`, or else of all."""
+        if row is None and len(self.cells) > 1:
+            raise ValueError(
+                'With groups=, at="mean" and marginal quantiles need rows that share their levels. '
+                "Add by= with those factors."
+            )
+        by_grouping = self.family.equations.level_effects.values()
+        effects = [
+            x[:, codes[row or 0]].T for x, codes in zip(by_grouping, self._codes, strict=True)
+        ]
+        return self.family.equations.expanded(np.hstack([theta, *effects]))
 
     @cached_property
     def limits(self) -> tuple[Array, Array]:
@@ -153,7 +167,8 @@ class AverageRow(Rows):
         free = [name for name in sample.variables if name not in rows._settings]
         sample.require_known(free, "A row of means", "Give values for it in at=")
         self.weights = np.ones(1)
-        self._effects = rows._effects
+        self._codes = rows._codes
+        self.cells = rows.cells
         self.known = {name: (rows.weights @ matrix)[None] for name, matrix in rows.known.items()}
         self.frame = rows.frame.iloc[:1].copy()
         self._shares = {}
@@ -223,6 +238,7 @@ class Population(NamedTuple):
     at: At = "overall"
     by: str | Sequence[str] | None = None
     over: str | None = None
+    groups: str | Sequence[str] = "average"
 
     @property
     def is_at_means(self) -> bool:

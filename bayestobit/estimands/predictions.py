@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bayestobit.blocks.block import Effects
-from bayestobit.blocks.levels import in_known_levels
 from bayestobit.blocks.predictors import Predictors
-from bayestobit.data.grouping import MISSING_LEVEL
 from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
-from bayestobit.estimands.known_units import KnownUnits
+from bayestobit.estimands.known_groups import KnownGroups
 from bayestobit.estimation.uncertainty import Uncertainty
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
@@ -55,11 +52,7 @@ def new_rows(
 
 
 class Predictions:
-    """A quantity in each row of `data`, or in the fitted rows if that is None.
-
-    `effects` (terms x levels x vectors of theta) are those of the factors whose level is known.
-    With `units`, the errors are predicted too.
-    """
+    """A quantity in each row of `data`, or in the fitted rows if that is None."""
 
     def __init__(
         self,
@@ -67,30 +60,24 @@ class Predictions:
         theta: Array,
         data: Any,
         which: Quantity,
-        effects: Effects,
-        units: KnownUnits | None = None,
+        known: KnownGroups | None = None,
     ):
-        self._units = units
+        self._known = known
         self._plain_theta = theta
         self._family = family
         self._which = which
-        self._effects = effects
         self._theta = np.asfortranarray(family.equations.expanded(theta))
         if data is None:
             self.index = family.sample.index
             self._matrices = family.equations.matrices
             self._limits = family.row_limits
-            self._codes = {grouping: grouping.codes for grouping in effects}
             rows = rows_for(family, replace(which, among=None))
             complete = np.ones(len(self.index), bool) if rows is None else rows
         else:
             table = Table.of(data)
             self.index = table.index
             self._matrices, self._limits, complete = new_rows(family, table, which.equations)
-            self._codes = {grouping: grouping.codes_in(table) for grouping in effects}
-        for codes in self._codes.values():
-            complete = complete & (codes != MISSING_LEVEL)
-        self.complete = complete & units.complete if units else complete
+        self.complete = complete & known.complete if known else complete
         self.bounds = which.range(*self._limits)
 
     def under(self, uncertainty: Uncertainty) -> "Predictions":
@@ -103,7 +90,7 @@ class Predictions:
     @property
     def depends_on_theta_alone(self) -> bool:
         """And not on draws of groups' effects or units' errors, or of a term from `adjust=`."""
-        return not (self._effects or self._units or self._family.equations.known)
+        return not (self._known or self._family.equations.known)
 
     def _evaluate(
         self, rows: Array, count: int, by_term: Callable[[Array, dict[str, Array]], Predictors]
@@ -116,13 +103,10 @@ class Predictions:
             positions = complete[part]
             batch = rows[positions]
             matrices = {key: matrix[batch] for key, matrix in self._matrices.items()}
-            p = by_term(positions, matrices)
-            for grouping, effects in self._effects.items():
-                block = family.blocks.by_grouping[grouping]
-                p = in_known_levels(block, p, matrices, self._codes[grouping][batch], effects)
-            p = family.equations.summed(p)
-            if self._units:
-                p = self._units.adjusted(p, batch, self._plain_theta)
+            if self._known:
+                p = self._known.predicted(self._plain_theta, matrices, batch)
+            else:
+                p = family.equations.summed(by_term(positions, matrices))
             values[positions] = family.expect(p, window.as_columns(), [self._which])[0]
         return self._which.geometric.undone(values) if self._which.geometric else values
 

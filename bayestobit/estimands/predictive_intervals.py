@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import Window, windows
 from bayestobit.estimands.simulation import NewOutcomes
 from bayestobit.families.family import Family
@@ -24,10 +25,9 @@ _TOLERANCE = 0.005  # the Monte Carlo error that fewer draws may add, as a share
 class _Mixture:
     """The predictive distributions of some rows that have the same kinds of limit."""
 
-    def __init__(self, family: Family, theta: Array, matrices: dict[str, Array], window: Window):
+    def __init__(self, family: Family, p: Predictors, window: Window):
         self._family = family
         self._window = Window() if family.selects_by_limits else window
-        p = family.equations.predicted(theta, matrices)
         self.means: Any = family.means(p, window.as_columns())
 
     def _excess(self, share: float, c: Array) -> Array:
@@ -77,35 +77,40 @@ def predictive_quantiles(
     quantiles = np.full(len(new.index), np.nan)
     draws_needed = np.where(new.complete, np.inf if is_exact else 1.0, np.nan)
     spread = family.layout.predictors[family.locations[0]].spread
-    centre = np.median(theta, axis=0)[None]
+    # The most central draw guides the search.
+    distances = np.abs(theta - np.median(theta, axis=0)) / (theta.std(axis=0) + 1e-300)
+    central = int(distances.max(axis=1).argmin())
 
-    def solve(job: tuple[Array, Window, Array]) -> None:
+    def solve(job: tuple[Array, Window, slice]) -> None:
         rows, window, draws = job
-        matrices = {key: matrix[rows] for key, matrix in new.matrices.items()}
+
+        def mixture_of(some: slice) -> _Mixture:
+            return _Mixture(family, new.predictors(theta[some], rows, some), window)
+
         if family.observed.is_sign:
-            mixture = _Mixture(family, theta, matrices, window)
-            quantiles[rows] = mixture.is_above(share, np.zeros(len(rows)))
+            quantiles[rows] = mixture_of(slice(None)).is_above(share, np.zeros(len(rows)))
             return
-        at_centre = _Mixture(family, centre, matrices, window).means
+        at_centre = mixture_of(slice(central, central + 1)).means
         plug_in = np.ravel(at_centre.quantile(share, False))
         median = np.ravel(at_centre.quantile(0.5, False))
         guess = np.where(np.isnan(quantiles[rows]), plug_in, quantiles[rows])
         step = 0.02 * np.abs(guess - median) + 1e-3 * spread
-        mixture = _Mixture(family, draws, matrices, window)
+        mixture = mixture_of(draws)
         quantiles[rows] = mixture.quantile(share, guess, step)
-        if len(draws) < len(theta):
+        if draws.step > 1:
             draws_needed[rows] = mixture.draws_needed(share, quantiles[rows])
 
     # Each round takes the rows that the last one showed to need more draws.
     counts = [count for count in _FEWER_DRAWS if 2 * count <= len(theta)]
     for fewer, count in pairwise([0, *counts, np.inf]):
         rows = np.flatnonzero((draws_needed > fewer) & (draws_needed <= count))
-        draws = theta[:: max(int(len(theta) / count), 1)]
+        draws = slice(None, None, max(int(len(theta) / count), 1))
+        size = len(theta[draws])
         jobs = []
         for part, window in windows(*(end[rows] for end in new.limits)):
-            for span in spans(len(part), CELLS // len(draws)):
+            for span in spans(len(part), CELLS // size):
                 limits = (None if end is None else end[span] for end in window)
                 jobs.append((rows[part[span]], Window(*limits), draws))
-        interpolation.prepare(6 * len(rows) * len(draws))
-        list(each(solve, jobs, 60 * len(rows) * len(draws)))
+        interpolation.prepare(6 * len(rows) * size)
+        list(each(solve, jobs, 60 * len(rows) * size))
     return quantiles

@@ -9,8 +9,9 @@ from bayestobit.blocks.levels import in_known_levels
 from bayestobit.blocks.predictors import Predictors
 from bayestobit.data.limits import windows
 from bayestobit.data.table import Table
+from bayestobit.estimands.known_groups import KnownGroups
 from bayestobit.estimands.predictions import new_rows
-from bayestobit.families.dependence import DRAWN_ERRORS
+from bayestobit.families.dependence import DRAWN_ERRORS, Places
 from bayestobit.families.family import Family
 from bayestobit.families.row_masks import given_new_groups, where_complete
 from bayestobit.numerics.autodiff import Array
@@ -60,10 +61,11 @@ def impute(family: Family, theta: Array, effects: Effects, rng: np.random.Genera
 
 
 class NewOutcomes:
-    """Replicates for other rows, or for the fitted ones. Groups are drawn afresh."""
+    """Replicates for other rows, or for the fitted ones. Groups are new, unless `known`."""
 
-    def __init__(self, family: Family, data: Any):
+    def __init__(self, family: Family, data: Any, known: KnownGroups | None = None):
         self._family = family
+        self._known = known
         self._places = None
         if data is None:
             self.index = family.sample.index
@@ -72,7 +74,7 @@ class NewOutcomes:
             self.complete = family.sample.having(family.sample.variables)
             self._codes = {g: g.codes for g in family.groupings}
         else:
-            table = Table(data)
+            table = Table.of(data)
             self.index = table.index
             self._places = family.dependence.places_in(table) if family.dependence else None
             self.matrices, self.limits, self.complete = new_rows(family, table)
@@ -81,16 +83,43 @@ class NewOutcomes:
                 g: np.where(self.complete, g.shared_in(table), alone) for g in family.groupings
             }
 
+        if known:
+            self.complete = self.complete & known.complete
+
+    def predictors(self, theta: Array, rows: Array, draws: slice) -> Predictors:
+        """Of some `rows`. `theta` holds those `draws` alone."""
+        matrices = {key: matrix[rows] for key, matrix in self.matrices.items()}
+        if self._known:
+            return self._known.predicted(theta, matrices, rows, draws)
+        return self._family.equations.predicted(theta, matrices)
+
+    def _with_drawn_groups(
+        self, theta: Array, draws: slice, rng: np.random.Generator
+    ) -> Predictors:
+        """And with the errors, if those are correlated."""
+        family = self._family
+        known = self._known
+        p = family.equations.by_term(family.equations.expanded(theta), self.matrices)
+        if known:
+            p = known.with_effects(p, self.matrices, np.arange(len(self.index)), draws)
+        else:
+            p = family.equations.summed(p)
+        p = family.in_new_groups(p, rng, self._codes)
+        if not family.dependence:
+            return p
+        entries = family.dependence.entries
+        places = self._places or Places(entries.units, entries.positions)
+        if known and known.units:
+            return p | {DRAWN_ERRORS: known.units.draw_errors(places, theta, draws, rng)}
+        return p | {DRAWN_ERRORS: family.dependence.covariance.draw(p, *places, rng)}
+
     @np.errstate(all="ignore")
     def draw(self, theta: Array, rng: np.random.Generator) -> Array:
         """Rows x draws. A row that lacks a variable is NaN."""
         family = self._family
         parts = []
         for span in spans(len(theta), 4 * CELLS // max(len(self.index), 1)):
-            p = family.equations.predicted(theta[span], self.matrices)
-            p = family.in_new_groups(p, rng, self._codes)
-            if family.dependence and self._places:
-                p[DRAWN_ERRORS] = family.dependence.covariance.draw(p, *self._places, rng)
+            p = self._with_drawn_groups(theta[span], span, rng)
             parts.append(family.draw(p, rng, self.limits).value)
         return np.where(self.complete[:, None], np.hstack(parts), np.nan)
 

@@ -51,8 +51,9 @@ def all_effects(
     parts = _effects_by_outcome(outcomes, options)
     if any(part._uncertainty is not outcomes[name].uncertainty for name, part in parts.items()):
         raise ValueError(
-            "With population=True, or by= a grouping factor, each outcome has rows or levels of "
-            f'its own. Ask one at a time, as in fit["{next(iter(parts))}"].marginal_effects().'
+            "With population=True, groups=, or by= a grouping factor, each outcome has rows or "
+            "levels of its own. Ask one at a time, as in "
+            f'fit["{next(iter(parts))}"].marginal_effects().'
         )
     index, order = _stacked_index({name: part.index for name, part in parts.items()})
 

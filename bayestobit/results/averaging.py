@@ -21,6 +21,7 @@ from bayestobit.families.row_masks import rows_for
 from bayestobit.numerics.autodiff import Array
 from bayestobit.report.captions import Captions
 from bayestobit.results.estimates import Estimates, Origin
+from bayestobit.results.known import what_is_known
 from bayestobit.results.protocols import Fit
 
 
@@ -74,10 +75,22 @@ def _groupings_fixed_by(family: Family, by: Names) -> list[Grouping]:
     return [grouping for grouping in family.groupings if cells.is_nested_in(grouping.codes)]
 
 
-def within_levels(fit: Fit, by: Names) -> Basis:
-    """Conditional on the effects of every grouping whose level `by` fixes."""
+def _known_groupings(family: Family, asked: Population) -> list[Grouping]:
+    """Those that `groups=` names, and those whose level `by=` fixes."""
+    known = what_is_known(family, asked.groups)
+    if known.has_units and not known.factors:
+        raise ValueError(
+            "In effects and averages, groups= concerns the effects of terms such as (1 | id), and "
+            "not a unit's correlated errors. Use predict(), or leave groups= out."
+        )
+    fixed = [*known.factors, *_groupings_fixed_by(family, asked.by)]
+    return [grouping for grouping in family.groupings if grouping in fixed]
+
+
+def within_levels(fit: Fit, asked: Population) -> Basis:
+    """Conditional on the effects of the groupings that are known."""
     family = fit.family
-    groupings = _groupings_fixed_by(family, by)
+    groupings = _known_groupings(family, asked)
     if not groupings:
         return Basis(family, fit.uncertainty)
     draws = fit.joint_draws
@@ -92,10 +105,10 @@ def in_population(fit: Fit, quantities: list[Quantity], asked: Population) -> Ba
         raise ValueError(
             'population=True is for averages over rows, not for at="mean" or a marginal quantile.'
         )
-    if _groupings_fixed_by(family, asked.by):
+    if _known_groupings(family, asked):
         raise ValueError(
-            "by= a grouping factor gives each level's own effects, on its own rows, which are "
-            "no sample of a population. Leave out population=True."
+            "groups=, or by= a grouping factor, gives each level's own effects, on its own rows, "
+            "which are no sample of a population. Leave out population=True."
         )
     if family.has_tied_errors and not family.error_units:
         raise ValueError(

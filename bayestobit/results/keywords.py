@@ -7,6 +7,7 @@ from bayestobit.estimands.plan import Step
 from bayestobit.estimands.populations import At
 from bayestobit.estimands.which import Names, Which
 from bayestobit.numerics.seeds import Seed
+from bayestobit.results.known import Groups
 
 
 class EffectKeywords(TypedDict, total=False):
@@ -19,6 +20,7 @@ class EffectKeywords(TypedDict, total=False):
     measure: str
     over: str | None
     population: bool
+    groups: Groups
 
 
 class PlotKeywords(EffectKeywords, total=False):

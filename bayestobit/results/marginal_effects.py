@@ -47,7 +47,7 @@ def marginal_effects(
     if population:
         basis = averaging.in_population(fit, quantities, asked)
     else:
-        basis = averaging.within_levels(fit, asked.by)
+        basis = averaging.within_levels(fit, asked)
     compute = partial(
         effects.marginal_effects, basis.family, which=quantities, contrast=contrast, asked=asked
     )
@@ -73,6 +73,8 @@ def _are_defaults(which: Which, units: str, contrast: Contrast, asked: Populatio
         all(option is None for option in optional)
         and isinstance(asked.at, str)
         and asked.at == "overall"
+        and isinstance(asked.groups, str)
+        and asked.groups == "average"
         and units == "model"
         and contrast.measure == "difference"
     )
@@ -108,7 +110,7 @@ def _legend(
 
 def decompose(fit: Fit, contrast: Contrast, asked: Population) -> Estimates:
     """The intensive and extensive margins of McDonald and Moffitt (1980)."""
-    basis = averaging.within_levels(fit, asked.by)
+    basis = averaging.within_levels(fit, asked)
     compute = partial(effects.decompose, basis.family, contrast=contrast, asked=asked)
     averages = compute(basis.uncertainty)
 

@@ -1,26 +1,22 @@
 """Expected values: for each row, averaged over rows, and as gains from treatment."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from bayestobit.arguments import choose
 from bayestobit.blocks.block import Effects
-from bayestobit.data.grouping import Grouping
 from bayestobit.data.table import Table
 from bayestobit.estimands import effects, extrapolation
-from bayestobit.estimands.known_units import KnownUnits
+from bayestobit.estimands.known_groups import KnownGroups
 from bayestobit.estimands.populations import Population
 from bayestobit.estimands.predictions import Predictions
 from bayestobit.estimands.which import Above, Quantile, Which
-from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
 from bayestobit.families.row_masks import has_rows_for
 from bayestobit.report.captions import Captions
 from bayestobit.report.markup import capital
 from bayestobit.results import averaging
-from bayestobit.results.draws import groupings_named
 from bayestobit.results.estimates import Estimates, Origin
+from bayestobit.results.known import Groups, what_is_known
 from bayestobit.results.protocols import Fit
 
 
@@ -29,24 +25,20 @@ def predict(
     data: Any,
     which: str | Quantile | Above | None,
     units: str,
-    groups: str | Sequence[str],
+    groups: Groups,
 ) -> Estimates:
     """One quantity for each row. Its values are computed only when they are read."""
     family = fit.family
     quantity = _one_quantity(fit, which, units)
     uncertainty = fit.uncertainty
-    known_groupings, knows_units = _known(family, groups)
+    known = what_is_known(family, groups)
     all_effects: Effects = {}
-    has_hidden_values = not family.observed.exact.all()
-    if known_groupings or (knows_units and (family.groupings or has_hidden_values)):
+    if known and (family.groupings or not family.observed.exact.all()):
         uncertainty, all_effects = fit.joint_draws
 
     table = None if data is None else Table(data)
-    known_effects = {grouping: all_effects[grouping] for grouping in known_groupings}
-    known_units = KnownUnits(family, table, all_effects) if knows_units else None
-    predictions = Predictions(
-        family, uncertainty.theta, table, quantity, known_effects, known_units
-    )
+    given = KnownGroups(family, table, known, all_effects) if known else None
+    predictions = Predictions(family, uncertainty.theta, table, quantity, given)
     captions = Captions(
         title=f"The {quantity.words}",
         legend={} if table is None else extrapolation.legend_for_new_rows(family, table),
@@ -76,20 +68,6 @@ def _one_quantity(fit: Fit, which: str | Quantile | Above | None, units: str) ->
     return quantity
 
 
-def _known(family: Family, groups: str | Sequence[str]) -> tuple[list[Grouping], bool]:
-    """The factors whose effects `groups=` asks to use, and whether it asks for the errors too."""
-    by_name = {grouping.name: grouping for grouping in family.clusterings}
-    if isinstance(groups, str):
-        choose("groups", groups, ("average", "known", *by_name))
-        if groups == "known" and family.has_tied_errors:
-            return family.groupings, True
-        if groups == "known":
-            return groupings_named(family, []), False
-        groups = [] if groups == "average" else [groups]
-    named = [by_name[choose("factor", name, by_name)] for name in groups]
-    return [g for g in named if g in family.groupings], family.error_units in named
-
-
 def average_predictions(
     fit: Fit, which: Which, units: str, asked: Population, population: bool
 ) -> Estimates:
@@ -99,7 +77,7 @@ def average_predictions(
     if population:
         basis = averaging.in_population(fit, quantities, asked)
     else:
-        basis = averaging.within_levels(fit, asked.by)
+        basis = averaging.within_levels(fit, asked)
     compute = partial(effects.average_predictions, basis.family, which=quantities, asked=asked)
 
     legend = {

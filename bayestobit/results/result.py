@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -46,6 +46,7 @@ from bayestobit.results import (
 from bayestobit.results.draws import DrawSource, JointDraws
 from bayestobit.results.estimates import Estimates, Origin
 from bayestobit.results.keywords import EffectKeywords, PlotKeywords
+from bayestobit.results.known import Groups
 from bayestobit.results.parameters import SummaryRows
 from bayestobit.results.protocols import FittedModel
 
@@ -251,6 +252,7 @@ class Result(Document):
         measure: str = "difference",
         over: str | None = None,
         population: bool = False,
+        groups: Groups = "average",
     ) -> Estimates:
         """The effect of each variable of the data, through every term and equation it is in.
 
@@ -274,6 +276,7 @@ class Result(Document):
             measure: `"difference"`, `"ratio"`, `"elasticity"` or `"semi-elasticity"`.
             over: A column or an expression, such as `"hours > 0"`, that selects the rows.
             population: Add the sampling variance of the regressors, which are otherwise held fixed.
+            groups: As in `predict`: which factors' own effects each row takes.
 
         Examples:
             >>> fit = bt.Tobit("hours ~ free_time", bt.datasets.sport(), lower=0).mle()
@@ -281,7 +284,7 @@ class Result(Document):
             1
         """
         contrast = Contrast(variables, change, measure)
-        asked = Population(at, by, over)
+        asked = Population(at, by, over, groups)
         return marginal_effects.marginal_effects(self, which, units, contrast, asked, population)
 
     def all_effects(self, **options: Unpack[EffectKeywords]) -> Estimates:
@@ -301,6 +304,7 @@ class Result(Document):
         *,
         change: Step | Mapping[str, Step] | None = None,
         over: str | None = None,
+        groups: Groups = "average",
     ) -> Estimates:
         """McDonald and Moffitt's split of each unconditional effect into two margins.
 
@@ -311,7 +315,7 @@ class Result(Document):
             >>> margins = fit.decompose().summary().loc[["intensive", "extensive"]]
         """
         contrast = Contrast(variables, change)
-        return marginal_effects.decompose(self, contrast, Population(at, by, over))
+        return marginal_effects.decompose(self, contrast, Population(at, by, over, groups))
 
     def treatment_effects(self) -> Estimates:
         """For `Switching`: the gain from regime 1 on all (`ate`), the treated and the untreated.
@@ -328,7 +332,7 @@ class Result(Document):
         data: Any = None,
         which: str | Quantile | Above | None = None,
         units: str = "model",
-        groups: str | Sequence[str] = "average",
+        groups: Groups = "average",
     ) -> Estimates:
         """An expected value, quantile or probability for each row, under the data's own index.
 
@@ -357,6 +361,7 @@ class Result(Document):
         *,
         over: str | None = None,
         population: bool = False,
+        groups: Groups = "average",
     ) -> Estimates:
         """Expected values averaged over the rows: the curves of `plot("means")`, as numbers.
 
@@ -365,7 +370,7 @@ class Result(Document):
         Examples:
             >>> curve = fit.average_predictions("unconditional", at={"free_time": [1, 3, 5]})
         """
-        asked = Population(at, by, over)
+        asked = Population(at, by, over, groups)
         return predictions.average_predictions(self, which, units, asked, population)
 
     def group_effects(self, factor: str | None = None) -> Estimates:
@@ -403,11 +408,12 @@ class Result(Document):
         *,
         data: Any = None,
         units: str = "model",
+        groups: Groups = "average",
     ) -> xr.DataArray:
         """Outcomes drawn from the predictive distribution, censored as the data are.
 
-        A row that a selection model does not select is NaN. Groups are drawn afresh. After
-        `mle()`, the parameters come from the normal approximation.
+        A row that a selection model does not select is NaN. After `mle()`, the parameters come
+        from the normal approximation.
 
         Args:
             draws: How many draws of each chain to use; by default all.
@@ -416,12 +422,13 @@ class Result(Document):
             seed: The same seed gives the same values.
             data: New rows; by default the fitted ones.
             units: `"original"` undoes the logarithm of the outcome.
+            groups: As in `predict`. Those that are not known are drawn afresh.
 
         Examples:
             >>> fit.simulate(draws=10, seed=1).shape
             (4, 10, 500)
         """
-        return simulation.simulate(self, draws, latent, data, units, generator(seed))
+        return simulation.simulate(self, draws, latent, data, units, groups, generator(seed))
 
     @shows_progress("Simulating")
     def impute(self, draws: int = 20, seed: Seed = None) -> list[pd.DataFrame]:
@@ -438,7 +445,13 @@ class Result(Document):
 
     @shows_progress("Simulating")
     def predictive_interval(
-        self, data: Any = None, prob: float = 0.95, *, units: str = "model", seed: Seed = 0
+        self,
+        data: Any = None,
+        prob: float = 0.95,
+        *,
+        units: str = "model",
+        groups: Groups = "average",
+        seed: Seed = 0,
     ) -> pd.DataFrame:
         """The `low` and `high` end between which a row's new outcome falls with probability `prob`.
 
@@ -448,7 +461,7 @@ class Result(Document):
         Examples:
             >>> ends = fit.predictive_interval({"free_time": [1, 5]}, prob=0.8)
         """
-        return simulation.predictive_interval(self, data, prob, units, generator(seed))
+        return simulation.predictive_interval(self, data, prob, units, groups, generator(seed))
 
     def residuals(self, seed: Seed = None) -> pd.Series:
         """Randomised quantile residuals, which are standard normal if the model is right.

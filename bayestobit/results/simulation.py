@@ -10,9 +10,12 @@ import numpy as np
 import pandas as pd
 
 from bayestobit.arguments import choose, refuse_oversize, require_count, require_probability
+from bayestobit.blocks.block import Effects
 from bayestobit.data.joint_sample import padded
+from bayestobit.data.table import Table
 from bayestobit.data.units import LeftSide
 from bayestobit.estimands import simulation
+from bayestobit.estimands.known_groups import Known, KnownGroups
 from bayestobit.estimands.predictive_intervals import predictive_quantiles
 from bayestobit.families.family import Family
 from bayestobit.families.identification import require_generative
@@ -20,6 +23,7 @@ from bayestobit.families.margins import Margin
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
 from bayestobit.results.estimates import labelled
+from bayestobit.results.known import Groups, what_is_known
 from bayestobit.results.protocols import Fit
 
 _DISPERSION_DRAWS = 50  # of each chain; each costs a pass over the rows
@@ -33,23 +37,42 @@ def _in_units(family: Family, values: Array, units: str) -> Array:
     return family.logarithm.undone(values)
 
 
+def _new_outcomes(
+    family: Family, data: Any, known: Known, effects: Effects
+) -> simulation.NewOutcomes:
+    table = None if data is None else Table(data)
+    given = KnownGroups(family, table, known, effects) if known else None
+    return simulation.NewOutcomes(family, table, given)
+
+
 def simulate(
-    fit: Fit, count: int | None, latent: bool, data: Any, units: str, rng: np.random.Generator
+    fit: Fit,
+    count: int | None,
+    latent: bool,
+    data: Any,
+    units: str,
+    groups: Groups,
+    rng: np.random.Generator,
 ) -> xr.DataArray:
     """New outcomes, or the latent ones behind the fitted rows, for `count` draws of each chain."""
     family = fit.family
     require_generative(family, "simulate()")
     if latent and data is not None:
         raise ValueError("latent=True concerns what the fitted rows showed. Leave data= out.")
-    rows = simulation.NewOutcomes(family, data)
+    known = what_is_known(family, groups)
+    if known and family.stages:
+        raise ValueError("simulate() takes no groups= with endogenous=. Use predictive_interval().")
 
     # Regimes x draws x rows. Only latent outcomes can have two regimes.
     if latent:
         draws, values = fit.draw_source.with_latent(count, rng)
+        rows = simulation.NewOutcomes(family, None)
     else:
-        draws = fit.draw_source.without_effects(count, rng)
+        source = fit.draw_source
+        draws = (source.with_effects if known else source.without_effects)(count, rng)
+        rows = _new_outcomes(family, data, known, draws.effects)
         refuse_oversize(len(rows.index), len(draws.theta), "Pass a smaller draws=.")
-        if data is None:
+        if data is None and not known:
             values = simulation.replicate(family, draws.theta, rng)[None]
         else:
             values = rows.draw(draws.theta, rng).T[None]
@@ -143,14 +166,16 @@ def _filled_columns(family: Family, latent: Array, key: str = "location") -> tup
 
 
 def predictive_interval(
-    fit: Fit, data: Any, prob: float, units: str, rng: np.random.Generator
+    fit: Fit, data: Any, prob: float, units: str, groups: Groups, rng: np.random.Generator
 ) -> pd.DataFrame:
     """Equal-tailed quantiles of each row's predictive distribution."""
     family = fit.family
     require_generative(family, "predictive_interval()")
     require_probability(prob)
-    rows = simulation.NewOutcomes(family, data)
-    theta = fit.draw_source.parameters(rng).theta
+    known = what_is_known(family, groups)
+    parameters, effects = fit.joint_draws if known else (fit.draw_source.parameters(rng), {})
+    rows = _new_outcomes(family, data, known, effects)
+    theta = parameters.theta
     quantiles = [
         predictive_quantiles(family, rows, theta, share, fit.settings.exact)
         for share in ((1 - prob) / 2, (1 + prob) / 2)

@@ -171,7 +171,7 @@ def test_panel_heckman_predictions_average_over_both_intercepts():
     c, a = rng.multivariate_normal([0, 0], [[0.64, -0.144], [-0.144, 0.36]], 1_000_000).T
     selected, theta = -0.4 + c + u > 0, family.layout.from_natural(b.to_numpy()[None])
     for which, values in {"probability": selected, "conditional": (1 + a + e)[selected]}.items():
-        compute = Predictions(family, theta, DATA[:1], family.quantities[which], {})
+        compute = Predictions(family, theta, DATA[:1], family.quantities[which])
         assert_mean_of(values, compute(np.arange(1)).item())
 
 

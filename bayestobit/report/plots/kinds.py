@@ -110,7 +110,7 @@ def _residuals(
         return plot_residuals(residuals, against, family.observed.exact, variable, ax)
     (quantity,) = resolve(family, _fitted_value_kind(family))
     theta = result.uncertainty.theta.mean(axis=0, keepdims=True)
-    predict = Predictions(family, theta, None, quantity, {})
+    predict = Predictions(family, theta, None, quantity)
     fitted = pd.Series(predict(np.arange(result.nobs))[:, 0])
     return plot_residuals(residuals, fitted, family.observed.exact, capital(quantity.words), ax)
 
