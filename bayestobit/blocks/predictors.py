@@ -72,6 +72,7 @@ class Predictor:
     prefix: str = ""  # of its names
     scale_key: str = ""  # of the log scale of its errors, if it has one
     outlier_allowance: float = 0.0  # what a log scale's spread gains if outliers inflate its centre
+    sigma_power: float = 1.0  # of a dispersion: sigma is in proportion to this power of it
     classes: tuple[
         str, ...
     ] = ()  # the keys of `priors=` that cover a constant, the narrowest first
@@ -98,6 +99,16 @@ class Predictor:
     def dimension(self) -> str | None:
         """That of its coefficients there."""
         return self.prefixed("coefficient") if self.design else None
+
+    @property
+    def as_sigma_vanishes(self) -> str:
+        """What a dispersion does then, in words."""
+        course = "falls to zero" if self.sigma_power > 0 else "grows without bound"
+        return f"{self.names[0]} {course}"
+
+    def sigma_excess(self, value: float) -> float:
+        """How far log sigma lies above the outcome's log SD, at this value of a dispersion."""
+        return (value - self.centre) * self.sigma_power
 
     def prefixed(self, name: str) -> str:
         """The name of one of this equation's variables there."""

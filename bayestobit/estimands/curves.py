@@ -60,7 +60,7 @@ class LatentDistribution:
         self._p = row.family.equations.predicted(theta, row.matrices)
         self.lower, self.upper = (float(end[0]) for end in row.limits)
         self._means = latent.averaged(self._p, Window())
-        self.mean = float(np.mean(self._p["location"]))
+        self.mean = float(np.mean(latent.centred(self._p)["location"]))
 
     def cdf(self, points: Array) -> Array:
         return 1 - np.mean(self._means.above(np.asarray(points, float)[:, None], True), axis=1)

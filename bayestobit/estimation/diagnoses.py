@@ -41,8 +41,9 @@ def degenerate_corner(family: Family, mode: Optimum) -> str | None:
         typical_log_scale = predictor.centre - predictor.outlier_allowance
         if predictor.role == "rho" and abs(np.tanh(value)) > _PERFECT_CORRELATION:
             return f"{name} goes to {np.sign(value):g}"
-        if predictor.role == "dispersion" and value < typical_log_scale - _VANISHED_SCALE:
-            return f"{name} goes to zero"
+        excess = predictor.sigma_excess(value) + predictor.outlier_allowance
+        if predictor.role == "dispersion" and excess < -_VANISHED_SCALE:
+            return f"{name} goes to {'zero' if predictor.sigma_power > 0 else 'infinity'}"
         if predictor.role == "log_scale" and predictor.design:
             by_row = predictor.design.matrix @ family.layout.theta(mode.point)[at]
             if by_row.min() < min(by_row.max(), typical_log_scale) - _VANISHED_SCALE:
@@ -87,19 +88,27 @@ def _why_scale_diverges(
         return None
     if predictor.role == "log_scale" and predictor.design and predictor.design.has_intercept:
         name = "sigma"
-    elif predictor.role != "dispersion":
+        vanishes = "sigma falls to zero"
+    elif predictor.role == "dispersion":
+        vanishes = predictor.as_sigma_vanishes
+    else:
         return None
-    excess = log_scale - predictor.centre  # over the log SD of the outcome
+    excess = predictor.sigma_excess(log_scale)
     if excess < -_EXACT_FIT:
-        return f"{name} falls to zero. {_TOO_FEW_ROWS}"
+        return f"{vanishes}. {_TOO_FEW_ROWS}"
     if excess > (_EXPLODED_SCALE if best.converged else _EXPLODED_SCALE / 2):
+        if predictor.sigma_power < 0:
+            return (
+                f"{name} falls to zero, as when an outcome is more skewed than this law can be. "
+                "Leave errors= out"
+            )
         return (
             f"{name} grows without bound, as when an outcome is more skewed than a "
             "truncated normal can be. Model its logarithm"
         )
     is_certain = best.value > -1e-3  # the likelihood is 1
     if is_certain and not np.isfinite(family.observed.value).any():
-        return f"{name} falls to zero, as every row is put in its bracket. Remove terms"
+        return f"{vanishes}, as every row is put in its bracket. Remove terms"
     return None
 
 

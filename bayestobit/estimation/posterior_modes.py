@@ -130,9 +130,10 @@ def _require_a_mode(search: Search, prior: JointPrior) -> None:
     layout = search.family.layout
     best = search.best
     for predictor, at in layout:
-        if predictor.role == "dispersion" and best.point[at.start] < predictor.centre - _VANISHED:
+        excess = predictor.sigma_excess(best.point[at.start])
+        if predictor.role == "dispersion" and excess < -_VANISHED:
             raise ValueError(
-                f"{predictor.names[0]} falls to zero: the terms, with the groups if there are any, "
+                f"{predictor.as_sigma_vanishes}: the terms, with the groups if there are any, "
                 "fit the outcome exactly. Remove the term that restates it."
             )
     # A mode far below the spike that least squares leads to cannot stand for the posterior.
@@ -196,7 +197,9 @@ def _loose_coefficients(
 
     # A row that fits itself may as well be an outlier. Take the coefficient that moves it most.
     rows, sd_by_row = _sd_by_row(family, predictor, root[at])
-    sigma = np.exp(mode.point[layout.slices[response.names.scale_key].start])
+    assert response.scale
+    log_scale = mode.point[layout.slices[response.scale.key].start]
+    sigma = np.exp(log_scale * response.scale.sigma_power)
     uncertain = [i for i in np.argsort(-sd_by_row)[:200] if sd_by_row[i] > _SURE_ROW * sigma]
     movers = np.abs(rows[uncertain] @ root[at] @ root[at].T / sd).argmax(axis=1)
     # Under truncation each rare dummy has a tail of its own, so one must not crowd out the rest.

@@ -12,6 +12,7 @@ from bayestobit.numerics.autodiff import Array, Value, value_of
 from bayestobit.numerics.distributions import NORMAL, Errors, in_lower_tail
 
 _LARGEST_SCORE = 38  # the normal tail beyond it underflows
+_LOG_OF_REMOTE = -1e5  # a window so improbable that all its mass lies at the nearer limit
 _LOG_OF_INFINITE_MEAN = 600.0  # huge, and yet finite when exponentiated
 
 
@@ -39,13 +40,22 @@ class CensoredMeans:
         """How many sigmas the location lies below the upper limit."""
         return (self.upper - self.latent) * (1.0 / self.sigma)
 
+    @property
+    def _one_side(self) -> tuple[Errors, Value]:
+        """A window with one limit, as the lower tail of some errors up to a distance."""
+        if self.upper is None:
+            return self.errors.times(-1.0), self._above_lower
+        return self.errors, self._below_upper
+
     @cached_property
     def prob_lower(self) -> Value:
         return 0.0 if self.lower is None else ad.exp(self.errors.log_cdf(-self._above_lower))
 
     @cached_property
     def prob_upper(self) -> Value:
-        return 0.0 if self.upper is None else ad.exp(self.errors.log_cdf(-self._below_upper))
+        if self.upper is None:
+            return 0.0
+        return ad.exp(self.errors.times(-1.0).log_cdf(-self._below_upper))
 
     @cached_property
     def log_probability(self) -> Value:
@@ -53,7 +63,8 @@ class CensoredMeans:
             return self.errors.log_between(-self._above_lower, self._below_upper)
         if self.is_unlimited:
             return 0.0
-        return self.errors.log_cdf(self._above_lower if self.upper is None else self._below_upper)
+        errors, distance = self._one_side
+        return errors.log_cdf(distance)
 
     @cached_property
     def probability(self) -> Value:
@@ -68,9 +79,9 @@ class CensoredMeans:
             )
         if self.is_unlimited:
             return self.latent
-        distance = self._above_lower if self.upper is None else self._below_upper
+        errors, distance = self._one_side
         # The probability is a by-product, which fills its cache.
-        self.log_probability, excess = self.errors.log_cdf_and_excess(distance)
+        self.log_probability, excess = errors.log_cdf_and_excess(distance)
         gap = excess * self.sigma
         return gap + self.lower if self.upper is None else self.upper - gap
 
@@ -84,7 +95,7 @@ class CensoredMeans:
 
     def above(self, c: Value, latent: bool) -> Value:
         """The probability that the outcome exceeds `c`."""
-        tail = ad.exp(self.errors.log_cdf((self.latent - c) * (1.0 / self.sigma)))
+        tail = ad.exp(self.errors.times(-1.0).log_cdf((self.latent - c) * (1.0 / self.sigma)))
         return tail if latent else censored_tail(tail, c, Window(self.lower, self.upper))
 
     def quantile(self, q: Value, latent: bool) -> Value:
@@ -99,8 +110,8 @@ class CensoredMeans:
 
     def _score(self, end: Array) -> Array:
         z = np.clip((end - self.latent) / self.sigma, -1e12, 1e12)
-        # The lower tail keeps its precision, and the errors are symmetric.
-        score = -np.sign(z) * NORMAL.quantile(self.errors.log_cdf(-np.abs(z)))
+        sign = np.where(z > 0, -1.0, 1.0)  # the nearer tail keeps its precision
+        score = sign * NORMAL.quantile(self.errors.times(sign).log_cdf(sign * z))
         return np.where(np.isinf(end), end, score)
 
     def unlogged(self, logarithm: Logarithm) -> "CensoredMeans":
@@ -153,8 +164,8 @@ class TruncatedMeans(CensoredMeans):
         if self.two_sided:
             sign, low, high = in_lower_tail(-self._above_lower, self._below_upper)
             share = q * sign + (1 - sign) / 2  # q, or 1 - q if the window is mirrored
-            log_high = self.errors.log_cdf(high)
-            relative_gap = ad.expm1(self.errors.log_cdf(low) - log_high)
+            log_high = self.errors.times(sign).log_cdf(high)
+            relative_gap = ad.expm1(self.errors.times(sign).log_cdf(low) - log_high)
             log_cdf = log_high + ad.log1p(relative_gap * (1.0 - share))
         elif self.lower is None:
             sign = 1.0
@@ -162,7 +173,7 @@ class TruncatedMeans(CensoredMeans):
         else:
             sign = -1.0
             log_cdf = self.log_probability + ad.log(1.0 - q)
-        return self.latent + self.errors.inverse(log_cdf) * (self.sigma * sign)
+        return self.latent + self.errors.times(sign).inverse(log_cdf) * (self.sigma * sign)
 
     @np.errstate(divide="ignore")
     def scores(self, low: Array, high: Array) -> tuple[Array, Array]:
@@ -180,16 +191,18 @@ def _log_tilted_logistic(z: Array, tilt: Array) -> Array:
 class OriginalUnits(CensoredMeans):
     """The means of y, where `logged` describes log(y + offset) / rate.
 
-    Its errors are normal or logistic. The probabilities stay those of `logged`.
+    Its errors can be `tilted`, or are logistic. The probabilities stay those of `logged`.
     """
 
     def __init__(self, logged: CensoredMeans, rate: float, offset: float):
         self.is_truncated = logged.is_truncated
         self._logged = logged
+        self._rate = rate
         self._offset = offset
         self._tilt = logged.sigma * rate
-        if logged.errors is NORMAL:
-            self._log_mean = logged.latent * rate + ad.square(self._tilt) * 0.5
+        self._tilted = logged.errors.tilted(self._tilt)
+        if self._tilted:
+            self._log_mean = logged.latent * rate + self._tilted.log_mean
         else:
             has_no_mean = np.asarray(np.abs(value_of(self._tilt)) >= 1)
             self._tilt = ad.where(has_no_mean, 0.5, self._tilt)
@@ -209,10 +222,11 @@ class OriginalUnits(CensoredMeans):
         """Of lying inside the limits, if the density is weighted by the original outcome."""
         logged = self._logged
         tilt = self._tilt
-        if self.errors is NORMAL:  # weighting a normal density so shifts it
-            shifted = logged.latent + logged.sigma * tilt
+        if self._tilted:
+            _, errors, shift, stretch = self._tilted
+            shifted = logged.latent + logged.sigma * shift
             window = Window(logged.lower, logged.upper)
-            return CensoredMeans(NORMAL, shifted, logged.sigma, window).log_probability
+            return CensoredMeans(errors, shifted, logged.sigma * stretch, window).log_probability
         if self.is_unlimited:
             return 0.0
         if self.lower is None:
@@ -226,4 +240,8 @@ class OriginalUnits(CensoredMeans):
     @cached_property
     def conditional(self) -> Value:
         log_share = self._log_tilted_probability() - self.log_probability
-        return ad.exp(self._log_mean + log_share) - self._offset
+        log_mean = self._log_mean + log_share
+        is_remote = np.asarray(value_of(self.log_probability) < _LOG_OF_REMOTE)
+        if is_remote.any():  # the two log probabilities cancel there
+            log_mean = ad.where(is_remote, self._logged.conditional * self._rate, log_mean)
+        return ad.exp(log_mean) - self._offset

@@ -76,6 +76,58 @@ class LatentLaw:
         return with_density(total, self[exact].dist(), np.where(exact, low, np.nan))
 
 
+@dataclass(frozen=True)
+class SkewedLaw:
+    """A positive variable in each row, whose natural logarithm over `rate` is the latent one."""
+
+    errors: str
+    rate: float
+    location: Any
+    log_shape: Any
+
+    def _standard(self, rows: Array, latent: Array) -> tuple[Any, Any]:
+        """A gamma variable with a scale of 1, as its shape and its logarithm at these values."""
+        log_shape = in_rows(self.log_shape, rows)
+        log_ratio = (latent - in_rows(self.location, rows)) * self.rate
+        if self.errors == "weibull":
+            return 1.0, log_ratio * pt.exp(log_shape)
+        return pt.exp(log_shape), log_ratio + log_shape
+
+    def _tails(self, rows: Array, latent: Array) -> tuple[Any, Any]:
+        """The probabilities below and above."""
+        shape, log_x = self._standard(rows, latent)
+        return pt.gammainc(shape, pt.exp(log_x)), pt.gammaincc(shape, pt.exp(log_x))
+
+    def log_mass(self, low: Array, high: Array) -> Any:
+        """The log probability of each row's bracket; zero where it has no finite end."""
+        total = pt.zeros(len(low))
+        for rows, (lower, upper) in windows(low, high):
+            if lower is None and upper is None:
+                continue
+            below_lower, above_lower = (0, 1) if lower is None else self._tails(rows, lower)
+            below_upper, above_upper = (1, 0) if upper is None else self._tails(rows, upper)
+            # The difference of the smaller tails keeps its precision.
+            is_high = pt.lt(above_lower, below_upper)
+            mass = pt.switch(is_high, above_lower - above_upper, below_upper - below_lower)
+            total = total[rows].set(pt.log(mass))
+        return total
+
+    def log_density(self, low: Array, high: Array) -> Any:
+        """Of each row whose value lies in [low, high]; zero where those are NaN."""
+        exact = low == high
+        total = self.log_mass(np.where(exact, np.nan, low), np.where(exact, np.nan, high))
+        rows = np.flatnonzero(exact)
+        shape = pt.exp(in_rows(self.log_shape, rows))
+        size = pt.exp(in_rows(self.location, rows) * self.rate)
+        if self.errors == "weibull":
+            law = pm.Weibull.dist(shape, size)
+        else:
+            law = pm.Gamma.dist(shape, shape / size)
+        logs = np.where(exact, low * self.rate, np.nan)
+        log_jacobian = np.nan_to_num(logs + np.log(self.rate))
+        return with_density(total + log_jacobian, law, np.exp(logs))
+
+
 def in_rows(tensor: Any, rows: Array) -> Any:
     """Inside CustomDist, constants arrive with an axis of length one."""
     tensor = pt.as_tensor(tensor)

@@ -16,6 +16,7 @@ from bayestobit.data.sample import Sample
 from bayestobit.families.means import CensoredMeans, TruncatedMeans
 from bayestobit.families.mixed import MixedMeans
 from bayestobit.families.schemes import Scheme, scheme_of_brackets
+from bayestobit.families.skewed import Skewed
 from bayestobit.formula.parsing import sides
 from bayestobit.likelihood import terms
 from bayestobit.likelihood.joint_normal.rows import Member
@@ -108,12 +109,27 @@ class LatentResponse(Response):
         self.observed = observed
         self.names = names
         self.errors = choose("errors", errors, terms.ERRORS)
+        self.skewed = Skewed.of(sample, errors)
+        if self.skewed:
+            self.olsen_power = 0
         self.limits = limits or Limits().of(sample.frame)
         self.predictors = self._predictors(sample, name)
         if errors == "t":
             self.predictors.append(constant("nu", "nu", "nu", np.log(6)))
         rows = np.flatnonzero(observed.seen)
-        self.terms = terms.bracketed(errors, names.key, names.scale_key, rows, *observed.ends)
+        self.terms = []
+        self._add_terms(terms.bracketed(errors, names.key, names.scale_key, rows, *observed.ends))
+
+    def _add_terms(self, added: list[Term]) -> None:
+        self.terms += map(self.skewed.restated, added) if self.skewed else added
+
+    @property
+    def scale(self) -> Predictor | None:
+        return self.predictors[1] if self.skewed else super().scale
+
+    def centred(self, p: Predictors) -> Predictors:
+        """With the latent mean as the location, and the log scale of the errors around it."""
+        return self.skewed.centred(p) if self.skewed else p
 
     def _predictors(self, sample: Sample, name: str) -> list[Predictor]:
         scale = sample.formulas.get(self.names.scale_key)
@@ -122,9 +138,10 @@ class LatentResponse(Response):
         design = sample.design(self.names.formula)
         scale_design = sample.design("scale") if scale else None
         ends = self.observed.ends
-        return list(
-            location_and_scale(self.names, design, ends, sample.weights, name, scale_design)
+        location, log_scale = location_and_scale(
+            self.names, design, ends, sample.weights, name, scale_design
         )
+        return [location, self.skewed.shape_for(log_scale) if self.skewed else log_scale]
 
     @property
     def member(self) -> Member:
@@ -136,6 +153,7 @@ class LatentResponse(Response):
         return not self.is_truncated
 
     def means(self, p: Predictors, window: Window) -> CensoredMeans:
+        p = self.centred(p)
         errors: Errors = terms.ERRORS[self.errors](p)
         key = self.names.key
         sigma = ad.exp(p.get(self.names.scale_key, 0.0))
@@ -155,6 +173,7 @@ class LatentResponse(Response):
         self, p: Predictors, rng: np.random.Generator, ends: RowLimits | None = None
     ) -> Array:
         """Latent values, restricted to lie between the `ends` if there are any."""
+        p = self.centred(p)
         errors = terms.ERRORS[self.errors](p)
         location = p[self.names.key]
         sigma = np.exp(p.get(self.names.scale_key, 0.0))
@@ -175,8 +194,10 @@ class LatentResponse(Response):
         return Scheme.of(self.limits, [True])
 
     def pymc_law(self, p: dict[str, Any]) -> Any:
-        from bayestobit.families.pymc_outcome import LatentLaw
+        from bayestobit.families.pymc_outcome import LatentLaw, SkewedLaw
 
+        if self.skewed:
+            return SkewedLaw(self.errors, self.skewed.rate, p[self.names.key], p["shape"])
         log_scale = p.get(self.names.scale_key, 0.0)
         return LatentLaw(self.errors, p[self.names.key], log_scale, p.get("nu"))
 
@@ -211,6 +232,8 @@ class Censored(LatentResponse):
 
         from bayestobit.families.pymc_outcome import as_limit
 
+        if self.skewed:
+            return None
         lower, upper = map(as_limit, self.limits)
         # With other errors, pm.Censored underflows in the upper tail.
         if self.errors != "normal" and (upper is not None or np.isinf(self.limits[0]).any()):
@@ -227,8 +250,9 @@ class Truncation(LatentResponse):
         super().__init__(sample, Observed(y), name, MAIN, errors, limits)
         keys = (MAIN.key, MAIN.scale_key)
         rows = np.flatnonzero(self.observed.seen)
-        self.terms += terms.masses(errors, *keys, rows, *limits, truncation=True)
-        self.olsen_power = 2 if errors == "normal" else 1
+        self._add_terms(terms.masses(errors, *keys, rows, *limits, truncation=True))
+        if errors == "normal":
+            self.olsen_power = 2
 
     def draw(self, p: Predictors, rng: np.random.Generator, limits: RowLimits) -> Observed:
         return Observed(self.draw_latent(p, rng, limits))

@@ -83,6 +83,12 @@ class SingleEquation(Family):
             return
         if not sample.stages:
             super().__init__(sample, limits, name, response.observed, [response])
+            if response.skewed and self.groupings:
+                raise ValueError(
+                    f'errors="{response.errors}" takes no random effects, since means over groups '
+                    "need symmetric errors. Give each level a coefficient, as in C(well), or pass "
+                    "cluster= to mle() or fit(), or leave errors= out."
+                )
             return
         stages = FirstStages(sample, sample.first_stage, response)
         self.stages = stages
@@ -158,7 +164,25 @@ class SingleEquation(Family):
             return False
         if self.latent.errors == "logistic":
             return not self.groupings
-        return self.latent.errors == "normal"
+        return self.latent.errors != "t"
+
+    def _word_errors(self) -> None:
+        """Say what a skewed law's equation describes, which is not the latent mean."""
+        if not (self.latent.skewed and self.logarithm):
+            return
+        law = self.latent.skewed.law
+        original, rate, offset = self.logarithm
+        outcome = f"{original} + {offset:g}" if offset else original
+        base = "" if rate == 1 else f" to base {np.exp(rate):g}"
+        self.wording = self.wording._replace(
+            meaning=(
+                f"{self.wording.meaning} The latent {outcome} has a {law.title} distribution, and "
+                f"the equation is the logarithm{base} of its {law.equation}."
+            ),
+            if_untestable=(
+                f"They take no {law.title} errors. Use fit().check(), or compare() with other laws."
+            ),
+        )
 
     def _described(self, y: str, which: Sequence[str]) -> dict[str, Quantity]:
         included = ", limits included" if self.limits else ""
@@ -176,7 +200,8 @@ class SingleEquation(Family):
 
     @property
     def _error_features(self) -> tuple[str, ...]:
-        errors = f"{self.latent.errors} errors"
+        skewed = self.latent.skewed
+        errors = f"{skewed.law.title if skewed else self.latent.errors} errors"
         return (errors, "heteroskedastic") if "scale" in self.layout.designs else (errors,)
 
     def means(self, p: Predictors, window: Window) -> CensoredMeans:
@@ -264,6 +289,7 @@ class TobitFamily(SingleEquation):
             features=self._error_features,
             if_misfit="whether and how much may have different causes; try Hurdle",
         )
+        self._word_errors()
 
 
 class NonDetectFamily(SingleEquation):
@@ -304,6 +330,7 @@ class NonDetectFamily(SingleEquation):
             is_direct=True,
             piles=("below a reported limit", "above a reported limit"),
         )
+        self._word_errors()
 
     def _described(self, y: str, which: Sequence[str]) -> dict[str, Quantity]:
         return by_name(mean("latent", f"mean of the real {y}"))
@@ -334,6 +361,7 @@ class TruncatedFamily(SingleEquation):
             ),
             beyond="not sampled",
         )
+        self._word_errors()
 
 
 class IntervalFamily(SingleEquation):
@@ -362,6 +390,7 @@ class IntervalFamily(SingleEquation):
             meaning="Coefficients concern the latent value within the brackets, in its own units.",
             is_direct=True,
         )
+        self._word_errors()
 
 
 def _binary_reason(y: Array) -> str:

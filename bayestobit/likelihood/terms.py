@@ -10,6 +10,7 @@ from bayestobit.data.limits import windows
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Value
 from bayestobit.numerics.distributions import LOGISTIC, NORMAL, Distribution
+from bayestobit.numerics.log_gamma import LogGamma
 from bayestobit.numerics.student import StudentT
 
 type Columns = dict[Any, Array]
@@ -19,6 +20,8 @@ ERRORS: dict[str, Callable[[Predictors], Distribution]] = {
     "normal": lambda p: NORMAL,
     "logistic": lambda p: LOGISTIC,
     "t": lambda p: StudentT(DEGREES.natural(p["nu"])),
+    "gamma": lambda p: LogGamma(ad.exp(p["shape"])),
+    "weibull": lambda p: LogGamma(1.0),
 }
 
 
@@ -46,7 +49,7 @@ def _log_mass(
     errors: str, location: str, scale: str, truncation: bool, p: Predictors, c: Columns
 ) -> Value:
     """The log probability of a window, which has the ends that `c` holds; or minus that."""
-    gaps = []  # from the location to each end; all distributions here are symmetric
+    gaps = []  # from the location to each end
     if "high" in c:
         gaps.append(c["high"] - p[location])
     if "low" in c:
@@ -56,7 +59,7 @@ def _log_mass(
         gaps = [gap * inverse_scale for gap in gaps]
     distribution = ERRORS[errors](p)
     if len(gaps) == 1:
-        log_mass = distribution.log_cdf(gaps[0])
+        log_mass = distribution.times(1.0 if "high" in c else -1.0).log_cdf(gaps[0])
     else:
         log_mass = distribution.log_between(-gaps[1], gaps[0])
     return -log_mass if truncation else log_mass

@@ -46,7 +46,8 @@ class Tobit(Model):
             list of them, or `{"lead": "flag"}` with flags as in `censored`. Each stands in one
             monotone term, which is taken to be normal given the other terms.
         scale: A formula such as `"~ z"` for log sigma.
-        errors: `"normal"`, `"logistic"` or `"t"`.
+        errors: `"normal"`, `"logistic"` or `"t"`. With `log(y)` on the left, also `"gamma"` or
+            `"weibull"` as the law of y: the equation is the log of its mean, or of its scale.
         group: A column whose levels each get a normal random intercept.
         weights: `Survey(...)`, `Frequencies(...)`, or a column of fractional sampling weights.
         priors: None for the defaults, `"flat"`, or a dict of `Prior` by parameter.

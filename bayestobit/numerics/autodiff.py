@@ -193,6 +193,14 @@ sin = _unary(np.sin, lambda x, f: np.cos(x), lambda x, f, d: -f)
 log_gamma = _unary(
     special.gammaln, lambda x, f: special.digamma(x), lambda x, f, d: special.polygamma(1, x)
 )
+digamma = _unary(
+    special.digamma, lambda x, f: special.polygamma(1, x), lambda x, f, d: special.polygamma(2, x)
+)
+trigamma = _unary(
+    lambda x: special.polygamma(1, x),
+    lambda x, f: special.polygamma(2, x),
+    lambda x, f, d: special.polygamma(3, x),
+)
 
 
 def where(condition: Array, a: Value, b: Value) -> Value:

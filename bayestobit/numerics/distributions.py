@@ -1,10 +1,11 @@
-"""Symmetric error distributions, stable far into both tails."""
+"""Error distributions, stable far into both tails."""
 
 from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -15,17 +16,38 @@ from bayestobit.numerics.interpolation import Interpolant
 from bayestobit.numerics.roots import rising_root
 
 LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
+_LOG_SHAPE_STEP = 0.01  # of finite differences
+
+
+class Tilted(NamedTuple):
+    """A density that is weighted by exp(tilt * e): that of `shift` + `stretch` * `errors`."""
+
+    log_mean: Value  # of the weight
+    errors: Errors
+    shift: Value
+    stretch: Value
 
 
 class Errors(ABC):
-    """A distribution that is symmetric about zero, as far as expected values need it."""
+    """A distribution with a mean of zero, as far as expected values need it.
+
+    Its functions concern the lower tail. The upper one is the lower tail of `times(-1)`.
+    """
+
+    def times(self, sign: Array | float) -> Self:
+        """The distribution of the errors times 1 or -1, which only a skewed one must supply."""
+        return self
+
+    def tilted(self, tilt: Value) -> Tilted | None:
+        """None if that has no closed form."""
+        return None
 
     @abstractmethod
     def log_cdf(self, z: Value) -> Value: ...
 
     @abstractmethod
     def excess(self, z: Value) -> Value:
-        """E[z + e | z + e > 0]: the mean distance from a limit that lies z below the centre."""
+        """E[z - e | e < z]: the mean distance from a limit that lies z above the centre."""
 
     @abstractmethod
     def quantile(self, log_p: Array) -> Array:
@@ -51,15 +73,17 @@ class Errors(ABC):
 
     def log_between(self, a: Value, b: Value) -> Value:
         """log P(a < e < b), for finite a and b."""
-        _, a, b = in_lower_tail(a, b)
-        upper = self.log_cdf(b)
-        return upper + ad.log(-ad.expm1(self.log_cdf(a) - upper))
+        sign, a, b = in_lower_tail(a, b)
+        law = self.times(sign)
+        upper = law.log_cdf(b)
+        return upper + ad.log(-ad.expm1(law.log_cdf(a) - upper))
 
     def mean_between(self, a: Value, b: Value) -> Value:
         """E[e | a < e < b], for finite a and b."""
         sign, a, b = in_lower_tail(a, b)
-        log_a, excess_a = self.log_cdf_and_excess(a)
-        log_b, excess_b = self.log_cdf_and_excess(b)
+        law = self.times(sign)
+        log_a, excess_a = law.log_cdf_and_excess(a)
+        log_b, excess_b = law.log_cdf_and_excess(b)
         flat, log_ratio = hardly_changes(log_a - log_b)
         beyond = ad.exp(log_ratio) * (excess_a + b - a)
         mean = b + (excess_b - beyond) / ad.expm1(log_ratio)
@@ -88,6 +112,37 @@ def in_lower_tail(a: Value, b: Value) -> tuple[Array, Value, Value]:
     return sign, ad.where(mirror, -b, a), ad.where(mirror, -a, b)
 
 
+def with_shape_derivatives(
+    z: Value,
+    shape: Value,
+    with_slope: Callable[[Array], tuple[Array, Array]],
+    curvature: Callable[[Array, Array], Array],
+) -> Value:
+    """A function of `z` and a shape, whose derivatives in the shape have no closed form.
+
+    `with_slope` gives its value and slope in z at a shape, and `curvature` follows from those.
+    """
+    here = value_of(shape)
+    value, slope = with_slope(here)
+    if not isinstance(shape, Dual):
+        if not isinstance(z, Dual):
+            return value
+        return ad.chain(z, value, slope, lambda: curvature(value, slope))
+    # Five-point differences in the log shape
+    h = _LOG_SHAPE_STEP
+    up, slope_up = with_slope(here * np.exp(h))
+    down, slope_down = with_slope(here * np.exp(-h))
+    far_up, slope_far_up = with_slope(here * np.exp(2 * h))
+    far_down, slope_far_down = with_slope(here * np.exp(-2 * h))
+    in_shape = (8 * (up - down) - (far_up - far_down)) / (12 * h)
+    second = {
+        (0, 0): curvature(value, slope),
+        (0, 1): (8 * (slope_up - slope_down) - (slope_far_up - slope_far_down)) / (12 * h),
+        (1, 1): (16 * (up + down) - (far_up + far_down) - 30 * value) / (12 * h * h),
+    }
+    return ad.combine((z, ad.log(shape)), value, (slope, in_shape), second)
+
+
 class Distribution(Errors):
     """Errors that also have a density and can be drawn."""
 
@@ -106,28 +161,30 @@ class Distribution(Errors):
     @abstractmethod
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array: ...
 
-    @abstractmethod
     def normal_parts(self, reach: float) -> Iterator[tuple[Value, Value]]:
         """Variances and log shares of normals whose mixture is this law, up to `reach` from 0."""
+        raise NotImplementedError("A skewed law is no such mixture.")
 
     def log_between(self, a: Value, b: Value) -> Value:
         """log P(a < e < b). A very narrow bracket has its width times the density."""
-        _, a, b = in_lower_tail(a, b)
-        upper = self.log_cdf(b)
-        flat, log_ratio = hardly_changes(self.log_cdf(a) - upper)
+        sign, a, b = in_lower_tail(a, b)
+        law = self.times(sign)
+        upper = law.log_cdf(b)
+        flat, log_ratio = hardly_changes(law.log_cdf(a) - upper)
         log_mass = upper + ad.log(-ad.expm1(log_ratio))
         if not flat.any():
             return log_mass
-        by_midpoint = self.log_pdf((a + b) * 0.5) + ad.log(b - a)
+        by_midpoint = law.log_pdf((a + b) * 0.5) + ad.log(b - a)
         return ad.where(flat, by_midpoint, log_mass)
 
     def draw_between(self, rng: np.random.Generator, a: Array, b: Array) -> Array:
         """Draws restricted to [a, b], by inverting the CDF. Either end may be infinite."""
         sign, a, b = in_lower_tail(a, b)
-        upper = self.log_cdf(b)
-        share = -np.expm1(self.log_cdf(a) - upper)
+        law = self.times(sign)
+        upper = law.log_cdf(b)
+        share = -np.expm1(law.log_cdf(a) - upper)
         log_p = upper + np.log1p(-share * rng.random(np.shape(share)))
-        return sign * np.clip(self.quantile(log_p), a, b)
+        return sign * np.clip(law.quantile(log_p), a, b)
 
 
 class _Tabulated(Distribution):
@@ -201,6 +258,9 @@ class Normal(_Tabulated):
     def normal_parts(self, reach: float) -> Iterator[tuple[Value, Value]]:
         yield 1.0, 0.0
 
+    def tilted(self, tilt: Value) -> Tilted:
+        return Tilted(ad.square(tilt) * 0.5, self, shift=tilt, stretch=1.0)
+
 
 def _logistic_excess(z: Array) -> Array:
     z = np.maximum(z, -40.0)  # beyond this the tail is exponential, with an excess of 1
@@ -248,7 +308,7 @@ LOGISTIC = Logistic()
 class WithIntercept(Errors):
     """`errors` plus an independent normal term whose SD is `ratio`.
 
-    All our errors are mixtures of normals, and the term only adds to each part's variance.
+    The errors are a mixture of normals, and the term only adds to each part's variance.
     """
 
     def __init__(self, errors: Distribution, ratio: Value):

@@ -9,7 +9,12 @@ from scipy import special
 
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Array, Dual, Value, value_of
-from bayestobit.numerics.distributions import Distribution, hardly_changes, in_lower_tail
+from bayestobit.numerics.distributions import (
+    Distribution,
+    hardly_changes,
+    in_lower_tail,
+    with_shape_derivatives,
+)
 
 # The tail over the density is a smooth function of |z| and nu, once both are mapped to [-1, 1].
 # One polynomial of it is accurate to 1e-11, several times faster than SciPy, and never underflows.
@@ -17,7 +22,6 @@ _Z_SCALE = 2.2  # the |z| that is mapped to 0
 _LEAST_NU = 0.95  # is mapped to 1, and infinity to -1
 _TERMS_Z = 26
 _TERMS_NU = 22
-_LOG_NU_STEP = 0.01  # of finite differences
 
 
 def _log_constant(nu: Value) -> Value:
@@ -98,20 +102,10 @@ class StudentT(Distribution):
             value = _log_cdf(x, df)
             return value, np.exp(_log_pdf(x, df) - value)
 
-        value, mills = with_mills(nu)
-        second = {(0, 0): -mills * ((nu + 1) * x / (nu + x * x) + mills)}
-        if not isinstance(self.nu, Dual):
-            return ad.combine((z,), value, (mills,), second)
-        # The CDF has no closed derivative in nu: take five-point differences in log(nu).
-        h = _LOG_NU_STEP
-        up, mills_up = with_mills(nu * np.exp(h))
-        down, mills_down = with_mills(nu * np.exp(-h))
-        far_up, mills_far_up = with_mills(nu * np.exp(2 * h))
-        far_down, mills_far_down = with_mills(nu * np.exp(-2 * h))
-        slope = (8 * (up - down) - (far_up - far_down)) / (12 * h)
-        second[0, 1] = (8 * (mills_up - mills_down) - (mills_far_up - mills_far_down)) / (12 * h)
-        second[1, 1] = (16 * (up + down) - (far_up + far_down) - 30 * value) / (12 * h * h)
-        return ad.combine((z, ad.log(self.nu)), value, (mills, slope), second)
+        def curvature(_: Array, mills: Array) -> Array:
+            return -mills * ((nu + 1) * x / (nu + x * x) + mills)
+
+        return with_shape_derivatives(z, self.nu, with_mills, curvature)
 
     def log_cdf_and_excess(self, z: Value) -> tuple[Value, Value]:
         log_cdf = self.log_cdf(z)

@@ -1,0 +1,200 @@
+"""Gamma and Weibull errors, against SciPy's distributions of the outcome itself."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, special, stats
+
+import bayestobit as bt
+from bayestobit.numerics import autodiff as ad
+from bayestobit.numerics.log_gamma import LogGamma
+from tests import monte_carlo as mc
+from tests.pymc.test_density import assert_same_density
+
+LAWS = ["gamma", "weibull"]
+LOWER, UPPER = 1.0, 6.0
+WINDOWS = {"lower": (LOWER, np.inf), "upper": (0.0, UPPER), "both": (LOWER, UPPER)}
+
+
+def law_of(errors, size, shape):
+    if errors == "gamma":
+        return stats.gamma(shape, scale=size / shape)
+    return stats.weibull_min(shape, scale=size)
+
+
+def fitted_law(errors, parameters, x, base=10):
+    intercept, slope, shape = parameters
+    return law_of(errors, base ** (intercept + slope * x), shape)
+
+
+def simulated(errors, rows=300):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=rows)
+    y = law_of(errors, np.exp(1 + 0.5 * x), 2.5).rvs(random_state=rng)
+    return pd.DataFrame({"x": x, "y": y, "low": np.floor(y), "high": np.floor(y) + 1})
+
+
+def limited(kind, errors, window):
+    """A model of log10(y), and its data."""
+    lower, upper = WINDOWS[window]
+    data = simulated(errors)
+    data = data.assign(y=data.y.clip(lower, upper))
+    if kind is bt.Truncated:
+        data = data[(data.y > lower) & (data.y < upper)]
+    limits = [np.log10(end) if 0 < end < np.inf else None for end in (lower, upper)]
+    return kind("log10(y) ~ x", data, *limits, errors=errors), data
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.parametrize("kind", [bt.Tobit, bt.Truncated])
+@pytest.mark.parametrize("errors", LAWS)
+def test_likelihood_and_quantities(errors, kind, window):
+    model, data = limited(kind, errors, window)
+    lower, upper = WINDOWS[window]
+    result = model.mle()
+    estimates = result.summary()["estimate"].to_numpy()
+
+    def loglik(parameters):
+        law = fitted_law(errors, parameters, data.x)
+        rows = law.logpdf(data.y) + np.log(data.y * np.log(10))
+        if kind is bt.Truncated:
+            return np.sum(rows - np.log(law.cdf(upper) - law.cdf(lower)))
+        piles = [law.logcdf(lower), law.logsf(upper)]
+        return np.select([data.y == lower, data.y == upper], piles, rows).sum()
+
+    assert result.loglik == pytest.approx(loglik(estimates), rel=1e-10)
+    scores = [(loglik(estimates + h) - loglik(estimates - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    assert np.abs(scores * result.summary()["std_error"]).max() < 1e-4
+
+    def expected(x, transform):
+        law = fitted_law(errors, estimates, x)
+
+        def integral(a, b):
+            return integrate.quad(lambda y: transform(y) * law.pdf(y), a, b)[0]
+
+        inside = law.cdf(upper) - law.cdf(lower)
+        values = {"latent": integral(0, np.inf), "conditional": integral(lower, upper) / inside}
+        if kind is bt.Truncated:
+            values[bt.Quantile(0.8)] = transform(law.ppf(law.cdf(lower) + 0.8 * inside))
+            values[bt.Above(transform(3))] = (law.cdf(upper) - law.cdf(3)) / inside
+            return values
+        piles = [(lower, law.cdf(lower)), (upper, law.sf(upper))]
+        at_limits = sum(transform(end) * share for end, share in piles if share)
+        return values | {
+            "unconditional": values["conditional"] * inside + at_limits,
+            "prob_lower": law.cdf(lower),
+            "prob_upper": law.sf(upper),
+            bt.Quantile(0.8, latent=True): transform(law.ppf(0.8)),
+            bt.Above(transform(3)): law.sf(3),
+        }
+
+    for units, transform in (("original", float), ("model", np.log10)):
+        below, above = (expected(x, transform) for x in (0.299, 0.301))
+        for which in below:
+            value = result.predict(pd.DataFrame({"x": [0.299]}), which, units=units).summary()
+            assert value["estimate"].item() == pytest.approx(below[which], rel=1e-6), which
+            effect = result.marginal_effects(which=which, at={"x": 0.3}, units=units).summary()
+            slope = (above[which] - below[which]) / 0.002
+            assert effect["estimate"].item() == pytest.approx(slope, rel=1e-4), which
+
+
+@pytest.mark.parametrize("errors", LAWS)
+def test_brackets(errors):
+    data = simulated(errors)
+    result = bt.Interval("~ x", data, "log(low)", "log(high)", errors=errors).mle()
+    law = fitted_law(errors, result.summary()["estimate"], data.x, np.e)
+    assert result.loglik == pytest.approx(np.log(law.cdf(data.high) - law.cdf(data.low)).sum())
+    means = result.predict(units="original").summary()["estimate"]
+    np.testing.assert_allclose(means, law.mean())
+
+
+@pytest.mark.parametrize(("errors", "kind"), [("gamma", bt.Truncated), ("weibull", bt.Tobit)])
+def test_pymc_has_the_same_density(errors, kind):
+    model, _ = limited(kind, errors, "both")
+    assert_same_density(model, model.family.layout.start + np.array([[0.1], [-0.2]]))
+
+
+def test_a_truncated_outcome_too_skewed_for_a_gamma():
+    data = pd.DataFrame({"y": 1 + np.random.default_rng(0).pareto(1.2, 200)})
+    with pytest.raises(ValueError, match="shape falls to zero"):
+        bt.Truncated("log(y) ~ 1", data, 0, errors="gamma").mle()
+
+
+@pytest.mark.parametrize("errors", LAWS)
+def test_rows_far_beyond_a_limit_are_at_it(errors):
+    result = limited(bt.Tobit, errors, "both")[0].mle()
+    far = pd.DataFrame({"x": [-200.0, -40.0]})
+    for which in ("conditional", "unconditional"):
+        table = result.predict(far, which, units="original").summary()
+        np.testing.assert_allclose(table["estimate"], LOWER, rtol=1e-6)
+        assert (table["std_error"] < 1e-5).all()
+
+
+@pytest.mark.stochastic
+@pytest.mark.parametrize("errors", LAWS)
+def test_posterior_against_a_grid(errors, tmp_path):
+    y = simulated(errors, 30).y.clip(lower=2).to_numpy()
+    model = bt.Tobit("log(y) ~ 1", pd.DataFrame({"y": y}), np.log(2), errors=errors, priors="flat")
+    result = model.fit(seed=1)
+    log_size, log_shape = np.meshgrid(np.linspace(-1, 3, 101), np.linspace(-2, 2.5, 101))
+    law = law_of(errors, np.exp(log_size[..., None]), np.exp(log_shape[..., None]))
+    weights = special.softmax(np.where(y == 2, law.logcdf(y), law.logpdf(y)).sum(axis=-1))
+    for name, grid in (("Intercept", log_size), ("shape", np.exp(log_shape))):
+        draws = result.parameters().draws.sel(parameter=name)
+        mc.assert_agree(mc.mean(draws), np.sum(weights * grid))
+    result.save(tmp_path / "fit.npz")
+    pd.testing.assert_frame_equal(bt.load(tmp_path / "fit.npz").summary(), result.summary())
+
+
+@pytest.mark.stochastic
+@pytest.mark.parametrize("shape", [0.02, 1.0, 40.0])
+def test_draws(shape):
+    rng = np.random.default_rng(0)
+    law = stats.loggamma(shape, -special.digamma(shape) * shape**0.5, shape**0.5)
+    assert stats.kstest(LogGamma(shape).draw(rng, (2000,)), law.cdf).pvalue > 1e-4
+    for a, b in ((-np.inf, -1.0), (-0.5, 1.0), (2.0, np.inf)):
+        draws = LogGamma(shape).draw_between(rng, np.full(2000, a), np.full(2000, b))
+        shares = (law.cdf(draws) - law.cdf(a)) / (law.cdf(b) - law.cdf(a))
+        assert stats.kstest(shares, "uniform").pvalue > 1e-4
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.floats(-6, 8), st.floats(-900, -0.01), st.sampled_from([-1.0, 1.0]))
+def test_tails_are_integrals_of_the_density(log_shape, log_p, sign):
+    law = LogGamma(np.exp(log_shape), sign)
+    z = law.quantile(np.array([log_p]))
+    log_cdf = law.log_cdf(ad.seed("z", z, 1))
+    assert log_cdf.value == pytest.approx(log_p, rel=1e-8)
+    width = min(1 / log_cdf.grad["z"].item(), 1.0)
+
+    def moment(power):
+        def height(gap):
+            return gap**power * np.exp(law.log_pdf(z.item() - gap * width) - log_p)
+
+        with np.errstate(over="ignore"):
+            return integrate.quad(height, 0, np.inf)[0] * width ** (power + 1)
+
+    assert moment(0) == pytest.approx(1, rel=1e-6)
+    assert law.excess(z) == pytest.approx(moment(1), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ x", {}, r"Write \"log\(y\) ~ x\""),
+        ("I(-log(y)) ~ x", {}, "positive outcome"),
+        ("log(y) ~ x", {"scale": "~ x"}, "one shape"),
+        ("log(y) ~ x", {"group": "g"}, "no random effects"),
+        ("log(y) ~ x + (x | g)", {}, "no random effects"),
+        ("log(y) ~ x + ar1(t | g)", {}, "normal"),
+        ("log(y) ~ x", {"endogenous": "x ~ t"}, "normal"),
+    ],
+)
+def test_refusals(formula, options, message):
+    data = simulated("gamma").assign(g=np.arange(300) // 10, t=np.arange(300) % 10)
+    data = data.assign(y=data.y.clip(lower=1))
+    limit = {"upper" if "-log" in formula else "lower": 0 if "log" in formula else 1}
+    with pytest.raises(ValueError, match=message):
+        bt.Tobit(formula, data, **limit, errors="gamma", **options)
