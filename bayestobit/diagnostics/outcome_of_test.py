@@ -18,6 +18,7 @@ class ChiSquare:
         note: Where the p-value comes from, if not from the plain chi-square law.
         f: The F statistic and its denominator's degrees of freedom, if the p-value is theirs.
         is_bootstrapped: Whether the p-value comes from a bootstrap, and so from no named law.
+        is_posterior: Whether it is a share of a posterior's draws, which has none either.
     """
 
     title: str
@@ -27,13 +28,15 @@ class ChiSquare:
     note: str = ""
     f: tuple[float, float] | None = None
     is_bootstrapped: bool = False
+    is_posterior: bool = False
 
     @property
     def shown(self) -> tuple[str, str, float]:
         """The symbol, the degrees of freedom and the value that go with the p-value."""
         if self.f:
             return "F", f"{self.df}, {self.f[1]:.10g}", self.f[0]
-        return "W" if self.is_bootstrapped else "chi2", str(self.df), self.statistic
+        has_law = not (self.is_bootstrapped or self.is_posterior)
+        return "chi2" if has_law else "W", str(self.df), self.statistic
 
     def __repr__(self) -> str:
         p = "< 0.001" if self.p_value < 0.001 else f"= {self.p_value:.3f}"

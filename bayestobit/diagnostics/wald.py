@@ -11,15 +11,19 @@ from bayestobit.diagnostics.outcome_of_test import ChiSquare, f_test
 from bayestobit.diagnostics.score_bootstrap import bootstrap_p_value
 from bayestobit.estimation.mle import PointFit, covariance_root
 from bayestobit.estimation.two_step import TwoSteps
-from bayestobit.estimation.uncertainty import Delta
+from bayestobit.estimation.uncertainty import Delta, Draws, Uncertainty
 from bayestobit.families.family import Family
 from bayestobit.notices import BayesTobitWarning
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Derivatives, maximise
 
-type Restrictions = Callable[[Delta], Array]  # their values, at each of its vectors of theta
+type Restrictions = Callable[[Uncertainty], Array]  # their values, at each of its vectors of theta
 
 _MANY = 100  # independent units for each restriction, from which a sandwich's F keeps its level
+
+
+class Untestable(ValueError):
+    """The fit's covariance does not cover what is to be tested."""
 
 
 def wald_test(
@@ -45,12 +49,27 @@ def wald_test(
     return ChiSquare(title, statistic, count, p, note, is_bootstrapped=True)
 
 
+def contour_test(posterior: Draws, null: str, tested: Restrictions) -> ChiSquare:
+    """The posterior mass outside the highest-density region that reaches zero (Box and Tiao, 1973).
+
+    The regions are taken to be ellipsoids, and their mass is counted from the draws.
+    """
+    values = tested(posterior)
+    root = posterior.deviations(values)
+    statistic = _statistic(values.mean(axis=1), root)
+    orthonormal, _ = np.linalg.qr(root.T)
+    distances = (len(orthonormal) - 1) * np.sum(orthonormal**2, axis=1)
+    p = float(np.mean(distances >= statistic))
+    note = "the posterior mass outside the highest-density region that reaches zero"
+    return ChiSquare(f"Wald test {null}", statistic, len(values), p, note, is_posterior=True)
+
+
 def _statistic(values: Array, root: Array) -> float:
     """Of `values` whose covariance is `root` times its transpose."""
     size = np.maximum(np.linalg.norm(root, axis=1), 1e-300)
     whitened, _, rank, _ = np.linalg.lstsq(root / size[:, None], values / size, rcond=1e-7)
     if rank < len(values):
-        raise ValueError(
+        raise Untestable(
             f"The covariance of these {len(values)} parameters has rank {rank}, as with too few "
             "clusters. Test fewer parameters at once."
         )

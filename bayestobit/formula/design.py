@@ -147,7 +147,7 @@ class Design:
             result = spec.get_model_matrix(pd.DataFrame(index=range(rows)), context=factors)
             return np.array(result, dtype=float), result.model_spec
 
-    def _code_as_fitted(self, terms: list[Term], factors: Mapping[str, Any], rows: int) -> Array:
+    def code_as_fitted(self, terms: list[Term], factors: Mapping[str, Any], rows: int) -> Array:
         assert self._spec
         matrix, _ = self._code(self._spec.subset(terms), factors, rows)
         return matrix
@@ -181,7 +181,7 @@ class Design:
         coded_terms = self._coded_terms(terms)
         if coded_terms and len(frame):
             factors = self._factors(frame, coded_terms)
-            coded = self._code_as_fitted(coded_terms, factors, len(frame))
+            coded = self.code_as_fitted(coded_terms, factors, len(frame))
         else:
             coded = np.empty((len(frame), len(self.columns_of(coded_terms))))
         return _padded(self._assemble(frame, terms, coded), rows)
@@ -205,7 +205,7 @@ class Design:
             affected = [term for term in coded_terms if factor in self.formula.factors_of(term)]
             swapped = factors | {factor: derivatives.shaped_like(value, slope)}
             positions = np.searchsorted(wanted, self.columns_of(affected))
-            slopes[:, positions] += self._code_as_fitted(affected, swapped, len(frame))
+            slopes[:, positions] += self.code_as_fitted(affected, swapped, len(frame))
         return _padded(slopes, rows)
 
     def _assemble(self, frame: pd.DataFrame, terms: Sequence[Term], coded: Array) -> Array:

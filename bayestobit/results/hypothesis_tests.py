@@ -1,6 +1,7 @@
-"""The tests of a point estimate: which of them apply, and what each one tests."""
+"""The tests of a fit: which of them apply, and what each one tests."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 
 import numpy as np
@@ -11,10 +12,12 @@ from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.diagnostics import likelihood_ratio, specification, wald
 from bayestobit.diagnostics.likelihood_ratio import Maximised
 from bayestobit.diagnostics.outcome_of_test import ChiSquare
+from bayestobit.diagnostics.terms import Term, terms_called, terms_of
 from bayestobit.estimands.hypotheses import Hypothesis, names_of
 from bayestobit.estimation.mle import PointFit
-from bayestobit.estimation.uncertainty import Delta
+from bayestobit.estimation.uncertainty import Uncertainty
 from bayestobit.families.family import Family
+from bayestobit.notices import BayesTobitWarning
 from bayestobit.numerics.autodiff import Array
 from bayestobit.results.parameters import SummaryRows
 
@@ -44,16 +47,6 @@ def for_likelihood_ratio(family: Family, fit: PointFit) -> Maximised:
     return Maximised(family, fit.loglik, fit.is_approximate)
 
 
-def wald_test(
-    family: Family,
-    fit: PointFit,
-    design: SamplingDesign,
-    rows: SummaryRows,
-    parameters: str | Sequence[str] | None,
-) -> ChiSquare:
-    return wald.wald_test(family, fit, design, *wald_hypothesis(family, rows, parameters))
-
-
 def wald_hypothesis(
     family: Family, rows: SummaryRows, parameters: str | Sequence[str] | None
 ) -> tuple[str, wald.Restrictions]:
@@ -69,11 +62,43 @@ def wald_hypothesis(
             null = f"of {' = '.join(texts)} = 0"
     restrictions = _restrictions(family, rows, texts)
 
-    def tested(delta: Delta) -> Array:
-        values = rows.values(delta)
-        return np.array([restriction(values) for restriction in restrictions])
+    def tested(uncertainty: Uncertainty) -> Array:
+        values = rows.values(uncertainty)
+        return np.vstack([restriction(values) for restriction in restrictions])
 
     return null, tested
+
+
+def term_hypothesis(rows: SummaryRows, term: Term) -> tuple[str, wald.Restrictions]:
+    """That a term has no effect."""
+    _require_errors(rows, term.parameters)
+    return f"of {term.name} = 0", lambda uncertainty: term.values(uncertainty.theta.T)
+
+
+def table_of_terms(family: Family, test: Callable[[Term], ChiSquare]) -> pd.DataFrame:
+    """A row for each term. One that has no test has NaN, and a warning gives the reason."""
+    terms = list(terms_of(family))
+    if not terms:
+        raise ValueError("This model has no fixed terms to test. For smooths, use lr_test().")
+    rows = []
+    for term in terms:
+        try:
+            outcome = test(term)
+            rows.append((outcome.statistic, term.df, outcome.p_value))
+        except wald.Untestable as reason:
+            warnings.warn(f"{term.name} is not tested. {reason}", BayesTobitWarning, stacklevel=2)
+            rows.append((np.nan, term.df, np.nan))
+    index = pd.Index([term.name for term in terms], name="term")
+    return pd.DataFrame(rows, index, ["statistic", "df", "p_value"])
+
+
+def _require_errors(rows: SummaryRows, positions: Iterable[int]) -> None:
+    for position in positions:
+        if rows.no_error[position]:
+            raise wald.Untestable(
+                f"{rows.names[position]} has no standard error, so it has no Wald test. "
+                "Leave it out of parameters=, or use lr_test()."
+            )
 
 
 def _restrictions(
@@ -91,6 +116,10 @@ def _restrictions(
             used = [positions[text]]
             is_one_name = True
             restrictions.append(itemgetter(positions[text]))
+        elif terms := terms_called(family, text):
+            used = [position for term in terms for position in term.parameters]
+            is_one_name = False
+            restrictions += [term.values for term in terms]
         else:
             hypothesis = Hypothesis(text, positions)
             used = hypothesis.used
@@ -98,12 +127,7 @@ def _restrictions(
             restrictions.append(hypothesis)
         if is_one_name:
             choose("parameters", rows.names[used[0]], coefficients)
-        for position in used:
-            if rows.no_error[position]:
-                raise ValueError(
-                    f"{rows.names[position]} has no standard error, so it has no Wald test. "
-                    "Leave it out of parameters=, or use lr_test()."
-                )
+        _require_errors(rows, used)
     return restrictions
 
 
@@ -123,7 +147,7 @@ def rho_test(family: Family, fit: PointFit, design: SamplingDesign) -> ChiSquare
             'cov="observed", or with method="two-step".'
         )
 
-    def tested(delta: Delta) -> Array:
+    def tested(delta: Uncertainty) -> Array:
         constants = layout.constants(delta.theta)
         rows = [row.values for row in family.mills_coefficients(constants)]
         rows = rows or [constants["rho"]]

@@ -5,7 +5,7 @@ Whatever reads the likelihood goes through the joint result, or is refused.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -21,9 +21,6 @@ from bayestobit.estimation.uncertainty import Delta
 from bayestobit.families.margins import Margin
 from bayestobit.lazy import xr
 from bayestobit.numerics.autodiff import Array
-from bayestobit.numerics.parallel import one_blas_thread
-from bayestobit.progress import shows_progress
-from bayestobit.results import hypothesis_tests
 from bayestobit.results.draws import DrawSource, JointDraws, ThinnedDraws
 from bayestobit.results.point import MaximumLikelihood
 from bayestobit.results.posterior import Posterior
@@ -199,16 +196,11 @@ class OutcomeMaximum(OutcomeResult, MaximumLikelihood):
     def rho_test(self) -> NoReturn:
         self._refuse_likelihood("rho_test()")
 
-    @shows_progress("Testing")
-    @one_blas_thread
-    def wald_test(self, parameters: str | Sequence[str] | None = None) -> ChiSquare:
-        joint = self.joint
-        null, tested = hypothesis_tests.wald_hypothesis(self.family, self._summary_rows, parameters)
-
-        def in_joint(delta: Delta) -> Array:
+    def _test_of(self, null: str, tested: wald.Restrictions) -> ChiSquare:
+        def in_joint(delta: Any) -> Array:
             return tested(_own_delta(self.margin, delta))
 
-        return wald.wald_test(joint.family, joint.fit, joint.design, null, in_joint)
+        return self.joint._test_of(null, in_joint)
 
     def specification_tests(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError(

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
-from bayestobit.diagnostics import likelihood_ratio
+from bayestobit.diagnostics import likelihood_ratio, wald
 from bayestobit.diagnostics.outcome_of_test import ChiSquare
 from bayestobit.diagnostics.sandwich_gap import jackknife_gap, sandwich_gap
 from bayestobit.estimation.mle import PointFit
@@ -156,24 +155,8 @@ class MaximumLikelihood(Result):
         maximised = hypothesis_tests.for_likelihood_ratio(self.family, self.fit)
         return likelihood_ratio.against_intercepts(maximised)
 
-    @shows_progress("Testing")
-    @one_blas_thread
-    def wald_test(self, parameters: str | Sequence[str] | None = None) -> ChiSquare:
-        """The Wald test that some coefficients are all zero, under this fit's own covariance.
-
-        A sandwich from few clusters or rows is too noisy for a joint test. Its p-value then comes
-        from a score bootstrap.
-
-        Args:
-            parameters: Coefficients, named as in `summary()`, or texts as for `hypothesis`, such
-                as `"educ = exper"`. By default the slopes that `lr_test()` tests.
-
-        Examples:
-            >>> p = mle.wald_test("free_time = 2").p_value
-        """
-        return hypothesis_tests.wald_test(
-            self.family, self.fit, self.design, self._summary_rows, parameters
-        )
+    def _test_of(self, null: str, tested: wald.Restrictions) -> ChiSquare:
+        return wald.wald_test(self.family, self.fit, self.design, null, tested)
 
     @shows_progress("Testing")
     @one_blas_thread

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestobit.diagnostics import wald
 from bayestobit.diagnostics.default_priors import note_on_defaults
 from bayestobit.diagnostics.loo import usual_unit
 from bayestobit.diagnostics.mixing import mixing_table
+from bayestobit.diagnostics.outcome_of_test import ChiSquare
 from bayestobit.diagnostics.sandwich_gap import sandwich_gap
 from bayestobit.estimation.settings import FitSettings
 from bayestobit.estimation.uncertainty import Draws
@@ -102,6 +104,9 @@ class Posterior(Result):
         if self.family.has_many_slopes:
             return FewerEffects(self.family, self.uncertainty)
         return super().draw_source
+
+    def _test_of(self, null: str, tested: wald.Restrictions) -> ChiSquare:
+        return wald.contour_test(self.uncertainty, null, tested)
 
     def _note_on_small_errors(self) -> str | None:
         family = self.family

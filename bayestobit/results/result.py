@@ -17,6 +17,9 @@ import pandas as pd
 
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.diagnostics.instruments import first_stage_table
+from bayestobit.diagnostics.outcome_of_test import ChiSquare
+from bayestobit.diagnostics.terms import Term
+from bayestobit.diagnostics.wald import Restrictions
 from bayestobit.estimands import effects
 from bayestobit.estimands.effects import Averages, Contrast
 from bayestobit.estimands.plan import Step
@@ -31,6 +34,7 @@ from bayestobit.families.quantities import Quantity
 from bayestobit.lazy import xr
 from bayestobit.notices import BayesTobitWarning
 from bayestobit.numerics.autodiff import Array
+from bayestobit.numerics.parallel import one_blas_thread
 from bayestobit.numerics.seeds import Seed, generator
 from bayestobit.progress import shows_progress
 from bayestobit.report.captions import Captions
@@ -38,6 +42,7 @@ from bayestobit.report.document import Document, Passage
 from bayestobit.results import (
     averaging,
     group_effects,
+    hypothesis_tests,
     marginal_effects,
     predictions,
     saving,
@@ -94,6 +99,10 @@ class Result(Document):
     @abstractmethod
     def _note_on_small_errors(self) -> str | None:
         """A note, if a method that assumes less gives far larger standard errors."""
+
+    @abstractmethod
+    def _test_of(self, null: str, tested: Restrictions) -> ChiSquare:
+        """The test that the `tested` values are all zero."""
 
     @abstractmethod
     def _state(self) -> saving.State:
@@ -209,6 +218,44 @@ class Result(Document):
             >>> covariance = fit.vcov().loc["Intercept", "free_time"]
         """
         return self.parameters().vcov()
+
+    @shows_progress("Testing")
+    @one_blas_thread
+    def wald_test(self, parameters: str | Sequence[str] | None = None) -> ChiSquare:
+        """The Wald test that some coefficients are all zero, under this fit's own covariance.
+
+        A sandwich from few clusters or rows is too noisy for a joint test. Its p-value then comes
+        from a score bootstrap. That of a posterior is its mass outside the highest-density region
+        that reaches zero.
+
+        Args:
+            parameters: Coefficients, named as in `summary()`; factors and terms, which are tested
+                as in `test_terms()`; or texts as for `hypothesis`, such as `"educ = exper"`. By
+                default the slopes that `lr_test()` tests.
+
+        Examples:
+            >>> p = mle.wald_test("free_time = 2").p_value
+        """
+        rows = self._summary_rows
+        return self._test_of(*hypothesis_tests.wald_hypothesis(self.family, rows, parameters))
+
+    @shows_progress("Testing")
+    @one_blas_thread
+    def test_terms(self) -> pd.DataFrame:
+        """Each term's type III test on the latent scale, with `statistic`, `df` and `p_value`.
+
+        A term is averaged over the categories that it interacts with, with equal weights, and
+        taken at the means of such numbers. So the coding does not matter. Each row is a
+        `wald_test`.
+
+        Examples:
+            >>> p = mle.test_terms().p_value["free_time"]
+        """
+        return hypothesis_tests.table_of_terms(self.family, self.term_test)
+
+    def term_test(self, term: Term) -> ChiSquare:
+        """One row of `test_terms()`, with the law behind its p-value."""
+        return self._test_of(*hypothesis_tests.term_hypothesis(self._summary_rows, term))
 
     def first_stage(self) -> pd.DataFrame:
         """With `endogenous=`: the instruments' F, and the tests of exogeneity and
