@@ -154,7 +154,7 @@ class LatentResponse(Response):
 
     def means(self, p: Predictors, window: Window) -> CensoredMeans:
         p = self.centred(p)
-        errors: Errors = terms.ERRORS[self.errors](p)
+        errors: Errors = terms.ERRORS[self.errors](p).centred
         key = self.names.key
         sigma = ad.exp(p.get(self.names.scale_key, 0.0))
         group_variance = group_covariance(p, key, key)
@@ -174,7 +174,7 @@ class LatentResponse(Response):
     ) -> Array:
         """Latent values, restricted to lie between the `ends` if there are any."""
         p = self.centred(p)
-        errors = terms.ERRORS[self.errors](p)
+        errors = terms.ERRORS[self.errors](p).centred
         location = p[self.names.key]
         sigma = np.exp(p.get(self.names.scale_key, 0.0))
         if ends is None:

@@ -11,7 +11,6 @@ from bayestobit.data.sample import Sample
 from bayestobit.likelihood.terms import ERRORS, Columns, RowFunction, Term
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.autodiff import Value
-from bayestobit.numerics.log_gamma import LogGamma
 
 
 class _Law(NamedTuple):
@@ -75,10 +74,8 @@ class Skewed:
 
     def centred(self, p: Predictors) -> Predictors:
         """With the latent mean as the location, and the scale of the errors around it."""
-        errors = ERRORS[self.errors](p)
-        assert isinstance(errors, LogGamma)
         log_sigma = self.log_sigma(p)
-        mean = p["location"] - errors.mode * ad.exp(log_sigma)
+        mean = p["location"] + ERRORS[self.errors](p).mean * ad.exp(log_sigma)
         return p | {"location": mean, "scale": log_sigma}
 
     def restated(self, term: Term) -> Term:
@@ -86,4 +83,4 @@ class Skewed:
         return replace(term, function=partial(self._evaluate, term.function))
 
     def _evaluate(self, function: RowFunction, p: Predictors, c: Columns) -> Value:
-        return function(self.centred(p), c)
+        return function(p | {"scale": self.log_sigma(p)}, c)

@@ -20,8 +20,8 @@ ERRORS: dict[str, Callable[[Predictors], Distribution]] = {
     "normal": lambda p: NORMAL,
     "logistic": lambda p: LOGISTIC,
     "t": lambda p: StudentT(DEGREES.natural(p["nu"])),
-    "gamma": lambda p: LogGamma(ad.exp(p["shape"])),
-    "weibull": lambda p: LogGamma(1.0),
+    "gamma": lambda p: LogGamma(ad.exp(p["shape"]), is_centred=False),
+    "weibull": lambda p: LogGamma(1.0, is_centred=False),
 }
 
 

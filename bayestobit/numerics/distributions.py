@@ -29,7 +29,7 @@ class Tilted(NamedTuple):
 
 
 class Errors(ABC):
-    """A distribution with a mean of zero, as far as expected values need it.
+    """A distribution as far as expected values need it, for which it must have a mean of zero.
 
     Its functions concern the lower tail. The upper one is the lower tail of `times(-1)`.
     """
@@ -145,6 +145,15 @@ def with_shape_derivatives(
 
 class Distribution(Errors):
     """Errors that also have a density and can be drawn."""
+
+    @property
+    def mean(self) -> Value:
+        return 0.0
+
+    @property
+    def centred(self) -> Distribution:
+        """The same distribution, less its mean."""
+        return self
 
     @property
     def variance(self) -> Value:

@@ -79,20 +79,22 @@ def _log_tail_and_mills(log_x: Array, shape: Array, is_upper: Array) -> tuple[Ar
 
 
 class LogGamma(Distribution):
-    """The log of a gamma variable, less its mean, times the root of its `shape` and a `sign`.
+    """The log of a gamma variable, less an origin, times the root of its `shape` and a `sign`.
 
-    With a shape of 1 it is the extreme-value law of a Weibull variable's logarithm.
+    With a shape of 1 it is the extreme-value law of a Weibull variable's logarithm. The origin is
+    the mean log if it `is_centred`, and else the log mean, which is precise at the smallest shapes.
     """
 
-    def __init__(self, shape: Value, sign: Array | float = 1.0):
+    def __init__(self, shape: Value, sign: Array | float = 1.0, is_centred: bool = True):
         self.shape = shape
         self.sign = sign
         self._root = ad.sqrt(shape)
-        self._mean_log = ad.digamma(shape)
+        self.is_centred = is_centred
+        self._origin = ad.digamma(shape) if is_centred else ad.log(shape)
         self._is_mirrored = np.asarray(sign) < 0
 
     def times(self, sign: Array | float) -> LogGamma:
-        return LogGamma(self.shape, self.sign * sign)
+        return LogGamma(self.shape, self.sign * sign, self.is_centred)
 
     @property
     def has_derivatives(self) -> bool:
@@ -100,22 +102,25 @@ class LogGamma(Distribution):
 
     @property
     def plain(self) -> LogGamma:
-        return LogGamma(value_of(self.shape), self.sign)
+        return LogGamma(value_of(self.shape), self.sign, self.is_centred)
 
     @property
     def variance(self) -> Value:
         return self.shape * ad.trigamma(self.shape)
 
     @property
-    def mode(self) -> Value:
-        """Where the gamma variable is at its mean."""
-        return self._standard(ad.log(self.shape))
+    def mean(self) -> Value:
+        return self._standard(ad.digamma(self.shape))
+
+    @property
+    def centred(self) -> LogGamma:
+        return LogGamma(self.shape, self.sign)
 
     def _standard(self, log_x: Value) -> Value:
-        return (log_x - self._mean_log) * (self._root * self.sign)
+        return (log_x - self._origin) * (self._root * self.sign)
 
     def _log_x(self, z: Value) -> Value:
-        return z * (self.sign / self._root) + self._mean_log
+        return z * (self.sign / self._root) + self._origin
 
     def log_pdf(self, z: Value) -> Value:
         log_x = self._log_x(z)
@@ -181,6 +186,7 @@ class LogGamma(Distribution):
 
     def excess(self, z: Value) -> Value:
         plain = self.plain
+        assert self.is_centred
         remote = plain._standard(np.log(_REMOTE + 1e3 * plain.shape))
         z = ad.where(self._is_mirrored & (value_of(z) < remote), remote, z)
         at = value_of(z)
@@ -222,5 +228,5 @@ class LogGamma(Distribution):
         """Weighting a gamma density by a power of its variable adds that power to the shape."""
         power = tilt * self._root * self.sign
         law = LogGamma(self.shape + power, self.sign)
-        log_mean = ad.log_gamma(law.shape) - ad.log_gamma(self.shape) - power * self._mean_log
-        return Tilted(log_mean, law, self._standard(law._mean_log), self._root / law._root)
+        log_mean = ad.log_gamma(law.shape) - ad.log_gamma(self.shape) - power * self._origin
+        return Tilted(log_mean, law, self._standard(law._origin), self._root / law._root)
