@@ -24,6 +24,7 @@ from bayestobit.numerics.robust import typical_distance
 type At = str | Mapping[str, Any]
 
 MAX_POPULATIONS = 10_000
+_MOST_COMBINATIONS = 100_000
 
 
 class Stratum(NamedTuple):
@@ -86,13 +87,17 @@ class Rows:
         _, cells, counts = np.unique(self._codes, axis=1, return_inverse=True, return_counts=True)
         return np.split(np.argsort(cells, kind="stable"), counts.cumsum()[:-1])
 
+    def require_shared_levels(self) -> None:
+        if len(self.cells) > 1:
+            raise ValueError(
+                'With groups=, at="mean", at="balanced" and marginal quantiles need rows that '
+                "share their levels. Add by= with those factors."
+            )
+
     def expanded(self, theta: Array, row: int | None = None) -> Array:
         """Theta expanded, with the effects of the known levels of one `row`, or else of all."""
-        if row is None and len(self.cells) > 1:
-            raise ValueError(
-                'With groups=, at="mean" and marginal quantiles need rows that share their levels. '
-                "Add by= with those factors."
-            )
+        if row is None:
+            self.require_shared_levels()
         by_grouping = self.family.equations.level_effects.values()
         effects = [
             x[:, codes[row or 0]].T for x, codes in zip(by_grouping, self._codes, strict=True)
@@ -232,6 +237,39 @@ class AverageRow(Rows):
         return means[:, design.columns_of(terms)]
 
 
+class BalancedRows(Rows):
+    """A row for each combination of the categories, with the numbers of the row of `means`.
+
+    The variables `by` keep the value that they have in the `subgroup`.
+    """
+
+    def __init__(self, means: AverageRow, subgroup: Rows, by: Sequence[str]):
+        subgroup.require_shared_levels()
+        self.family = subgroup.family
+        levels = {name: shares.index for name, shares in means._shares.items() if len(shares)}
+        levels |= {name: subgroup.frame[name].array[:1] for name in by if name in means.frame}
+        counts = [len(values) for values in levels.values()]
+        count = math.prod(counts)
+        if count > _MOST_COMBINATIONS:
+            raise ValueError(
+                f'at="balanced" would average over {count:,} combinations of categories; the '
+                f'limit is {_MOST_COMBINATIONS:,}. Use at="overall".'
+            )
+        self.frame = means.frame.iloc[np.zeros(count, int)].reset_index(drop=True)
+        for (name, values), at in zip(levels.items(), np.indices(counts), strict=True):
+            self.frame = _with_column(self.frame, name, values[at.ravel()])
+        self.weights = np.full(count, 1 / count)
+        self.known = {name: np.repeat(row, count, axis=0) for name, row in means.known.items()}
+        self._codes = subgroup._codes
+        self.cells = [np.arange(count)]
+
+    @cached_property
+    def matrices(self) -> dict[str, Array]:
+        designs = self.family.equations.designs
+        built = {key: d.build(self.frame) for key, d in designs.items() if not d.is_held}
+        return built | self.known
+
+
 class Population(NamedTuple):
     """Which rows an average is taken over, and what is set in them."""
 
@@ -242,7 +280,12 @@ class Population(NamedTuple):
 
     @property
     def is_at_means(self) -> bool:
-        return isinstance(self.at, str) and self.at == "mean"
+        """Whether numbers stand at their means, so that the rows are not those of the data."""
+        return isinstance(self.at, str) and self.at in ("mean", "balanced")
+
+    @property
+    def is_balanced(self) -> bool:
+        return isinstance(self.at, str) and self.at == "balanced"
 
 
 def _not_finite(name: str) -> ValueError:
@@ -285,10 +328,12 @@ def _settings(sample: Sample, name: str, values: Any) -> dict[Any, Any]:
 def _grid(family: Family, at: At) -> dict[str, dict[Any, Any]]:
     """The settings of each variable that `at=` names."""
     if isinstance(at, str):
-        choose("at", at, ("overall", "mean"))
+        choose("at", at, ("overall", "mean", "balanced"))
         return {}
     if not isinstance(at, Mapping):
-        raise ValueError('at= must be "overall", "mean" or a dict such as {"age": [30, 50]}.')
+        raise ValueError(
+            'at= must be "overall", "mean", "balanced" or a dict such as {"age": [30, 50]}.'
+        )
     grid = {}
     for name, values in at.items():
         choose("variable in at=", name, [*family.sample.variables, *family.limits.columns])
@@ -320,6 +365,21 @@ def _subgroups(
     return {key: part.index.to_numpy() for key, part in grouped}
 
 
+def _common_means(
+    family: Family, by: list[str], among: Array | None, levels: Mapping[str, list[Any]]
+) -> AverageRow:
+    """Balanced subgroups share their numbers, so that only `by` tells them apart."""
+    sample = family.sample
+    for name in by:
+        if name not in (*sample.variables, *sample.factors):
+            raise ValueError(
+                f'With at="balanced", all levels of {name!r} would be alike, since it is not in '
+                'the model. Add it to the formula, or use at="overall".'
+            )
+    rows = slice(None) if among is None else np.flatnonzero(among)
+    return AverageRow(Rows(family, rows, {}), levels)
+
+
 def populations(
     family: Family, asked: Population, among: Array | None = None
 ) -> tuple[list[str], Iterator[tuple[tuple[Any, ...], Rows]]]:
@@ -339,13 +399,16 @@ def populations(
         if name in grid:
             raise ValueError(f"{name!r} is in both at= and by=. Keep it in one.")
     subgroups = _subgroups(family.sample, by, among, math.prod(map(len, grid.values())))
+    means = _common_means(family, by, among, levels) if asked.is_balanced else None
 
     def labelled_rows() -> Iterator[tuple[tuple[Any, ...], Rows]]:
         for setting in itertools.product(*grid.values()):
             values = {name: grid[name][key] for name, key in zip(grid, setting, strict=True)}
             for subgroup, rows in subgroups.items():
                 population = Rows(family, rows, values)
-                if asked.is_at_means:
+                if means:
+                    population = BalancedRows(means, population, by)
+                elif asked.is_at_means:
                     population = AverageRow(population, levels)
                 yield (*setting, *subgroup), population
 

@@ -171,7 +171,9 @@ def _named(family: Family, name: str, offered: Mapping[str, Quantity]) -> Quanti
 
 def resolve(family: Family, which: Which, units: str = "model") -> list[Quantity]:
     """The quantities that `which=` and `units=` ask for, each once."""
-    is_original = choose("units", units, ("model", "original", "geometric")) == "original"
+    if choose("units", units, ("model", "original", "geometric", "sd")) == "sd":
+        raise ValueError('units="sd" is for marginal_effects() and average_predictions().')
+    is_original = units == "original"
     is_geometric = units == "geometric"
     if units != "model" and not family.logarithm:
         raise ValueError(f'units="{units}" needs a logged outcome, as in "log(y) ~ x".')
@@ -191,3 +193,23 @@ def resolve(family: Family, which: Which, units: str = "model") -> list[Quantity
             quantities.append(_named(family, name, offered))
     by_name = {q.name: _on_log_scale(family, q, is_geometric) for q in quantities}
     return list(by_name.values())
+
+
+def to_standardise(family: Family, which: Which) -> list[Quantity]:
+    """The quantities that `which=` asks for, if `units="sd"` suits them and the model."""
+    has_one_latent = (family.latent or family.observed.selector) and len(family.locations) == 1
+    if not (has_one_latent and family.is_generative):
+        raise ValueError(
+            'units="sd" needs one latent outcome with a law for its errors, which '
+            f"{family.wording.noun} does not have. Leave units= out."
+        )
+    requests: Any = which if pd.api.types.is_list_like(which) else [which]
+    if any(isinstance(request, Above) for request in requests):
+        raise ValueError("Above() takes its value in the outcome's units. Leave units= out.")
+    quantities = resolve(family, which)
+    if all(quantity.is_probability for quantity in quantities):
+        raise ValueError('A probability has no unit. With units="sd", pass which="latent".')
+    return [
+        q if q.is_probability else replace(q, words=f"{q.words}, in latent SDs", is_logarithm=False)
+        for q in quantities
+    ]

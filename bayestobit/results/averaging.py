@@ -13,7 +13,8 @@ from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.estimands.effects import Averages
 from bayestobit.estimands.populations import Population
 from bayestobit.estimands.regressors import with_sampled_regressors
-from bayestobit.estimands.which import Names, Which, resolve
+from bayestobit.estimands.standardised import in_sds
+from bayestobit.estimands.which import Names, Which, resolve, to_standardise
 from bayestobit.estimation.uncertainty import Delta, Uncertainty
 from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
@@ -38,6 +39,18 @@ def quantities_for(fit: Fit, which: Which, units: str) -> list[Quantity]:
     if units == "original":
         _require_finite_means(fit, quantities)
     return quantities
+
+
+def quantities_to_average(fit: Fit, which: Which, units: str) -> list[Quantity]:
+    """The same for effects and averages, which may be standardised too."""
+    return to_standardise(fit.family, which) if units == "sd" else quantities_for(fit, which, units)
+
+
+def in_units(
+    fit: Fit, units: str, quantities: list[Quantity], compute: Callable[[Uncertainty], Averages]
+) -> Callable[[Uncertainty], Averages]:
+    """The SD is that of the fit's own family, so it includes the groups whose level is known."""
+    return partial(in_sds, fit.family, quantities, compute) if units == "sd" else compute
 
 
 def _require_finite_means(fit: Fit, quantities: list[Quantity]) -> None:
@@ -103,7 +116,8 @@ def in_population(fit: Fit, quantities: list[Quantity], asked: Population) -> Ba
     family = fit.family
     if asked.is_at_means or any(quantity.pooled_share for quantity in quantities):
         raise ValueError(
-            'population=True is for averages over rows, not for at="mean" or a marginal quantile.'
+            'population=True is for averages over rows, not for at="mean", at="balanced" or a '
+            "marginal quantile."
         )
     if _known_groupings(family, asked):
         raise ValueError(
@@ -126,6 +140,8 @@ def in_population(fit: Fit, quantities: list[Quantity], asked: Population) -> Ba
 def title(name: str, asked: Population) -> str:
     """Such as "Average marginal effects at fixed age, by region"."""
     text = f"{name} at the means" if asked.is_at_means else f"Average {name.lower()}"
+    if asked.is_balanced:
+        text = f"{name} over balanced categories"
     if isinstance(asked.at, Mapping) and asked.at:
         text += f" at fixed {', '.join(asked.at)}"
     if asked.over:

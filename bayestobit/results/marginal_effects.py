@@ -43,14 +43,17 @@ def marginal_effects(
     fit: Fit, which: Which, units: str, contrast: Contrast, asked: Population, population: bool
 ) -> Estimates:
     """The average change in each quantity, for each variable."""
-    quantities = averaging.quantities_for(fit, which, units)
+    if units == "sd" and contrast.measure != "difference":
+        raise ValueError(f'measure="{contrast.measure}" has no unit. Leave units="sd" out.')
+    quantities = averaging.quantities_to_average(fit, which, units)
     if population:
         basis = averaging.in_population(fit, quantities, asked)
     else:
         basis = averaging.within_levels(fit, asked)
-    compute = partial(
+    unscaled = partial(
         effects.marginal_effects, basis.family, which=quantities, contrast=contrast, asked=asked
     )
+    compute = averaging.in_units(fit, units, quantities, unscaled)
     if not population and _are_defaults(which, units, contrast, asked):
         averages = fit.average_effects  # which the fit keeps
     else:

@@ -73,19 +73,20 @@ def average_predictions(
 ) -> Estimates:
     """Each quantity, averaged over the rows."""
     family = fit.family
-    quantities = averaging.quantities_for(fit, which, units)
+    quantities = averaging.quantities_to_average(fit, which, units)
     if population:
         basis = averaging.in_population(fit, quantities, asked)
     else:
         basis = averaging.within_levels(fit, asked)
-    compute = partial(effects.average_predictions, basis.family, which=quantities, asked=asked)
+    unscaled = partial(effects.average_predictions, basis.family, which=quantities, asked=asked)
+    compute = averaging.in_units(fit, units, quantities, unscaled)
 
     legend = {
         quantity.name: quantity.words + averaging.describe_rows(family, quantity, asked)
         for quantity in quantities
     }
     # The title leaves out fixed values and `by=`, which the index shows.
-    in_title = Population(at="mean" if asked.is_at_means else "overall", over=asked.over)
+    in_title = Population(at=asked.at if asked.is_at_means else "overall", over=asked.over)
     captions = Captions(
         title=averaging.title("Predictions", in_title),
         legend=legend | extrapolation.legend_for_averages(family, asked, ()),
@@ -93,7 +94,8 @@ def average_predictions(
         has_logarithms=any(quantity.is_logarithm for quantity in quantities),
     )
     averages = compute(basis.uncertainty)
-    reach = averaging.interval_reach(family, quantities)
+    # The reach is a distance in the outcome's units.
+    reach = 0.0 if units == "sd" else averaging.interval_reach(family, quantities)
     return averaging.as_estimates(fit, basis, compute, averages, captions, reach)
 
 

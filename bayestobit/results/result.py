@@ -311,13 +311,15 @@ class Result(Document):
                 `"prob_lower"`, `"prob_upper"`, a `Quantile` and an `Above`. By default, those of
                 the first three that the model has.
             at: `"overall"` averages over the rows. `"mean"` sets numbers to their means and
-                categories to their shares. `{"age": [30, 50]}` fixes some and averages the rest;
-                a function of the column gives each row its own value.
+                categories to their shares. `"balanced"` counts every combination of the
+                categories equally, with numbers at their means. `{"age": [30, 50]}` fixes some and
+                averages the rest; a function of the column gives each row its own value.
             variables: The variables whose effects to give; by default all.
             by: A column, or several, within whose levels to average. A grouping factor's levels
                 each have their own random effects.
             units: For a formula such as `log(y) ~ x`, `"original"` gives the effects on the mean
-                of y, and `"geometric"` those on its geometric mean.
+                of y, and `"geometric"` those on its geometric mean. In any model with a latent
+                outcome, `"sd"` divides by its SD given the fixed terms, groups included.
             change: In place of the derivative, for all numeric variables or by name: a number to
                 add, `"sd"`, or a pair of values to go from and to.
             measure: `"difference"`, `"ratio"`, `"elasticity"` or `"semi-elasticity"`.

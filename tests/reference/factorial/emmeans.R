@@ -17,7 +17,8 @@ fit <- lm(y ~ a * b * c + a * x + I(x^2), data)
 means <- function(grid) with(summary(grid), list(estimate = emmean, std_error = SE))
 differences <- function(grid) with(summary(grid), list(estimate = estimate, std_error = SE))
 by_a <- emmeans(fit, ~a)
-sizes <- summary(eff_size(by_a, sigma(fit), df.residual(fit), method = "revpairwise"))
+ml_sigma <- sqrt(mean(residuals(fit)^2))
+sizes <- summary(eff_size(by_a, ml_sigma, df.residual(fit), method = "revpairwise"))
 answers <- list(
   tests = sapply(formulas, tests, simplify = FALSE),
   means = list(a = means(by_a), "b c" = means(emmeans(fit, ~ c * b))),
