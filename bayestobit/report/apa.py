@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from bayestobit.diagnostics.outcome_of_test import ChiSquare
 from bayestobit.report.document import Passage
 from bayestobit.report.markup import Heading, Prose, italic, joined, prose
 from bayestobit.report.tables import Cell, Grid, row_labels
@@ -70,6 +71,19 @@ def p_clause(p: float) -> Prose:
     """Such as "p = .032" or "p < .001"."""
     text = p_value(p)
     return prose("*p* {}", text if text[0] in "<>" else f"= {text}")
+
+
+def test_statistic(test: ChiSquare) -> Prose:
+    """Such as "F(2, 57) = 4.10"."""
+    distribution, degrees, value = test.shown
+    symbol = "χ²" if distribution == "chi2" else italic(distribution)
+    return prose("{}({}) = {}", symbol, degrees, number(value, 2))
+
+
+def test_result(test: ChiSquare) -> Prose:
+    """The statistic and its p-value, with the source of an unusual one."""
+    note = f" ({test.note})" if test.note else ""
+    return prose("{}, {}{}", test_statistic(test), p_clause(test.p_value), note)
 
 
 def in_series(items: Sequence[str | Prose], separator: str = ", ") -> Prose:

@@ -1,7 +1,7 @@
 """The sentences of a report that state the estimates, variable by variable."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,9 +41,9 @@ class Findings:
             if name in self.parameter_table.index and name not in coefficients
         )
 
-    def paragraphs(self, variables: Names) -> list[Prose]:
-        """One for each of the `variables`; by default, for the first few."""
-        effects = self._effects_for(variables)
+    def paragraphs(self, variables: Names, without: Collection[str]) -> list[Prose]:
+        """One for each of the `variables`, but for those `without`; by default, the first few."""
+        effects = [e for e in self._effects_for(variables) if e.variable not in without]
         discussed = effects[:_DISCUSSED] if variables is None else effects
         in_full = len(discussed) <= _DISCUSSED_IN_FULL
         sentences_by_variable = defaultdict(list)
@@ -78,7 +78,7 @@ class Findings:
 
     def _finding(self, effect: Effect, in_full: bool) -> Prose:
         """The average marginal effect, after the coefficient if the variable has just one."""
-        subject = _subject(effect)
+        subject = subject_of(effect)
         rows = self._rows_to_state(effect, in_full)
         if rows.empty:
             return prose("The average marginal effect of {} was zero.", subject)
@@ -102,7 +102,7 @@ class Findings:
         return prose("{} The average marginal effect was {}.", opening, sizes)
 
 
-def _subject(effect: Effect) -> str:
+def subject_of(effect: Effect) -> str:
     """What a sentence calls the change that has this effect."""
     if effect.kind == "level":
         return f"{effect.variable} = {effect.level} (against {effect.base})"

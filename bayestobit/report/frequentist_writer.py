@@ -6,7 +6,7 @@ import numpy as np
 
 from bayestobit.diagnostics.outcome_of_test import ChiSquare
 from bayestobit.report import apa
-from bayestobit.report.markup import Prose, italic, prose
+from bayestobit.report.markup import Prose, prose
 from bayestobit.report.protocols import FrequentistResult
 from bayestobit.report.writer import Writer
 
@@ -52,12 +52,7 @@ class FrequentistWriter(Writer[FrequentistResult]):
             if self.family.censored_predictors:
                 kept = "equations of censored predictors"
             null_model += f" outside the {kept}"
-        distribution, degrees, value = test.shown
-        symbol = "χ²" if distribution == "chi2" else italic(distribution)
-        statistic = prose("{}({}) = {}", symbol, degrees, apa.number(value, 2))
-        p = apa.p_clause(test.p_value)
-        note = f" ({test.note})" if test.note else ""
-        return prose("The {} test against {} gave {}, {}{}.", name, null_model, statistic, p, note)
+        return prose("The {} test against {} gave {}.", name, null_model, apa.test_result(test))
 
     def parameter_note(self) -> str:
         result = self.result

@@ -10,6 +10,7 @@ from bayestobit.report.apa import in_series
 from bayestobit.report.bayesian_writer import BayesianWriter
 from bayestobit.report.document import Passage
 from bayestobit.report.frequentist_writer import FrequentistWriter
+from bayestobit.report.interactions import Interactions
 from bayestobit.report.markup import capital, joined
 from bayestobit.report.model_text import describe_outcome, describe_weights
 from bayestobit.report.writer import Writer
@@ -45,9 +46,12 @@ class _JointWriter(Writer[Any]):
         paragraphs: list[Passage] = []
         for name, writer in self._writers.items():
             own = variables and [v for v in variables if v in writer.family.sample.variables]
-            if findings := writer.findings.paragraphs(own):
+            if findings := writer.paragraphs(own):
                 paragraphs.append(joined([f"{name}:", *findings]))
         return paragraphs
+
+    def interactions_by_prefix(self) -> dict[str, Interactions]:
+        return {f"{name}:": writer.interactions for name, writer in self._writers.items()}
 
     def effect_meanings(self) -> list[str]:
         targets: dict[str, list[str]] = {}

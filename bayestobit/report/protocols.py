@@ -13,6 +13,7 @@ import pandas as pd
 
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.diagnostics.outcome_of_test import ChiSquare
+from bayestobit.diagnostics.terms import Term
 from bayestobit.estimands.effects import Averages
 from bayestobit.estimands.populations import At
 from bayestobit.estimands.which import Names, Which
@@ -98,6 +99,8 @@ class Result(Protocol):
 
     @property
     def outcomes(self) -> Mapping[str, Result]: ...
+
+    def term_test(self, term: Term) -> ChiSquare: ...
 
     def treatment_effects(self) -> Estimates: ...
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from importlib import metadata
 
 import pandas as pd
@@ -15,6 +16,7 @@ from bayestobit.report.apa import Notation, captioned, in_series
 from bayestobit.report.captions import MEDIANS
 from bayestobit.report.document import Passage
 from bayestobit.report.findings import Findings
+from bayestobit.report.interactions import Interactions, interaction_tables
 from bayestobit.report.markup import Heading, Prose, capital, joined, prose
 from bayestobit.report.model_text import describe_model
 from bayestobit.report.protocols import Result, is_bayesian
@@ -23,6 +25,13 @@ _NO_CAUSATION = (
     "These estimates describe associations under the model's assumptions, and do not by "
     "themselves establish causation."
 )
+
+
+def _contents_on_interactions(number: int, table_count: int) -> str:
+    if not table_count:
+        return ""
+    simple_effects = f", and Table {number + 1} the simple effects" if table_count > 1 else ""
+    return f"Table {number} gives the tests of the factors that interact{simple_effects}."
 
 
 class Writer[R: Result](ABC):
@@ -71,7 +80,17 @@ class Writer[R: Result](ABC):
         return [self.family.quantities[which] for which in self.family.default_effects]
 
     def paragraphs(self, variables: Names) -> list[Passage]:
-        return [*self.findings.paragraphs(variables)]
+        """Factors that interact get their simple effects, in place of an average."""
+        averages = self.findings.paragraphs(variables, without=self.interactions.variables)
+        return [*self.interactions.paragraphs(variables), *averages]
+
+    @cached_property
+    def interactions(self) -> Interactions:
+        return Interactions(self.result, self.notation, self.prob)
+
+    def interactions_by_prefix(self) -> dict[str, Interactions]:
+        """A prefix names the outcome in a table, if there are several."""
+        return {"": self.interactions}
 
     def effect_meanings(self) -> list[str]:
         notes = []
@@ -92,12 +111,18 @@ class Writer[R: Result](ABC):
 
     def passages(self, variables: Names) -> list[Passage]:
         software = f"We used the Python package bayestobit {metadata.version('bayestobit')}."
+        further = self.further_tables()
+        number = 4 if further else 3
+        of_interactions = interaction_tables(
+            self.interactions_by_prefix(), variables, self.notation, number
+        )
+        contents = [self._contents(), _contents_on_interactions(number, len(of_interactions))]
         passages: list[Passage] = [
             Heading("Method"),
             *self.model(),
             joined([self.estimation(), self._estimand(), software]),
             Heading("Results"),
-            joined([self.opening(), self._contents(), self.findings.correlations()]),
+            joined([self.opening(), *contents, self.findings.correlations()]),
             *self.paragraphs(variables),
             joined([self._treatment_effects(), self.closing(), _NO_CAUSATION]),
         ]
@@ -107,7 +132,9 @@ class Writer[R: Result](ABC):
             passages += [Heading("Warnings"), *notes]
         passages += self._captioned_parameters()
         passages += self._captioned_effects()
-        passages += self.further_tables()
+        passages += further
+        for table in of_interactions:
+            passages += table
         return passages
 
     def _estimand(self) -> str:
@@ -119,11 +146,18 @@ class Writer[R: Result](ABC):
             observations += " that have the outcome"
         elif not self.family.sample.is_complete:
             observations += " that have the regressors concerned"
-        return (
+        text = (
             f"We report average marginal effects on {in_series(targets, '; ')}. Each is a "
             "derivative per unit of the variable (for a category, the change from its base level), "
             f"taken through every term that holds the variable and averaged over {observations}."
         )
+        if self._has_interactions:
+            text += " Where factors interact, we report type III Wald tests and simple effects."
+        return text
+
+    @property
+    def _has_interactions(self) -> bool:
+        return any(its.variables for its in self.interactions_by_prefix().values())
 
     def _contents(self) -> str:
         text = "Table 1 gives the parameters."
@@ -170,6 +204,10 @@ class Writer[R: Result](ABC):
         notes = self.effect_meanings()
         if any(effect.kind == "level" for effect in self.effects.values()):
             notes.append("A level in brackets is compared with the base level.")
+        if self._has_interactions:
+            notes.append(
+                "The average for a factor that interacts may hold at no level of the others."
+            )
         jumps = [label for label, effect in self.effects.items() if effect.kind == "jump"]
         if jumps:
             notes.append(f"{', '.join(jumps)} = the jump at that threshold, beside the slope.")

@@ -1,5 +1,6 @@
 """Expected values: for each row, averaged over rows, and as gains from treatment."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -94,8 +95,9 @@ def average_predictions(
         has_logarithms=any(quantity.is_logarithm for quantity in quantities),
     )
     averages = compute(basis.uncertainty)
-    # The reach is a distance in the outcome's units.
-    reach = 0.0 if units == "sd" else averaging.interval_reach(family, quantities)
+    reach = averaging.interval_reach(family, quantities)
+    if units == "sd" and math.isfinite(reach):
+        reach = 1.0  # the outcome's spread, in these units
     return averaging.as_estimates(fit, basis, compute, averages, captions, reach)
 
 
