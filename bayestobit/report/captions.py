@@ -18,6 +18,7 @@ class Captions(NamedTuple):
     has_margins: bool = False  # whether the estimates are a decomposition
     noun: str = "Effect"
     is_ratio: bool = False
+    contrasted: tuple[str, ...] = ()  # the levels of the index along which contrasts were taken
     has_logarithms: bool = False  # whether another unit of the outcome would shift some estimates
 
     def axis(self, which: str, variable: str = "") -> str:

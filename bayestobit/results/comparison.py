@@ -152,7 +152,7 @@ class Comparison(Document):
         Args:
             kind: `"forest"` or `"density"`; or `"coefficients"`, a forest of the slopes.
             which: The effects to show; by default those of `summary()`.
-            variables: The variables whose effects to show; by default all.
+            variables: The variables whose effects or slopes to show; by default all.
             ax: Matplotlib axes to draw on, one for each panel. By default a new figure.
             prob: The intervals' probability.
 

@@ -360,7 +360,13 @@ class Estimates(Document):
         index, later, earlier = differences(self.index, level, how, "/" if is_ratio else "-")
         title = f"{self.title}: {measure}s by {level}"
         captions = self.captions._replace(
-            title=title, axes={"": title}, targets={}, has_margins=False, has_logarithms=False
+            title=title,
+            axes={"": title},
+            targets={},
+            has_margins=False,
+            is_ratio=is_ratio,
+            contrasted=(*self.captions.contrasted, level),
+            has_logarithms=False,
         )
         is_positive = is_ratio and (self._bounds[:, 0] >= 0).all()
         bounds = (0 if is_positive else -np.inf, np.inf)
@@ -434,8 +440,8 @@ class Estimates(Document):
 
         Args:
             kind: `"forest"`, `"density"`, `"ranked"` (many rows, in rising order), `"curve"`
-                (against the first variable of `at` or `by`) or `"margins"` (of `decompose`).
-                By default, the one that suits the estimates.
+                (against the first variable of `at` or `by`, or the levels of a lone factor) or
+                `"margins"` (of `decompose`). By default, the one that suits the estimates.
             ax: Matplotlib axes to draw on, one for each panel. By default a new figure.
             prob: The intervals' probability.
 
@@ -447,10 +453,12 @@ class Estimates(Document):
         """
         from bayestobit.report.plots.estimates import kinds_for, plot_estimates
 
-        kinds = kinds_for(self.index, self.captions)
+        family = self._origin.result.family if self._origin else None
+        kinds = kinds_for(self.index, self.captions, family)
         kind = kinds[0] if kind is None else choose("kind of plot for these estimates", kind, kinds)
         table = self.plotted(prob, kind == "density")
-        return plot_estimates(table, kind, self.captions, self.describe_intervals(prob), ax)
+        note = self.describe_intervals(prob)
+        return plot_estimates(table, kind, self.captions, family, note, ax)
 
     def plotted(self, prob: float, with_draws: bool) -> pd.DataFrame:
         """The summary, and if asked a column with each row's draws, or None where it has none."""

@@ -517,7 +517,7 @@ class Result(Document):
         | `"forest"`, `"density"` | marginal effects | those of `marginal_effects` |
         | `"decomposition"` | the two margins, stacked | those of `decompose` |
         | `"distribution"` | the Kaplan-Meier distribution over the model's | |
-        | `"coefficients"` | the slopes of every equation | |
+        | `"coefficients"` | the slopes of every equation | `variables`, `against` |
         | `"correlations"` | each correlation matrix, with intervals | |
         | `"qq"`, `"residuals"` | quantile residuals; against the mean or `variable` | `seed` |
 

@@ -1,15 +1,27 @@
 """Estimates against a variable. They come as a frame (see `frames`) with a further column `x`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from bayestobit.formula.levels import is_category
+from bayestobit.numerics.autodiff import Array
 from bayestobit.report.axes import Drawn, UserAxes
-from bayestobit.report.plots.figures import GREY, Style, add_note, one_or_array, panels, plain
+from bayestobit.report.plots.figures import (
+    GREY,
+    PANELS_IN_A_ROW,
+    Style,
+    add_note,
+    one_or_array,
+    panels,
+    plain,
+)
 from bayestobit.report.plots.frames import MAX_PANELS, require_legible, styles_by_series
 
-_AXIS_CHARACTERS = 70  # tick labels that need more room stand upright
+_CHARACTERS_IN_AN_INCH = 11  # tick labels that need more room stand upright
 
 
 def plot_curves(
@@ -20,17 +32,18 @@ def plot_curves(
     *,
     x_label: str,
     is_discrete: bool,
-    mark_zero: bool,
+    null: float | None,
+    columns: int = PANELS_IN_A_ROW,
 ) -> Drawn:
-    """`labels` holds the label of each panel's vertical axis."""
+    """`labels` holds the label of each panel's vertical axis. A line marks the `null`."""
     parts = frame.groupby("panel", sort=False)
     series_styles = styles_by_series(frame)
     require_legible(len(parts), MAX_PANELS, "panels")
     is_single = len(parts) == 1
-    axes = panels(ax, len(parts), size=(6.4, 4.2) if is_single else (3.6, 3.2))
+    axes = panels(ax, len(parts), size=(6.4, 4.2) if is_single else (3.9, 3.2), columns=columns)
     for panel, (key, part) in zip(axes, parts, strict=True):
-        if mark_zero:
-            panel.axhline(0, color=GREY, linewidth=0.7, zorder=0)
+        if null is not None:
+            panel.axhline(null, color=GREY, linewidth=0.7, zorder=0)
         draw_curves(panel, part, series_styles, is_discrete)
         panel.set(xlabel=plain(x_label), ylabel=plain(labels[key], 45 if is_single else 32))
     add_note(axes, ax is None, note)
@@ -59,16 +72,40 @@ def _draw_bands(panel: Axes, frame: pd.DataFrame, series_styles: Mapping[str, St
         panel.plot(x, y, color=style.colour, ls=style.dashes, label=label, zorder=3)
 
 
+def offsets_of_series(count: int) -> Array:
+    """How far beside its level each series lies."""
+    return (np.arange(count) - (count - 1) / 2) * 0.6 / count
+
+
 def _draw_at_levels(panel: Axes, frame: pd.DataFrame, series_styles: Mapping[str, Style]) -> None:
-    levels = pd.Index(frame["x"].unique())
-    count = len(series_styles)
-    for position, (name, series) in enumerate(frame.groupby("series", sort=False)):
+    """A row that `is_reference` is hollow, and has no interval."""
+    levels = frame["x"].cat.categories if is_category(frame["x"]) else pd.Index(frame["x"].unique())
+    offsets = dict(zip(series_styles, offsets_of_series(len(series_styles)), strict=True))
+    for name, series in frame.groupby("series", sort=False):
         style = series_styles[name]
-        offset = (position - (count - 1) / 2) * 0.4 / count
-        x = levels.get_indexer(series["x"]) + offset
+        x = levels.get_indexer(series["x"]) + offsets[name]
+        y = series["estimate"].to_numpy()
+        is_reference = np.asarray(series.get("is_reference", np.zeros(len(x))), bool)
         panel.vlines(x, series["conf_low"], series["conf_high"], style.colour, zorder=3)
-        label = plain(name) or None
-        panel.plot(x, series["estimate"], style.marker, color=style.colour, label=label, zorder=3)
-    is_crowded = sum(len(str(level)) + 2 for level in levels) > _AXIS_CHARACTERS
-    panel.set_xticks(range(len(levels)), map(plain, levels), rotation=90 if is_crowded else 0)
-    panel.set_xlim(-0.5, len(levels) - 0.5)
+        dots: dict[str, Any] = {
+            "marker": style.marker,
+            "ls": "",
+            "color": style.colour,
+            "zorder": 3,
+        }
+        panel.plot(x[~is_reference], y[~is_reference], label=plain(name) or None, **dots)
+        if is_reference.any():
+            panel.plot(x[is_reference], y[is_reference], mfc="white", label="reference", **dots)
+    label_levels(panel, list(levels), np.arange(len(levels)))
+
+
+def label_levels(panel: Axes, levels: Sequence[Any], positions: Array) -> None:
+    """Name each position of the horizontal axis, upright if the names would touch."""
+    names = [plain(f"{level:g}" if isinstance(level, float) else level) for level in levels]
+    inches = panel.bbox.width / panel.figure.dpi
+    room = _CHARACTERS_IN_AN_INCH * inches / len(names)
+    is_crowded = max(map(len, names)) + 1 > room
+    panel.set_xticks(positions, names, rotation=90 if is_crowded else 0)
+    if room < 2:
+        panel.tick_params(axis="x", labelsize="x-small")
+    panel.set_xlim(positions[0] - 0.5, positions[-1] + 0.5)

@@ -11,7 +11,14 @@ from bayestobit.estimands.curves import LatentDistribution
 from bayestobit.estimands.kaplan_meier import kaplan_meier
 from bayestobit.families.family import Family
 from bayestobit.report.axes import UserAxes
-from bayestobit.report.plots.figures import GREY, add_legend, plain, single_panel, styles
+from bayestobit.report.plots.figures import (
+    GREY,
+    add_legend,
+    add_legend_text,
+    plain,
+    single_panel,
+    styles,
+)
 from bayestobit.report.plots.observations import censored_labels, to_axis_units
 
 _HATCHES = ("////", "\\\\\\\\", "....", "xxxx")
@@ -94,10 +101,15 @@ def plot_cdf(family: Family, survival: pd.DataFrame, note: str, ax: UserAxes) ->
             x = in_units(np.unique(limits))
             label = f"{name}: {len(limits):,}"
             panel.plot(x, np.zeros(len(x)), marker, color=GREY, mfc="white", label=label)
+    outlier_count = (np.isfinite(low) & (low > survival.index[-1])).sum()
+    outlier_count += (np.isfinite(high) & (high < survival.index[0])).sum()
     panel.set(
         xscale="log" if logarithm else "linear",
         xlabel=plain(logarithm.original if logarithm else family.outcome_name),
         ylabel="Share at or below",
     )
+    if outlier_count:
+        panel.set_xlim(grid.min(), grid.max())
+        add_legend_text(panel, f"{outlier_count:,} row(s) lie beyond the axis")
     add_legend([panel], ax is None, note)
     return panel

@@ -20,8 +20,12 @@ LIGHT_GREY = "0.82"
 MAX_SERIES = 12
 PANELS_IN_A_ROW = 3
 
-# But for the brown, these are from Okabe and Ito's palette for colour-blind readers.
-_COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#7A5C00", "#56B4E9")
+_COLOURS = (
+    # From Okabe and Ito's palette for colour-blind readers, but for the brown.
+    *("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#7A5C00", "#56B4E9"),
+    # Dots have no dashes, so each of `MAX_SERIES` needs a colour of its own.
+    *("#E69F00", "#332288", "#882255", "#999933", "#44AA99"),
+)
 _DASHES: tuple[LineStyleType, ...] = (
     "-",
     "--",

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 
 from bayestobit.numerics.autodiff import Array
 from bayestobit.report.axes import Drawn, UserAxes
+from bayestobit.report.plots.curves import label_levels
 from bayestobit.report.plots.figures import (
     GREY,
     LIGHT_GREY,
@@ -30,7 +31,11 @@ from bayestobit.report.tables import ESTIMATE_COLUMNS
 
 _MAX_ROWS = 150
 _MAX_RANKED_POINTS = 400  # more would overlap
-_SMALLEST_VISIBLE = 0.05  # a row's size, relative to the largest in its panel
+_MAX_NAMED_RANKS = 50  # more names would overlap
+
+# A row's reach from zero, relative to the largest in its panel.
+_VANISHING = 0.005  # about the width of the line at zero
+_LEGIBLE = 0.03  # about the width of a dot
 
 
 def plot_forest(
@@ -64,14 +69,22 @@ def plot_forest(
 
 
 def _magnified(frame: pd.DataFrame) -> pd.DataFrame:
-    """Multiply rows that would vanish beside the others by a power of ten, and label them so."""
+    """Multiply rows that would vanish by the least power of ten that shows them, and say so.
+
+    None gets a wider interval than the rows that stay, since it would seem the least certain.
+    """
     values = frame[list(ESTIMATE_COLUMNS)]
     sizes = values.abs().max(axis=1).replace(np.inf, np.nan)
     relative_sizes = sizes / sizes.groupby(frame["panel"]).transform("max")
     # A row has one label, so it needs the same factor in every panel and series.
     row_sizes = relative_sizes.groupby(frame["row"]).transform("max")
-    is_tiny = (row_sizes > 1e-12) & (row_sizes < _SMALLEST_VISIBLE)
-    factors = 10 ** np.floor(-np.log10(row_sizes.where(is_tiny, 1)))
+    is_tiny = (row_sizes > 1e-12) & (row_sizes < _VANISHING)
+    powers = np.ceil(np.log10(_LEGIBLE / row_sizes.where(is_tiny, _LEGIBLE)))
+
+    widths = frame["conf_high"] - frame["conf_low"]
+    widest = widths.mask(is_tiny).groupby(frame["panel"]).transform("max")
+    room = (widest / widths).groupby(frame["row"]).transform("min")
+    factors = 10 ** np.fmin(powers, np.floor(np.log10(room.clip(lower=1))))
     suffixes = factors.map(" (× {:,.0f})".format)
     names = frame["row"].where(factors == 1, frame["row"] + suffixes)
     return frame.assign(**values.mul(factors, axis=0), row=names)
@@ -101,8 +114,13 @@ def _draw_intervals(panel: Axes, y: Array, series: pd.DataFrame, style: Style, n
         panel.plot(zeros, y[is_fixed], "x", color=GREY, ms=4.5, label="zero by the model's form")
 
 
-def plot_ranked(frame: pd.DataFrame, labels: Mapping[str, str], note: str, ax: UserAxes) -> Drawn:
-    """A caterpillar plot: estimates in rising order. Very many are thinned evenly by rank."""
+def plot_ranked(
+    frame: pd.DataFrame, labels: Mapping[str, str], note: str, ax: UserAxes, items: str
+) -> Drawn:
+    """A caterpillar plot: estimates in rising order. Very many are thinned evenly by rank.
+
+    Few are named by their `row`. `items` says what those are.
+    """
     parts = frame.groupby("panel", sort=False)
     axes = panels(ax, len(parts), size=(6.4 if len(parts) == 1 else 4.4, 4))
     for panel, (key, part) in zip(axes, parts, strict=True):
@@ -112,8 +130,14 @@ def plot_ranked(frame: pd.DataFrame, labels: Mapping[str, str], note: str, ax: U
         shown = ordered.iloc[positions]
         ranks = positions + 1
         panel.vlines(ranks, shown["conf_low"], shown["conf_high"], "0.7", linewidth=1)
-        panel.plot(ranks, shown["estimate"], ".", color="black", markersize=3)
+        is_named = 0 < count <= _MAX_NAMED_RANKS
+        panel.plot(ranks, shown["estimate"], ".", color="black", markersize=7 if is_named else 3)
+        if shown["conf_low"].min() < 0 < shown["conf_high"].max():
+            panel.axhline(0, color=GREY, linewidth=0.7, zorder=0)
         rank_label = "Rank"
+        if is_named:
+            label_levels(panel, list(shown["row"]), ranks)
+            rank_label = plain(f"{items}, by rank") if items else rank_label
         if len(shown) < len(part):
             rank_label += f" ({len(shown):,} of {len(part):,} shown)"
         panel.set(xlabel=rank_label, ylabel=plain(labels[key], 45))

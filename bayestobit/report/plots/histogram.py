@@ -17,6 +17,7 @@ from bayestobit.report.plots.figures import (
     single_panel,
 )
 from bayestobit.report.plots.observations import censored_labels, constant_limits
+from bayestobit.report.plots.outliers import in_figures, range_of_outcome
 
 
 def plot_outcome(family: Family, ax: UserAxes) -> Axes:
@@ -32,9 +33,10 @@ def plot_outcome(family: Family, ax: UserAxes) -> Axes:
     low, high = family.observed.ends
     is_bounded = np.isfinite(low) & np.isfinite(high)
     finite_ends = np.concatenate([low[np.isfinite(low)], high[np.isfinite(high)]])
-    edges = _bin_edges(finite_ends, low[is_bounded], high[is_bounded])
+    edges = _edges_without_outliers(family, is_bounded)
     heights = _draw_bounded(panel, family, is_bounded, edges)
     _draw_censored(panel, family, finite_ends, edges, heights)
+    _draw_outliers(panel, family, edges)
     panel.use_sticky_edges = False
     panel.set_ylim(0, None)
     if not any(family.observed.counts):  # no bar shows where the limits are
@@ -130,6 +132,39 @@ def _draw_censored(
         starts = edges[:-1][filled]
         panel.bar(starts, heights[filled], np.diff(edges)[filled], bottom[filled], **bars)
         bottom = bottom + heights
+
+
+def _draw_outliers(panel: Axes, family: Family, edges: Array) -> None:
+    """A black bar beyond each end of the bins, for the exact rows that lie further out."""
+    low, high = family.observed.ends
+    weights = family.sample.weights
+    width = edges[1] - edges[0]
+    for outwards, edge, word in ((-1, edges[0], "below"), (1, edges[-1], "above")):
+        rows = (low == high) & (outwards * low > outwards * edge)
+        if rows.any():
+            furthest = outwards * (outwards * low[rows]).max()
+            name = f"of those, {word} {in_figures(edge)} and as far as {in_figures(furthest)}"
+            label = _counted_label(name, weights, rows)
+            x = edge + outwards * 1.5 * width
+            panel.bar(x, weights[rows].sum(), width, color="black", ec="black", label=label)
+
+
+def _edges_without_outliers(family: Family, is_bounded: Array) -> Array:
+    """Bins that hold every limit and bracket, and the exact rows but for outliers."""
+    low, high = family.observed.ends
+    ends = np.concatenate([low, high])
+    is_exact = np.tile(low == high, 2)
+    is_finite = np.isfinite(ends)
+    recorded = np.where(np.isinf(low), high, low)
+    is_recorded = np.isfinite(recorded)
+    first, last = range_of_outcome(
+        recorded[is_recorded], (low == high)[is_recorded], ends[~is_exact]
+    )
+    is_inside = is_finite & (ends >= first) & (ends <= last)
+    rows = is_bounded & (low >= first) & (high <= last)
+    edges = _bin_edges(ends[is_inside], low[rows], high[rows])
+    edges[-1] = max(edges[-1], ends[is_inside].max())  # which rounding may have left outside
+    return edges
 
 
 def _bin_edges(finite_ends: Array, low: Array, high: Array) -> Array:

@@ -15,6 +15,7 @@ from bayestobit.numerics.seeds import Seed
 from bayestobit.report.axes import Drawn, UserAxes
 from bayestobit.report.markup import capital
 from bayestobit.report.plots import predictions
+from bayestobit.report.plots.coefficients import COEFFICIENT_AXIS, coefficients, slope_names, slopes
 from bayestobit.report.plots.correlations import plot_correlations
 from bayestobit.report.plots.densities import plot_densities
 from bayestobit.report.plots.diagnostics import plot_qq, plot_residuals
@@ -22,9 +23,6 @@ from bayestobit.report.plots.forests import plot_forest
 from bayestobit.report.plots.frames import arranged
 from bayestobit.report.plots.histogram import plot_outcome
 from bayestobit.report.protocols import Estimates, PlottableResult, Result
-
-_COEFFICIENT_AXIS = {"": "Coefficient"}
-
 
 # One result
 
@@ -66,25 +64,6 @@ def _decomposition(
     result: PlottableResult, ax: UserAxes, prob: float = 0.95, **options: Any
 ) -> Drawn:
     return result.decompose(**options).plot("margins", ax=ax, prob=prob)
-
-
-def _coefficients(result: PlottableResult, ax: UserAxes, prob: float = 0.95) -> Drawn:
-    table = _slopes(result, prob)
-    if table.empty:
-        raise ValueError("The model has no slopes. Try parameters().plot().")
-    note = result.parameters().describe_intervals(prob)
-    return plot_forest(arranged(table, row=[0]), _COEFFICIENT_AXIS, note, ax)
-
-
-def _slopes(result: Result, prob: float) -> pd.DataFrame:
-    """The rows of the summary that belong to variables."""
-    layout = result.family.layout
-    slopes = []
-    for predictor, positions in layout:
-        if predictor.design:
-            names = layout.names[positions]
-            slopes += names[1:] if predictor.design.has_intercept else names
-    return result.summary(prob).loc[slopes]
 
 
 def _correlations(result: PlottableResult, ax: UserAxes, prob: float = 0.95) -> Drawn:
@@ -132,7 +111,7 @@ _KINDS: dict[str, Callable[..., Drawn]] = {
     "forest": _forest,
     "density": _density,
     "decomposition": _decomposition,
-    "coefficients": _coefficients,
+    "coefficients": coefficients,
     "correlations": _correlations,
     "qq": _qq,
     "residuals": _residuals,
@@ -155,13 +134,16 @@ def comparison(
     """Each result as a series. `default` gives its effects by its name, unless some are chosen."""
     choose("kind of plot", kind, ("forest", "density", "coefficients"))
     if kind == "coefficients":
-        if which is not None or variables is not None:
-            raise ValueError(
-                "which= and variables= choose effects, not coefficients. Leave them out."
-            )
-        tables = {model: _slopes(result, prob) for model, result in results.items()}
+        if which is not None:
+            raise ValueError("which= chooses effects, not coefficients. Leave it out.")
+        known = [slope_names(result.family) for result in results.values()]
+        chosen = _available("variable", variables, known)
+        tables = {
+            model: slopes(result, names, prob)
+            for (model, result), names in zip(results.items(), chosen, strict=True)
+        }
         frame = arranged(pd.concat(tables, names=["model"]), series=[0], row=[1])
-        return plot_forest(frame, _COEFFICIENT_AXIS, note, ax)
+        return plot_forest(frame, COEFFICIENT_AXIS, note, ax)
 
     effects = _chosen_effects(results, which, variables, default)
     with_draws = kind == "density"
@@ -212,7 +194,9 @@ def _chosen_effects(
     return effects
 
 
-def _available(keyword: str, names: Names, known_by_model: list[list[str]]) -> list[Names]:
+def _available(
+    keyword: str, names: Names, known_by_model: list[list[str]]
+) -> list[list[str] | None]:
     """For each model, those of the `names` that it knows. Some model must know each."""
     if names is None:
         return [None] * len(known_by_model)

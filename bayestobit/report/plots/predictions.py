@@ -12,21 +12,33 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bayestobit.arguments import choose
+from bayestobit.arguments import choose, listed
+from bayestobit.data.conditions import satisfying
 from bayestobit.estimands.curves import latent_distributions, least_squares_lines
 from bayestobit.estimands.populations import discrete_levels
 from bayestobit.estimands.which import Above, Names, Which, resolve
 from bayestobit.estimation.uncertainty import Draws
 from bayestobit.families.description import model_title
 from bayestobit.families.family import Family
+from bayestobit.formula.levels import as_labels
 from bayestobit.numerics.autodiff import Array
 from bayestobit.report.axes import Drawn, UserAxes
 from bayestobit.report.markup import capital
-from bayestobit.report.plots.curves import draw_curves
+from bayestobit.report.plots.curves import draw_curves, offsets_of_series
 from bayestobit.report.plots.distributions import plot_cdf, plot_latent
-from bayestobit.report.plots.figures import GREY, add_note, plain, require_few_series, single_panel
+from bayestobit.report.plots.figures import (
+    GREY,
+    Style,
+    add_note,
+    plain,
+    require_few_series,
+    single_panel,
+    styles,
+)
 from bayestobit.report.plots.frames import arranged, styles_by_series
-from bayestobit.report.plots.observations import draw_rows, draw_shares, range_without_outliers
+from bayestobit.report.plots.observations import Subset, draw_rows, draw_shares
+from bayestobit.report.plots.outliers import range_of_outcome, range_without_outliers
+from bayestobit.report.plots.sequences import in_order
 from bayestobit.report.protocols import PlottableResult
 
 _GRID_POINTS = 41  # enough for a curve to look smooth; each costs a pass over the rows
@@ -53,7 +65,7 @@ def means(
     family = result.family
     variable = _chosen_variable(family, variable)
     at, levels = _with_grid(family, variable, at)
-    has_several_series = _count_series(family, at, by) > 1
+    has_several_series = _count_series(family, at, by, over) > 1
     if which is None:
         which = _default_means(family, has_several_series)
     if least_squares and (has_several_series or units != "model"):
@@ -69,19 +81,21 @@ def means(
     is_probability = any(quantity.is_probability for quantity in quantities)
     meanings = {quantity.name: quantity.words for quantity in quantities}
     frame = _frame_of_means(table, meanings, lone_label="fitted" if data or lines else "")
-    series_styles = styles_by_series(frame)  # refuses too many before a figure is made
+    colouring = _colouring_variables(family, at, by)
+    # This refuses too many series before a figure is made.
+    series_styles, subsets = _coloured(family, table.index, frame, colouring, over)
 
     panel = single_panel(ax)
     draw_curves(panel, frame, series_styles, is_discrete=levels is not None)
     _draw_least_squares(panel, lines, at[variable], levels)
     logarithm = family.logarithm if units != "model" else None
     if is_probability:
-        if data and list(meanings) == ["probability"] and not has_several_series:
-            draw_shares(panel, family, variable, levels)
+        if data and list(meanings) == ["probability"] and (colouring or not has_several_series):
+            draw_shares(panel, family, variable, levels, subsets)
         panel.update_datalim([(0, 0), (0, 1)], updatex=False)
         panel.autoscale_view()
     elif data:
-        draw_rows(panel, family, variable, levels, np.ravel(at[variable]), logarithm)
+        draw_rows(panel, family, variable, levels, np.ravel(at[variable]), logarithm, subsets)
 
     y_label = logarithm.original if logarithm else family.outcome_name
     if len(meanings) == 1:
@@ -134,7 +148,7 @@ def effect(
         )
     against = _chosen_variable(family, against or variable, "against")
     at, _ = _with_grid(family, against, at)
-    _count_series(family, at, by)
+    _count_series(family, at, by, options.get("over"))
     if which is None:
         which = family.default_effects[0]
     effects = _thinned(result, by).marginal_effects(which, at, variable, by, **options)
@@ -169,8 +183,9 @@ def distribution(result: PlottableResult, ax: UserAxes, prob: float = 0.95) -> A
         )
     low, high = observed.ends
     recorded = np.where(np.isinf(low), high, low)
-    span = np.ptp(recorded)
-    grid = np.linspace(recorded.min() - 0.1 * span, recorded.max() + 0.05 * span, _GRID_POINTS)
+    first, last = range_of_outcome(recorded, low == high, needed=np.array([]))
+    span = last - first
+    grid = np.linspace(first - 0.1 * span, last + 0.05 * span, _GRID_POINTS)
     shares_above = [Above(value, latent=True) for value in grid]
     survival = _thinned(result).average_predictions(shares_above)
     table = survival.summary(prob).set_axis(grid)
@@ -201,22 +216,65 @@ def _with_grid(
         values = family.sample.frame[variable].dropna().to_numpy(float)
         low, high = range_without_outliers(values)
         return {variable: np.linspace(low, high, _GRID_POINTS)} | at, None
-    levels = list(np.array(at.get(variable, all_levels), dtype=object, ndmin=1))
+    levels = list(np.array(at.get(variable, in_order(all_levels)), dtype=object, ndmin=1))
     if len(levels) > _MAX_LEVELS:
         raise ValueError(f"{variable!r} has {len(levels):,} levels. Choose some with at=.")
     return {variable: levels} | at, levels
 
 
-def _count_series(family: Family, at: dict[str, Any], by: Names) -> int:
+def _count_series(family: Family, at: dict[str, Any], by: Names, over: str | None) -> int:
     """How many curves the fixed values and groups make. Too many are refused before the work."""
     _, *fixed_values = at.values()
     count = math.prod(np.size(values) for values in fixed_values)
     names = [by] if isinstance(by, str) else list(by or [])
     if names:
         groups = pd.DataFrame({name: family.sample.labels(name) for name in names})
-        count *= len(groups.drop_duplicates())
+        count *= len(groups[_rows_over(family, over)].drop_duplicates())
     require_few_series(count)
     return count
+
+
+def _rows_over(family: Family, over: str | None) -> Array:
+    sample = family.sample
+    return np.ones(len(sample), bool) if over is None else satisfying(sample, over)
+
+
+def _colouring_variables(family: Family, at: dict[str, Any], by: Names) -> list[str]:
+    """Those of `by`; or else the categories in `at` whose levels have a curve each."""
+    if by:
+        return listed("by", by)
+    _, *fixed = at
+    return [name for name in fixed if name in discrete_levels(family) and np.size(at[name]) > 1]
+
+
+def _coloured(
+    family: Family, index: pd.Index, frame: pd.DataFrame, names: list[str], over: str | None
+) -> tuple[dict[str, Style], list[Subset]]:
+    """A colour for each combination of the columns `names`, which its curves and its rows share."""
+    series_styles = styles_by_series(frame)
+    among = _rows_over(family, over)
+    if not names:
+        return series_styles, [Subset(among)]
+    sample = family.sample
+    labels = {
+        name: as_labels(sample.frame[name]) if name in sample.variables else sample.labels(name)
+        for name in names
+    }
+    keys = index.to_frame(index=False)[names].set_axis(frame["series"])
+    keys = keys[~keys.index.duplicated()]  # a row for each series
+    offsets = pd.Series(offsets_of_series(len(keys)), keys.index)
+    groups = keys.groupby(names, sort=False)
+    subsets = []
+    for (key, series), group_style in zip(groups, styles(len(groups)), strict=True):
+        colour = group_style.colour
+        # Several curves in one colour are told apart by their dashes, which all colours share.
+        own_styles = styles(len(series)) if len(series) > 1 else [group_style]
+        for name, style in zip(series.index, own_styles, strict=True):
+            series_styles[name] = style._replace(colour=colour)
+        matches = [labels[name] == value for name, value in zip(names, key, strict=True)]
+        mask = among & np.all(matches, axis=0)
+        subsets.append(Subset(mask, colour, offsets[series.index].mean(), 0.25 / len(keys)))
+    return series_styles, subsets
 
 
 def _leaves_variables_free(family: Family, at: Mapping[str, Any]) -> bool:
