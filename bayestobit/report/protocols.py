@@ -6,7 +6,7 @@ The classes of `results/` fit these protocols without inheriting from them. So `
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeGuard
 
 import pandas as pd
@@ -121,6 +121,7 @@ class PlottableResult(Result, Protocol):
         units: str = ...,
         *,
         over: str | None = ...,
+        groups: str | Sequence[str] = ...,
     ) -> Estimates: ...
 
     def residuals(self, seed: Seed) -> pd.Series: ...

@@ -557,9 +557,9 @@ class Result(Document):
         | `kind` | Shows | Options |
         |---|---|---|
         | `"outcome"` | the outcome, with its pile-up at the limits | |
-        | `"means"` | means against `variable` | `which`, `at`, `by`, `units`, `data` |
-        | `"probability"` | the probability against `variable` | `at`, `by`, `data` |
-        | `"effect"` | the effect of `variable` | `against`, `which`, `at`, `by`, `units` |
+        | `"means"` | means against `variable` | `which`, `at`, `by`, `groups`, `units`, `data` |
+        | `"probability"` | the probability against `variable` | `at`, `by`, `groups`, `data` |
+        | `"effect"` | the effect of `variable` | `against`, and those of `marginal_effects` |
         | `"latent"` | the latent density, shaded beyond the limits | `at` |
         | `"forest"`, `"density"` | marginal effects | those of `marginal_effects` |
         | `"decomposition"` | the two margins, stacked | those of `decompose` |

@@ -205,5 +205,6 @@ def test_means_in_the_original_units():
         y, result.predict({"free_time": x}, units="original").summary().estimate
     )
     points = np.vstack([c.get_offsets() for c in ax.collections if len(c.get_offsets()) > 1])
-    np.testing.assert_allclose(np.sort(points[:, 1]), np.sort(data.lead))
+    np.testing.assert_allclose(np.sort(points[:, 1])[:-3], np.sort(data.lead)[:-3])
+    assert f"3 row(s) beyond the axis, as far as {data.lead.max():.1f}" in labels(ax)
     assert ax.lines[-1].get_ydata()[0] == pytest.approx(np.exp(0.5))

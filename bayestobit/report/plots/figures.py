@@ -53,7 +53,8 @@ class Style(NamedTuple):
 def require_few_series(count: int) -> None:
     if count > MAX_SERIES:
         raise ValueError(
-            f"A plot can tell {MAX_SERIES} series apart, not {count:,}. Use fewer groups or values."
+            f"A plot can tell {MAX_SERIES} series apart, not {count:,}. Use fewer values, or "
+            "choose some groups with over=."
         )
 
 

@@ -143,7 +143,7 @@ def _draw_outliers(panel: Axes, family: Family, edges: Array) -> None:
         rows = (low == high) & (outwards * low > outwards * edge)
         if rows.any():
             furthest = outwards * (outwards * low[rows]).max()
-            name = f"of those, {word} {in_figures(edge)} and as far as {in_figures(furthest)}"
+            name = f"outliers, {word} {in_figures(edge)} and as far as {in_figures(furthest)}"
             label = _counted_label(name, weights, rows)
             x = edge + outwards * 1.5 * width
             panel.bar(x, weights[rows].sum(), width, color="black", ec="black", label=label)

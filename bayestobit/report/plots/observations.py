@@ -19,6 +19,7 @@ _MAX_DOTS = 2_000
 _MAX_BRACKETS = 300
 
 _MANY_DOTS = 800  # from here on they are smaller
+_LONGEST_INTERVALS = 3  # times the range of the data and curves, which longer ones would squash
 _MAX_SHARE_BINS = 12
 _ROWS_IN_A_BIN = 25  # fewer would make its share noisy
 
@@ -95,9 +96,9 @@ def draw_rows(
 
     in_units = to_axis_units(logarithm)
     is_bracket = np.isfinite(low) & np.isfinite(high) & (low < high)
-    bracket_ends = in_units(np.concatenate([low[is_bracket], high[is_bracket]]))
-    needed = np.append(panel.dataLim.intervaly, bracket_ends)
     y = in_units(np.where(np.isinf(low), high, low))
+    bracket_ends = in_units(np.concatenate([low[is_bracket], high[is_bracket]]))
+    needed = np.append(_room_for_curves(panel, y[rows], (low == high)[rows]), bracket_ends)
     y, is_outlier, outlier_label = _outliers_at_the_edge(y, rows, low == high, needed)
 
     most = _MAX_BRACKETS if is_bracket.any() else _MAX_DOTS
@@ -128,6 +129,24 @@ def draw_rows(
         add_legend_text(panel, outlier_label)
     for limit in constant_limits(family):
         panel.axhline(float(in_units(limit)), color=GREY, linewidth=0.7, zorder=0)
+    _cut_long_intervals(panel, np.append(needed, y[rows]))
+
+
+def _room_for_curves(panel: Axes, y: Array, is_exact: Array) -> Array:
+    """The heights that the curves need, with their intervals unless those dwarf all else."""
+    estimates = np.concatenate([np.asarray(line.get_ydata(), float) for line in panel.lines])
+    bottom, top = range_of_outcome(y, is_exact, estimates)
+    ends = panel.dataLim.intervaly
+    if np.ptp(ends) <= _LONGEST_INTERVALS * (top - bottom):
+        return ends
+    return np.append(estimates[np.isfinite(estimates)], np.clip(ends, bottom, top))
+
+
+def _cut_long_intervals(panel: Axes, shown: Array) -> None:
+    span = np.ptp(shown)
+    if np.ptp(panel.dataLim.intervaly) > _LONGEST_INTERVALS * span > 0:
+        panel.set_ylim(shown.min() - 0.05 * span, shown.max() + 0.05 * span)
+        add_legend_text(panel, "intervals run beyond the axis")
 
 
 def _outliers_at_the_edge(
@@ -203,7 +222,7 @@ def _draw_dots(
     for subset in subsets:
         mask = dots.mask & subset.mask
         edge, face = look(subset.colour)
-        alpha = 0.5 if subset.colour and not dots.is_hollow else 0.8
+        alpha = 0.35 if subset.colour and not dots.is_large else 0.8
         options: dict[str, Any] = {"fc": face, "ec": edge, "lw": 0.6, "alpha": alpha, "zorder": 1}
         panel.scatter(x[mask], y[mask], scale * sizes[mask], marker=dots.marker, **options)
     # The legend's dot is drawn apart, so that its size does not depend on the weights.
@@ -233,5 +252,5 @@ def draw_shares(
         if levels is not None:
             centres += subset.offset + subset.spread / 2  # beside the fitted points
         shares = sums["inside"] / sums["weight"]
-        label = "observed share, unadjusted"
-        panel.plot(centres, shares, "o", color=subset.colour or GREY, mfc="white", label=label)
+        panel.plot(centres, shares, "o", color=subset.colour or GREY, mfc="white")
+    panel.plot([], [], "o", color=GREY, mfc="white", label="observed share, unadjusted")

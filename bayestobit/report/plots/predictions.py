@@ -5,7 +5,7 @@ The parameters after `ax` are the options that users pass, by these names.
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,7 @@ def means(
     prob: float = 0.95,
     over: str | None = None,
     units: str = "model",
+    groups: str | Sequence[str] = "average",
 ) -> Axes:
     """Average predictions against a variable, over the data."""
     family = result.family
@@ -73,7 +74,9 @@ def means(
             "least_squares=True goes with one value for each at=, and without by= or units=."
         )
     lines = least_squares_lines(family, at) if least_squares else {}
-    estimates = _thinned(result, by).average_predictions(which, at, by, units, over=over)
+    estimates = _thinned(result, by, groups).average_predictions(
+        which, at, by, units, over=over, groups=groups
+    )
     table = estimates.summary(prob)
     quantities = resolve(family, which, units)
     if len({quantity.is_probability for quantity in quantities}) > 1:
@@ -101,13 +104,23 @@ def means(
     if len(meanings) == 1:
         y_label = capital(quantities[-1].words)
     panel.set(xlabel=plain(variable), ylabel=plain(y_label, 45))
-    note = estimates.describe_intervals(prob)
-    if _leaves_variables_free(family, at):
-        note += "; averaged over the other variables"
-    if data and variable in family.sample.censored_predictors:
-        note += f"; censored {variable} is drawn at its limit"
+    note = estimates.describe_intervals(prob) + _remarks_on_means(family, at, data, groups)
     add_note([panel], ax is None, note)
     return panel
+
+
+def _remarks_on_means(
+    family: Family, at: Mapping[str, Any], data: bool, groups: str | Sequence[str]
+) -> str:
+    variable = next(iter(at))
+    remarks = ""
+    if _leaves_variables_free(family, at):
+        remarks += "; averaged over the other variables"
+    if groups and groups != "average":
+        remarks += "; with the groups' own effects"
+    if data and variable in family.sample.censored_predictors:
+        remarks += f"; censored {variable} is drawn at its limit"
+    return remarks
 
 
 def probability(
@@ -118,13 +131,17 @@ def probability(
     by: Names = None,
     data: bool = True,
     prob: float = 0.95,
+    over: str | None = None,
+    groups: str | Sequence[str] = "average",
 ) -> Axes:
     """The average probability against a variable, over the observed shares."""
     if "probability" not in result.family.quantities:
         raise ValueError(
             f'This model ({model_title(result.family)}) gives no probability. Try plot("means").'
         )
-    return means(result, ax, variable, which="probability", at=at, by=by, data=data, prob=prob)
+    return means(
+        result, ax, variable, "probability", at, by, data, prob=prob, over=over, groups=groups
+    )
 
 
 def effect(
@@ -151,7 +168,8 @@ def effect(
     _count_series(family, at, by, options.get("over"))
     if which is None:
         which = family.default_effects[0]
-    effects = _thinned(result, by).marginal_effects(which, at, variable, by, **options)
+    thinned = _thinned(result, by, options.get("groups", "average"))
+    effects = thinned.marginal_effects(which, at, variable, by, **options)
     return effects.plot("curve", ax=ax, prob=prob)
 
 
@@ -281,15 +299,18 @@ def _leaves_variables_free(family: Family, at: Mapping[str, Any]) -> bool:
     return any(variable not in at for variable in family.sample.variables)
 
 
-def _thinned(result: PlottableResult, by: Names = None) -> PlottableResult:
-    """A copy of the result with only as many draws as a band needs."""
-    thinned = copy.copy(result)
+def _thinned(
+    result: PlottableResult, by: Names = None, groups: str | Sequence[str] = "average"
+) -> PlottableResult:
+    """The result with only as many draws as a band needs."""
     draws = result.uncertainty
-    # `by` may call for the groups' effects, which are drawn for all the draws.
-    may_need_effects = by and result.family.groupings
-    if isinstance(draws, Draws) and not draws.is_exact and not may_need_effects:
-        stride = max(len(draws.theta) // _CURVE_DRAWS, 1)
-        thinned.uncertainty = Draws(draws.theta[::stride], chains=1)
+    # The groups' effects are drawn for all the draws.
+    may_need_effects = (by or groups != "average") and result.family.groupings
+    if not isinstance(draws, Draws) or draws.is_exact or may_need_effects:
+        return result
+    thinned = copy.copy(result)
+    stride = max(len(draws.theta) // _CURVE_DRAWS, 1)
+    thinned.uncertainty = Draws(draws.theta[::stride], chains=1)
     return thinned
 
 
