@@ -152,6 +152,14 @@ def test_the_reference_of_ratios_is_one(events):
     assert list(ax.lines[0].get_ydata()) == [1, 1]
 
 
+def test_a_period_without_an_interval_does_not_look_certain():
+    data = zoo.simulate().assign(period=np.tile(PERIODS, 60))
+    data.loc[data.period == 2, "y"] = 0
+    with pytest.warns(UserWarning):
+        fit = bt.Tobit("y ~ C(period)", data, lower=0).mle()
+    assert line(fit.plot("coefficients", variables="period"), "no interval")[0] == [4]
+
+
 def test_numbered_levels_are_in_order_unless_one_was_chosen():
     assert in_order(["baseline", "week 10", "week 2"]) == ["baseline", "week 2", "week 10"]
     assert in_order(["-1", "-2", "0"]) == ["-2", "-1", "0"]

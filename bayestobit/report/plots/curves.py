@@ -93,7 +93,12 @@ def _draw_at_levels(panel: Axes, frame: pd.DataFrame, series_styles: Mapping[str
             "color": style.colour,
             "zorder": 3,
         }
-        panel.plot(x[~is_reference], y[~is_reference], label=plain(name) or None, **dots)
+        has_interval = series["conf_low"].notna().to_numpy()
+        panel.plot(x[has_interval], y[has_interval], label=plain(name) or None, **dots)
+        lacks_interval = ~has_interval & ~is_reference
+        if lacks_interval.any():
+            x_lacking = x[lacks_interval]
+            panel.plot(x_lacking, y[lacks_interval], "x", color=style.colour, label="no interval")
         if is_reference.any():
             panel.plot(x[is_reference], y[is_reference], mfc="white", label="reference", **dots)
     label_levels(panel, list(levels), np.arange(len(levels)))

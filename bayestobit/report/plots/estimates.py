@@ -161,6 +161,8 @@ def _has_few_series(index: pd.Index, other_levels: list[int]) -> bool:
     """Whether these are effects at so few values of `at` and `by` that each can be a series."""
     if not _holds_effects(index) or len(other_levels) < 2:
         return False
+    if len(index.unique(1)) == 1:  # rows with names are easier to read than a legend
+        return False
     return len(index.droplevel([0, 1]).unique()) <= MAX_SERIES
 
 
@@ -189,7 +191,7 @@ def _plot_as_curves(
         labels[panel] = captions.axis(key[0], variable)
     values = list(index.unique(x_level))
     is_category = bool(_levels_of(family, name)) or _is_grouping(family, name)
-    is_discrete = is_category or not _is_numeric(frame["x"]) or len(values) <= _SHORT_CURVE
+    is_discrete = is_category or not _is_numeric(frame["x"]) or len(values) < 3
     reference = _common_reference(index.unique(x_level), captions)
     if reference:
         frame["x"] = frame["x"].str[: -len(f" - {reference}")]

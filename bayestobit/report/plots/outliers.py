@@ -23,7 +23,9 @@ def range_without_outliers(values: Array) -> tuple[float, float]:
 def range_of_outcome(values: Array, is_exact: Array, needed: Array) -> tuple[float, float]:
     """The range to show of an outcome's `values`. It also holds the `needed` ones."""
     ends = [*range_without_outliers(values), *needed[np.isfinite(needed)]]
-    if is_exact.sum() >= _FEWEST_VALUES:  # beside a large pile at a limit, all other rows would seem outliers
+    if (
+        is_exact.sum() >= _FEWEST_VALUES
+    ):  # beside a large pile at a limit, all other rows would seem outliers
         ends += range_without_outliers(values[is_exact])
     everything = np.append(values, ends)
     shown = ends if np.ptp(everything) > _WORTHWHILE_ZOOM * np.ptp(ends) else everything
