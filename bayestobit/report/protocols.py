@@ -6,13 +6,14 @@ The classes of `results/` fit these protocols without inheriting from them. So `
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeGuard
 
 import pandas as pd
 
 from bayestobit.data.sampling_design import SamplingDesign
 from bayestobit.diagnostics.outcome_of_test import ChiSquare
+from bayestobit.diagnostics.terms import Term
 from bayestobit.estimands.effects import Averages
 from bayestobit.estimands.populations import At
 from bayestobit.estimands.which import Names, Which
@@ -99,6 +100,8 @@ class Result(Protocol):
     @property
     def outcomes(self) -> Mapping[str, Result]: ...
 
+    def term_test(self, term: Term) -> ChiSquare: ...
+
     def treatment_effects(self) -> Estimates: ...
 
     def averaged_over(self, quantity: Quantity) -> str: ...
@@ -121,6 +124,7 @@ class PlottableResult(Result, Protocol):
         units: str = ...,
         *,
         over: str | None = ...,
+        groups: str | Sequence[str] = ...,
     ) -> Estimates: ...
 
     def residuals(self, seed: Seed) -> pd.Series: ...
