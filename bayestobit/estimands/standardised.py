@@ -24,8 +24,10 @@ from bayestobit.numerics.autodiff import Array
 _TAIL = 0.025  # of the draws, beyond one end of a 95% interval
 
 
-def _variances(scale_key: str, p: Predictors, _: Window) -> list[Products]:
+def _variances(family: Family, scale_key: str, p: Predictors, _: Window) -> list[Products]:
     """A row's squared scale, and what its groups add to its variance."""
+    if family.latent:
+        p = family.latent.centred(p)
     log_scale = p.get(scale_key, 0.0)
     of_log_scale = group_covariance(p, scale_key, scale_key)
     if of_log_scale is not None:  # the mean of a lognormal
@@ -50,7 +52,8 @@ def latent_sd(family: Family, uncertainty: Uncertainty) -> Array:
     if not has_slopes and scale_key not in family.equations.designs:
         rows = rows[:1]
     of_parameters = replace(uncertainty, regressors=None)
-    averager = Averager(["scale", "groups"], partial(_variances, scale_key), of_parameters)
+    variances = partial(_variances, family, scale_key)
+    averager = Averager(["scale", "groups"], variances, of_parameters)
     squared_scale, of_groups = averager.mean(Rows(family, rows, {}))[:, 0]
     return np.sqrt(squared_scale * of_errors + of_groups)
 

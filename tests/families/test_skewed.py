@@ -11,6 +11,7 @@ import bayestobit as bt
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics.log_gamma import LogGamma
 from tests import monte_carlo as mc
+from tests.families.features import assert_features_work
 from tests.pymc.test_density import assert_same_density
 
 LAWS = ["gamma", "weibull"]
@@ -109,6 +110,18 @@ def test_brackets(errors):
     means = result.predict(units="original").summary()["estimate"]
     np.testing.assert_allclose(means, law.mean())
 
+    _, slope, shape = result.summary()["estimate"]
+    sd = stats.loggamma(shape).std() if errors == "gamma" else stats.gumbel_l().std() / shape
+    standardised = result.marginal_effects(which="latent", units="sd").summary()
+    assert standardised["estimate"].item() == pytest.approx(slope / sd)
+
+
+@pytest.mark.stochastic
+@pytest.mark.parametrize(("errors", "kind"), [("gamma", bt.Tobit), ("weibull", bt.Truncated)])
+def test_every_feature(errors, kind, tmp_path):
+    model, data = limited(kind, errors, "lower")
+    assert_features_work(model, data.head(3), tmp_path)
+
 
 @pytest.mark.parametrize(("errors", "kind"), [("gamma", bt.Truncated), ("weibull", bt.Tobit)])
 def test_pymc_has_the_same_density(errors, kind):
@@ -134,7 +147,7 @@ def test_rows_far_beyond_a_limit_are_at_it(errors):
 
 @pytest.mark.stochastic
 @pytest.mark.parametrize("errors", LAWS)
-def test_posterior_against_a_grid(errors, tmp_path):
+def test_posterior_against_a_grid(errors):
     y = simulated(errors, 30).y.clip(lower=2).to_numpy()
     model = bt.Tobit("log(y) ~ 1", pd.DataFrame({"y": y}), np.log(2), errors=errors, priors="flat")
     result = model.fit(seed=1)
@@ -144,8 +157,6 @@ def test_posterior_against_a_grid(errors, tmp_path):
     for name, grid in (("Intercept", log_size), ("shape", np.exp(log_shape))):
         draws = result.parameters().draws.sel(parameter=name)
         mc.assert_agree(mc.mean(draws), np.sum(weights * grid))
-    result.save(tmp_path / "fit.npz")
-    pd.testing.assert_frame_equal(bt.load(tmp_path / "fit.npz").summary(), result.summary())
 
 
 @pytest.mark.stochastic
