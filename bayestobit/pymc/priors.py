@@ -109,7 +109,9 @@ def add_parameter(
         value = start[0]
         # A constant takes PyMC's own distribution, unless that must be shifted or cut off.
         lowest, _ = predictor.link.domain
-        if choice.prior and not choice.shift and choice.prior.support[0] >= lowest:
+        # PyMC would start a shape at its prior's mean, where the tails underflow.
+        is_plain = not choice.shift and predictor.sigma_power > 0
+        if choice.prior and is_plain and choice.prior.support[0] >= lowest:
             return getattr(pm, choice.prior.name)(name, **choice.prior.keywords), value
 
     parameters = [sds[prior.at]] if prior.shrunk.any() else []

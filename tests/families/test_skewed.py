@@ -129,6 +129,12 @@ def test_pymc_has_the_same_density(errors, kind):
     assert_same_density(model, model.family.layout.start + np.array([[0.1], [-0.2]]))
 
 
+def test_pymc_starts_where_it_has_a_gradient():
+    data = simulated("gamma", 20)
+    model = bt.Interval("~ x", data, "log(low)", "log(high)", errors="gamma").to_pymc()
+    assert np.isfinite(model.compile_dlogp(mode="FAST_COMPILE")(model.initial_point())).all()
+
+
 def test_a_truncated_outcome_too_skewed_for_a_gamma():
     data = pd.DataFrame({"y": 1 + np.random.default_rng(0).pareto(1.2, 200)})
     with pytest.raises(ValueError, match="shape falls to zero"):
