@@ -228,6 +228,12 @@ def _is_product(text: str, factors: list[Expression]) -> bool:
     return False
 
 
+def _is_in_smooth(design: Design, term: FormulaTerm) -> bool:
+    """Its coefficients are then only the straight part of a curve, and no test of the variable."""
+    variables = design.formula.variables_of(term)
+    return any(variables <= set(curve.variables) for _, curve in design.formula.smooths)
+
+
 def terms_of(family: Family) -> Iterator[Term]:
     """Those of every equation but the first stages and the equations of censored predictors."""
     for predictor, columns in family.layout:
@@ -235,7 +241,8 @@ def terms_of(family: Family) -> Iterator[Term]:
         if design and not design.is_held:
             hypotheses = _Hypotheses(design, family.sample)
             equation = _Equation(predictor.key, predictor.prefix, columns, hypotheses)
-            yield from (Term(term, equation) for term in design.columns if term.degree)
+            terms = [t for t in design.columns if t.degree and not _is_in_smooth(design, t)]
+            yield from (Term(term, equation) for term in terms)
 
 
 def terms_called(family: Family, text: str) -> list[Term]:

@@ -206,6 +206,8 @@ def to_standardise(family: Family, which: Which) -> list[Quantity]:
     requests: Any = which if pd.api.types.is_list_like(which) else [which]
     if any(isinstance(request, Above) for request in requests):
         raise ValueError("Above() takes its value in the outcome's units. Leave units= out.")
+    if which is None and family.default_effects == ("probability",):
+        which = "latent"
     quantities = resolve(family, which)
     if all(quantity.is_probability for quantity in quantities):
         raise ValueError('A probability has no unit. With units="sd", pass which="latent".')

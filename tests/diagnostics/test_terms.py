@@ -68,6 +68,10 @@ def test_a_factor_stands_for_its_coefficients():
         bt.Linear("y ~ 1", DATA).mle().test_terms()
 
 
+def test_the_straight_part_of_a_smooth_has_no_row():
+    assert list(bt.Linear("y ~ a + s(x)", DATA).mle().test_terms().index) == ["a"]
+
+
 @pytest.mark.stochastic
 def test_a_posterior_of_least_squares_has_the_f_test():
     """Under flat priors the highest-density regions are the F test's (Box and Tiao, 1973)."""

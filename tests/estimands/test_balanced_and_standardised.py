@@ -127,6 +127,20 @@ def test_known_groups_keep_their_part_of_the_sd():
         fit.average_predictions(at="balanced", groups="known")
 
 
+def test_a_probit_is_standardised_on_its_latent_scale():
+    fit = bt.Logit("I(y > 0) ~ a", PANEL).mle()
+    expected = fit.summary().estimate["a[T.a2]"] * np.sqrt(3) / np.pi
+    assert fit.marginal_effects(units="sd").summary().estimate.item() == pytest.approx(expected)
+
+
+def test_each_outcome_of_a_joint_model_has_its_own_sd():
+    models = {"y": bt.Tobit("y ~ a*c", PANEL, lower=0), "z": bt.Linear("z ~ a", PANEL)}
+    fit = bt.Joint(models).mle()
+    b = fit.summary().estimate
+    effects = fit.all_effects(which="latent", at="balanced", units="sd").summary().estimate
+    assert effects["latent", "z:a[a2]"] == pytest.approx(b["z:a[T.a2]"] / b["z:sigma"])
+
+
 def test_refusals(linear):
     for message, call in {
         "not in the model": lambda: linear.average_predictions(at="balanced", by="y"),
