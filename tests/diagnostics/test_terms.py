@@ -69,7 +69,8 @@ def test_a_factor_stands_for_its_coefficients():
 
 
 def test_the_straight_part_of_a_smooth_has_no_row():
-    assert list(bt.Linear("y ~ a + s(x)", DATA).mle().test_terms().index) == ["a"]
+    fit = bt.Linear("y ~ a + s(x)", DATA.assign(y=DATA.y + np.sin(DATA.x))).mle()
+    assert list(fit.test_terms().index) == ["a"]
 
 
 @pytest.mark.stochastic
