@@ -62,6 +62,7 @@ class Quantile:
             words,
             partial(_quantile, q, self.latent, logarithm),
             within_limits=not self.latent,
+            is_quantile=True,
             is_conditional=not self.marginal,
             has_mean=logarithm is None,
             logarithm=logarithm,

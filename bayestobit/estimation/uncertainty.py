@@ -33,6 +33,8 @@ class Facts(NamedTuple):
     has_mean: Array  # without one, the median and a quantile-based SD are shown
     # A censored mean grows only in proportion, so the log scale may lengthen a side this much.
     reach: float = np.inf
+    # A quantile can lie on a limit. Its interval is made within these bounds, and then clipped.
+    unclipped: Array | None = None
 
 
 @np.errstate(all="ignore")
@@ -184,7 +186,7 @@ class Delta:
 @np.errstate(all="ignore")
 def _wald_interval(estimate: Array, half_width: Array, facts: Facts) -> Array:
     """Wald intervals on the log scale of the distance to a bound, or the logit scale of two."""
-    low, high = np.hsplit(facts.bounds, 2)
+    low, high = np.hsplit(facts.bounds if facts.unclipped is None else facts.unclipped, 2)
     above = estimate - low  # the distances to the two bounds
     below = high - estimate
     steps = half_width * [-1, 1]
@@ -202,7 +204,7 @@ def _wald_interval(estimate: Array, half_width: Array, facts: Facts) -> Array:
     # Within rounding of a bound, the distance to it means nothing.
     on_bound = (above <= 1e-9 * np.abs(low)) & np.isfinite(low)
     on_bound |= (below <= 1e-9 * np.abs(high)) & np.isfinite(high)
-    return np.where(on_bound, np.clip(estimate + steps, low, high), ends)
+    return np.clip(np.where(on_bound, estimate + steps, ends), *np.hsplit(facts.bounds, 2))
 
 
 type Uncertainty = Draws | Delta

@@ -21,6 +21,7 @@ class Quantity:
     function: Callable[[Any], Value]  # of what the family's `means` gives
     bounds: tuple[float, float] = (-np.inf, np.inf)
     within_limits: bool = False  # each row's limits bound it
+    is_quantile: bool = False
     is_latent: bool = False  # of a quantile: whether it ignores the limits
     is_probability: bool = False
     is_logarithm: bool = False  # whether another unit of the outcome would shift it

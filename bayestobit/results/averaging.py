@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -173,6 +173,7 @@ def as_estimates(
     averages: Averages,
     captions: Captions,
     reach: float = np.inf,
+    unclipped: Any = None,
 ) -> Estimates:
     """The `averages` as users get them. A profile calls `compute` for them at other parameters."""
     full_title = captions.title + _describe_groups(basis.family, averages)
@@ -185,6 +186,7 @@ def as_estimates(
         bounds=averages.bounds,
         has_mean=averages.has_mean,
         reach=reach,
+        unclipped=unclipped,
         origin=Origin(fit, partial(_values, compute)),
     )
 

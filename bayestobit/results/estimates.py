@@ -98,6 +98,7 @@ class Estimates(Document):
         has_mean: bool | Array = True,
         reach: float = np.inf,
         origin: Origin | None = None,
+        unclipped: Any = None,
     ):
         count = len(index)
         self.index = index
@@ -110,6 +111,7 @@ class Estimates(Document):
         self._bounds = np.broadcast_to(bounds, (count, 2))
         self._has_mean = np.broadcast_to(has_mean, count)
         self._reach = reach
+        self._unclipped = np.broadcast_to(bounds if unclipped is None else unclipped, (count, 2))
         self._origin = origin
 
     @property
@@ -206,7 +208,7 @@ class Estimates(Document):
             has_mean = np.broadcast_to(point == "mean", len(self))
 
         def summarise(batch: Array) -> Array:
-            facts = Facts(self._bounds[batch], has_mean[batch], self._reach)
+            facts = Facts(self._bounds[batch], has_mean[batch], self._reach, self._unclipped[batch])
             return uncertainty.table(self._compute(batch), prob, interval, facts)
 
         from_all_draws = partial(self._in_batches, reduce=summarise)
@@ -432,7 +434,9 @@ class Estimates(Document):
     # Plots, printing and pickling
 
     def describe_intervals(self, prob: float = 0.95) -> str:
-        kind = "credible" if self.is_posterior else "confidence"
+        # After mle(), whatever needs the groups' effects is simulated, and so has draws too.
+        uncertainty = self._origin.result.uncertainty if self._origin else self._uncertainty
+        kind = "credible" if isinstance(uncertainty, Draws) else "confidence"
         return f"{100 * prob:g}% {kind} intervals"
 
     def plot(self, kind: str | None = None, *, ax: Any = None, prob: float = 0.95) -> Any:

@@ -121,6 +121,7 @@ def _joined(parts: Sequence[Estimates]) -> Estimates:
         bounds=first._bounds,
         has_mean=first._has_mean,
         reach=first._reach,
+        unclipped=first._unclipped,
     )
 
 

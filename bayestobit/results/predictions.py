@@ -55,7 +55,16 @@ def predict(
         has_mean=quantity.has_mean,
         reach=averaging.interval_reach(family, [quantity]),
         origin=Origin(fit, predictions.under),
+        unclipped=_unclipped(family, quantity),
     )
+
+
+def _unclipped(family: Family, quantity: Quantity) -> tuple[float, float] | None:
+    """The bounds of the latent quantile behind one that limits may clip."""
+    if not (quantity.is_quantile and family.latent) or family.latent.is_truncated:
+        return None
+    logarithm = quantity.logarithm or quantity.geometric
+    return (-logarithm.offset if logarithm else -math.inf), math.inf
 
 
 def _one_quantity(fit: Fit, which: str | Quantile | Above | None, units: str) -> Quantity:
@@ -98,7 +107,10 @@ def average_predictions(
     reach = averaging.interval_reach(family, quantities)
     if units == "sd" and math.isfinite(reach):
         reach = 1.0  # the outcome's spread, in these units
-    return averaging.as_estimates(fit, basis, compute, averages, captions, reach)
+    by_name = {quantity.name: _unclipped(family, quantity) for quantity in quantities}
+    rows = zip(averages.index, averages.bounds, strict=True)
+    unclipped = [by_name[name] or bounds for (name, *_), bounds in rows]
+    return averaging.as_estimates(fit, basis, compute, averages, captions, reach, unclipped)
 
 
 def treatment_effects(fit: Fit) -> Estimates:

@@ -118,3 +118,17 @@ def test_no_icc_where_the_errors_have_no_variance():
     result = bt.Interval("~ x", data, "y", "y", errors="t", group="id").mle()
     assert result.summary().loc["nu", "estimate"] < 2
     assert not re.search(r"\bicc\b", str(result))
+
+
+@pytest.mark.parametrize("units", ["model", "original"])
+def test_a_quantile_near_its_limit_has_the_latent_ones_interval_cut_off(units):
+    x, e = np.random.default_rng(0).standard_normal((2, 300))
+    result = bt.Tobit("log(y) ~ x", {"x": x, "y": np.exp(x + e).clip(1)}, lower=0).mle()
+    intercept, slope, _ = result.summary().estimate
+    new = {"x": (np.array([0.01, 0.5]) - intercept) / slope}
+    latent = result.predict(new, bt.Quantile(0.5, latent=True), units).summary().iloc[:, 2:]
+    by_row = result.predict(new, bt.Quantile(0.5), units)
+    for estimates in (by_row, result.average_predictions(bt.Quantile(0.5), new, units=units)):
+        np.testing.assert_allclose(
+            estimates.summary().iloc[:, 2:], latent.clip(float(units == "original"))
+        )
