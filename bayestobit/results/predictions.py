@@ -11,6 +11,7 @@ from bayestobit.estimands.known_groups import KnownGroups
 from bayestobit.estimands.populations import Population
 from bayestobit.estimands.predictions import Predictions
 from bayestobit.estimands.which import Above, Quantile, Which
+from bayestobit.families.family import Family
 from bayestobit.families.quantities import Quantity
 from bayestobit.families.row_masks import has_rows_for
 from bayestobit.report.captions import Captions
