@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayestobit as bt
 from tests.reference.factorial.cases import HERE, experiment
@@ -90,6 +91,14 @@ VARIANCES = {
     "logistic": (
         lambda: bt.Tobit("y ~ a", PANEL, lower=0, errors="logistic").mle(),
         lambda b: (b["sigma"] * np.pi) ** 2 / 3,
+    ),
+    "gamma": (
+        lambda: bt.Tobit("log(x) ~ a", DATA, lower=2, errors="gamma").mle(),
+        lambda b: stats.loggamma(b["shape"]).var(),
+    ),
+    "weibull": (
+        lambda: bt.Tobit("log(x) ~ a", DATA, lower=2, errors="weibull").mle(),
+        lambda b: stats.gumbel_l(scale=1 / b["shape"]).var(),
     ),
     "probit": (lambda: bt.Probit("I(y > 0) ~ a", PANEL).mle(), lambda b: 1),
     "selection": (MODELS["selection"], lambda b: b["sigma"] ** 2),
