@@ -197,6 +197,14 @@ def test_tails_are_integrals_of_the_density(log_shape, log_p, sign):
     assert law.excess(z) == pytest.approx(moment(1), rel=1e-6)
 
 
+@pytest.mark.parametrize("sign", [-1.0, 1.0])
+@pytest.mark.parametrize("shape", [1.0, np.linspace(1.5, 2.5, 100)[None]], ids=["fixed", "drawn"])
+def test_many_rows_and_draws_have_the_excess_of_each_row(shape, sign):
+    law = LogGamma(shape, sign)
+    z = np.random.default_rng(0).uniform(-2, 2, (100, 100))
+    np.testing.assert_allclose(law.excess(z)[:1], law.excess(z[:1]), rtol=1e-8)
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
