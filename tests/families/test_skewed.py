@@ -223,3 +223,22 @@ def test_refusals(formula, options, message):
     limit = {"upper" if "-log" in formula else "lower": 0 if "log" in formula else 1}
     with pytest.raises(ValueError, match=message):
         bt.Tobit(formula, data, **limit, errors="gamma", **options)
+
+
+def test_joint_normal_models_are_refused():
+    model, data = limited(bt.Tobit, "gamma", "lower")
+    with pytest.raises(ValueError, match="jointly normal"):
+        bt.Joint({"y": model, "x": bt.Linear("x ~ 1", data)})
+    data = data.assign(dose=np.where(data.x < -1, "<-1", data.x.astype(str)))
+    with pytest.raises(ValueError, match="normal"):
+        bt.Tobit("log(y) ~ dose", data, lower=0, errors="gamma", censored_predictors="dose")
+
+
+@pytest.mark.parametrize("errors", LAWS)
+def test_pooled_copies_of_a_fit_have_its_means(errors):
+    mle = limited(bt.Tobit, errors, "lower")[0].mle()
+    pooled, alone = (
+        result.average_predictions(units="original").summary()[["estimate", "std_error"]]
+        for result in (bt.pool([mle, mle]), mle)
+    )
+    np.testing.assert_allclose(pooled, alone, rtol=1e-6)
