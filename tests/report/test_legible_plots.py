@@ -91,7 +91,7 @@ def test_an_outlier_sets_no_axis_and_is_counted(rows):
     ax = logged.plot("means", which=bt.Quantile(0.5), units="original")
     assert line(ax, "fitted")[1].max() < ax.get_ylim()[1] < (40 if rows > 12 else 1_000)
     assert "1 row(s) beyond the axis, as far as 5,000" in labels(ax)
-    assert "intervals run beyond the axis" in labels(ax)
+    assert ("intervals run beyond the axis" in labels(ax)) == (rows == 12)
     assert sum(len(c.get_offsets()) for c in dots(ax)) == rows
 
 
