@@ -4,6 +4,8 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from bayestobit.blocks.block import Effects
 from bayestobit.data.table import Table
 from bayestobit.estimands import effects, extrapolation
@@ -64,8 +66,8 @@ def _unclipped(family: Family, quantity: Quantity) -> tuple[float, float] | None
     """The bounds of the latent quantile behind one that limits may clip."""
     if not (quantity.is_quantile and family.latent) or family.latent.is_truncated:
         return None
-    logarithm = quantity.logarithm or quantity.geometric
-    return (-logarithm.offset if logarithm else -math.inf), math.inf
+    low, high = quantity.range(np.array([-np.inf]), np.array([np.inf]))[0]
+    return low, high
 
 
 def _one_quantity(fit: Fit, which: str | Quantile | Above | None, units: str) -> Quantity:
