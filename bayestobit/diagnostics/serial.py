@@ -29,24 +29,29 @@ class _Series:
         keys, cells, sizes = np.unique(
             groups[rows] * len(times) + ranks, return_inverse=True, return_counts=True
         )
-        self._groups = np.unique(keys // len(times), return_inverse=True)[1]
+        cell_groups = keys // len(times)
+        _, self._starts, self._lengths = np.unique(
+            cell_groups, return_index=True, return_counts=True
+        )
         self._averaging = sparse.csr_array(
             (1 / sizes[cells], (cells, rows)), (len(keys), len(times))
         )
-        self._summing = sparse.csr_array((np.ones(len(keys)), (self._groups, np.arange(len(keys)))))
-        self._follows = np.flatnonzero(self._groups[1:] == self._groups[:-1])
         self.has_ties = len(keys) < len(times)
-        self.is_long = bool((np.bincount(self._groups) > 2).any())  # a pair only mirrors its mean
+        self.is_long = bool((self._lengths > 2).any())  # a pair only mirrors its mean
 
     def autocorrelation(self, residuals: Array) -> Array:
         """At lag one, about each group's own mean, for each column of `residuals`."""
         values = self._averaging @ residuals
         seen = np.isfinite(values)
-        values = np.where(seen, values, 0.0)
-        means = self._summing @ values / np.maximum(self._summing @ (seen * 1.0), 1)
-        values = (values - means[self._groups]) * seen
-        products = np.einsum("ij,ij->j", values[self._follows], values[self._follows + 1])
-        return products / np.einsum("ij,ij->j", values, values)
+        np.copyto(values, 0.0, where=~seen)
+        counts = np.add.reduceat(seen, self._starts, dtype=np.int32)
+        means = np.add.reduceat(values, self._starts) / np.maximum(counts, 1)
+        values -= np.repeat(means, self._lengths, axis=0)
+        values *= seen
+        products = np.einsum("ij,ij->j", values[:-1], values[1:])
+        later = self._starts[1:]
+        across_groups = np.einsum("ij,ij->j", values[later - 1], values[later])
+        return (products - across_groups) / np.einsum("ij,ij->j", values, values)
 
 
 class SerialCheck:

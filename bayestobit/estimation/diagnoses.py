@@ -168,7 +168,7 @@ def _describe_rival(family: Family, best: Optimum, rival: Optimum) -> str:
 
 def note_rough_integral(likelihood: MarginalLikelihood, notes: list[str]) -> None:
     """Tell if the finest rule leaves the probability of some unit's censored values uncertain."""
-    if likelihood.is_smooth and likelihood.error > _ROUGH_INTEGRAL:
+    if (likelihood.is_smooth or likelihood.is_separable) and likelihood.error > _ROUGH_INTEGRAL:
         message = (
             "Some units have too many censored values for an accurate likelihood: that of the "
             f"worst may be off by {likelihood.error:.0%}. Use fit(), which is exact."

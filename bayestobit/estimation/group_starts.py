@@ -1,14 +1,15 @@
-"""Starts for a random intercept, where the slopes within groups and between them disagree.
+"""Starts for models with groups, whose maxima share the variance out differently.
 
 Given the ratio of sigma_group to sigma, a linear model with normal errors has one maximum, which
-is generalised least squares. So a grid of that ratio passes every maximum of such a model.
+is generalised least squares. So a grid of that ratio passes every maximum of a random intercept.
+Slopes and further factors have several ratios, which are raised together.
 """
 
 import numpy as np
 from scipy import sparse
 
 from bayestobit.estimation.objective import Objective
-from bayestobit.estimation.restarts import least_squares_targets
+from bayestobit.estimation.restarts import THOROUGH, least_squares_targets
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum, inverse_root
@@ -17,6 +18,8 @@ _RATIOS = np.geomspace(1e-2, 1e4, 31)  # from pooled least squares to the fit wi
 _ROWS = 20_000  # of a larger sample, whole groups with about so many rows are used
 _VAGUE = 0.3  # a standard error of log sigma_group that leaves room for another maximum
 _DISAGREE = 1.3  # the groups' spread under the within fit, over that under the pooled fit
+# How far log sigma is lowered. Samples beyond `THOROUGH.rows` take only the first.
+_SIGMA_FALLS = (1.5, 0.0, 3.0)
 
 
 class _LinearPanel:
@@ -106,3 +109,37 @@ def within_and_between(objective: Objective, mode: Optimum) -> list[Array]:
         return []
     chosen = dict.fromkeys([within, pooled, *maxima])
     return [panel.start(contrasts[i], is_pooled=i == pooled) for i in chosen]
+
+
+def with_larger_effects(objective: Objective, mode: Optimum) -> list[Array]:
+    """Starts at which every effect is sizeable and uncorrelated, and sigma is ever smaller.
+
+    A climb can flatten out where an SD is zero or a correlation is -1 or 1, and so pass a higher
+    maximum by. There are no starts if the `mode` determines the groups' covariances well.
+    """
+    family = objective.family
+    layout = family.layout
+    blocks = family.blocks.by_grouping.values()
+    if len(blocks) < 2 and not any(block.has_slopes for block in blocks):
+        return []
+    keys = {predictor.key for block in blocks for predictor in block.hyperparameters}
+    is_of_groups = layout.mask(lambda p: p.key in keys and p.role != "rho") & ~objective.fixed
+    errors = np.linalg.norm(inverse_root(mode.curvature)[is_of_groups], axis=1)
+    if (errors < _VAGUE).all():
+        return []
+
+    start = (mode.point if mode.converged else objective.start).copy()
+    is_sd = is_of_groups & layout.mask(lambda p: p.role == "sigma_group")
+    start[is_sd] = np.maximum(start, layout.start)[is_sd]
+    start[is_of_groups & ~is_sd] = 0
+    lowering = np.zeros(layout.size)
+    for key in family.locations:
+        if scale := family.responses[key].scale:
+            lowering[layout.slices[scale.key].start] = scale.at_log_sigma(0) - scale.at_log_sigma(1)
+    is_small = len(family.sample) <= THOROUGH.rows
+    falls = _SIGMA_FALLS if is_small and lowering.any() else _SIGMA_FALLS[:1]
+
+    # The coefficients first suit themselves to these variances.
+    is_held = layout.mask(lambda p: p.role != "location")
+    starts = (start + fall * lowering for fall in falls)
+    return [objective.climb(each, tolerance=0.02, steps=3, hold=is_held).point for each in starts]

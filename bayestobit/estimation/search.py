@@ -1,12 +1,12 @@
 """Find the modes of a likelihood or posterior, and its ridges along the constants."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from bayestobit.estimation.group_starts import within_and_between
+from bayestobit.estimation.group_starts import with_larger_effects, within_and_between
 from bayestobit.estimation.objective import Objective, Penalty
 from bayestobit.estimation.restarts import (
     QUICK,
@@ -131,7 +131,9 @@ class Search:
             if not is_large or any(mode.converged for mode in self.modes[1:]):
                 self._restart_at_random(THOROUGH)
         if {"sigma_group", "location"} <= set(family.layout.slices):
-            self._restart_within_and_between()
+            self._restart_from(within_and_between)
+        if not self.objective.penalty:  # a prior keeps a climb from flattening out
+            self._restart_from(with_larger_effects)
 
     @np.errstate(all="ignore")  # far starts may overflow, and then lead nowhere
     def _restart_at_random(self, effort: Effort) -> None:
@@ -143,8 +145,8 @@ class Search:
                 self.add(start)
 
     @np.errstate(all="ignore")
-    def _restart_within_and_between(self) -> None:
-        for start in within_and_between(self.objective, self.modes[0]):
+    def _restart_from(self, starts: Callable[[Objective, Optimum], list[Array]]) -> None:
+        for start in starts(self.objective, self.modes[0]):
             if np.isfinite(start).all():
                 self.add(start)
 

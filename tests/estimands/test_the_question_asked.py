@@ -147,6 +147,20 @@ def test_a_predictive_interval_solves_the_mixture():
     np.testing.assert_allclose(ends, [[1, np.exp(top)]] * 6, 1e-5)
 
 
+@pytest.mark.parametrize("rows", [40, 400, 4000])
+@pytest.mark.stochastic
+def test_fewer_draws_leave_the_share_beyond_a_predictive_interval(rows):
+    x, z, error = np.random.default_rng(0).standard_normal((3, rows))
+    data = {"x": x, "z": z, "y": np.maximum(1 + x + error, 0)}
+    fit = bt.Tobit("y ~ x + z", data, lower=0).fit(seed=1)
+    *coefficients, sigma = fit.parameters().draws.values.reshape(-1, 4).T
+    new = {"x": np.linspace(-1, 3, 50), "z": np.linspace(2, -2, 50)}
+    location = np.column_stack([np.ones(50), new["x"], new["z"]]) @ coefficients
+    high = fit.predictive_interval(new, 0.9).high.to_numpy()
+    shares = stats.norm.sf(high[:, None], location, sigma).mean(axis=1)
+    np.testing.assert_allclose(shares, 0.05, rtol=4 * 0.005)
+
+
 @pytest.mark.parametrize("name", zoo.MODELS)
 @pytest.mark.stochastic
 @pytest.mark.slow
