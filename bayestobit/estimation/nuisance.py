@@ -17,7 +17,7 @@ from bayestobit.likelihood.layout import Layout
 from bayestobit.numerics.autodiff import Array
 
 _WHOLE = 1 - 1e-9  # a cluster's share of a column's sum of squares, if it has all of it
-_STEP = 1e-3  # of a constant, on its link scale
+_STEP = 1e-2  # in standard errors
 _ROUNDING = 1e-6  # of a singular value of orthonormal columns
 
 
@@ -87,23 +87,30 @@ def spread_within_clusters(design: SamplingDesign, scores: Array, weights: Array
 
 
 def shift_of_constants(
-    likelihood: MarginalLikelihood, point: Array, hessian: Array, shared: Array, nested: Array
+    design: SamplingDesign,
+    likelihood: MarginalLikelihood,
+    point: Array,
+    shared: Array,
+    nested: Array,
 ) -> Array:
-    """How far sigma and the like move, once the `nested` columns of a root are integrated out.
+    """The step that removes the first-order bias which the dummies give to sigma and the like.
 
-    It is the first order of Laplace's method, and gives sigma its degrees of freedom. Coefficients
-    follow as far as they are correlated with it. `hessian` is the likelihood's at `point`.
+    Fitting the dummies raises the log-likelihood by half the trace of their scores' spread over
+    their curvature, as in Takeuchi's criterion. The step is Newton's for taking that off again.
+    Coefficients follow as far as they are correlated with those parameters. `shared` and `nested`
+    are the columns of a root at `point`.
     """
-    is_constant = likelihood.layout.mask(lambda predictor: not predictor.design)
-    slopes = np.zeros(len(point))
     if not nested.size:
-        return slopes
+        return np.zeros(len(point))
+    _, _, hessian = likelihood.derivatives(point)
 
-    def log_volume(hessian: Array) -> float:
-        return np.trace(nested.T @ hessian @ nested) / 2
+    def optimism(at: Array) -> float:
+        change = nested.T @ (hessian - likelihood.derivatives(at)[2]) @ nested
+        spread = spread_within_clusters(design, likelihood.scores(at) @ nested, likelihood.weights)
+        return np.trace(np.linalg.solve(np.eye(len(change)) + change, spread)) / 2
 
-    at_point = log_volume(hessian)
-    for position in np.flatnonzero(is_constant):
-        moved = point + _STEP * (np.arange(len(point)) == position)
-        slopes[position] = (log_volume(likelihood.derivatives(moved)[2]) - at_point) / _STEP
-    return shared @ (slopes @ shared)
+    is_corrected = likelihood.layout.mask(lambda predictor: predictor.role != "location")
+    directions = shared @ linalg.orth(shared[is_corrected].T, _ROUNDING)
+    at_point = optimism(point)
+    slopes = [(optimism(point + _STEP * step) - at_point) / _STEP for step in directions.T]
+    return -directions @ np.array(slopes)

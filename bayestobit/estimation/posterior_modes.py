@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayestobit.blocks.predictors import Predictor
-from bayestobit.estimation.objective import is_finite, log_mass
+from bayestobit.estimation.objective import Penalty, is_finite, log_mass
 from bayestobit.estimation.ridges import HOPELESS
 from bayestobit.estimation.search import Landscape, Search
 from bayestobit.families.family import Family
@@ -48,14 +48,11 @@ def _improper(cause: str) -> ValueError:
 
 
 class InOlsenCoordinates:
-    """The prior as a density in the coordinates of Olsen (1978), in which modes are sought.
+    """The prior as a density in the coordinates of Olsen (1978), in which modes are sought."""
 
-    Only a `share` of the coefficients takes part in that change of coordinates.
-    """
-
-    def __init__(self, family: Family, prior: JointPrior, share: float = 1.0):
+    def __init__(self, family: Family, prior: JointPrior):
         self._prior = prior
-        self._tilt: Array = share * family.olsen.tilt(family.layout.size)
+        self._tilt: Array = family.olsen.tilt(family.layout.size)
         self.feasible = prior.feasible
 
     def derivatives(self, point: Array) -> Derivatives:
@@ -66,9 +63,8 @@ class InOlsenCoordinates:
         return self._prior.log_density(points) + points @ self._tilt
 
 
-def searched(family: Family, prior: JointPrior, share: float = 1.0) -> Search:
+def searched(family: Family, penalty: Penalty) -> Search:
     """The search of a posterior, after the same starts as that of a likelihood."""
-    penalty = InOlsenCoordinates(family, prior, share)
     search = Search(family, family.layout.start, penalty, tolerance=1e-4)
     search.restart()
     search.scan_correlations()
@@ -78,7 +74,7 @@ def searched(family: Family, prior: JointPrior, share: float = 1.0) -> Search:
 @np.errstate(all="ignore")  # far starts may overflow, and then lead nowhere
 def posterior_modes(family: Family, prior: JointPrior) -> Landscape:
     """The modes of the posterior density in Olsen's coordinates, the heaviest first."""
-    search = searched(family, prior)
+    search = searched(family, InOlsenCoordinates(family, prior))
     if np.isfinite(search.best.curvature).all():
         _restart_at_conflicting_priors(search, prior)
     if np.isfinite(search.best.curvature).all():
@@ -101,7 +97,7 @@ def _restart_at_conflicting_priors(search: Search, prior: JointPrior) -> None:
     if not medians:
         return
     default_prior = JointPrior(layout, None, prior.defaults)
-    for default_mode in searched(family, default_prior).modes[:3]:
+    for default_mode in searched(family, InOlsenCoordinates(family, default_prior)).modes[:3]:
         search.add(default_mode.point)
 
     moves = [medians]

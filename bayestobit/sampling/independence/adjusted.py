@@ -42,7 +42,7 @@ def adjusted_likelihood(family: Family, prior: JointPrior, design: SamplingDesig
             "A smooth ties all rows together, so it has no sandwich. Use bs(x, df=5) for it."
         )
     directions = nested_directions(family.layout, design)
-    landscape = _default_modes(family, prior, nested_count=directions.shape[1])
+    landscape = _default_modes(family, prior, has_nested=directions.size > 0)
     likelihood = landscape.likelihood
     centre = landscape.modes[0].point
     plain_root = inverse_root(landscape.modes[0].curvature)
@@ -58,8 +58,10 @@ def adjusted_likelihood(family: Family, prior: JointPrior, design: SamplingDesig
     _, _, hessian = likelihood.derivatives(centre)
     between = between + _share_of_prior(shared, hessian)
     within = within + _share_of_prior(nested, hessian)
-    shift = shift_of_constants(likelihood, centre, hessian, shared, nested)
+    shift = shift_of_constants(design, likelihood, centre, shared, nested)
 
+    if nested.size:
+        centre = centre + _towards_the_mass(family, shared)
     peak = Peak(centre, np.hstack([shared, nested]), 0.0)
     if family.groupings or family.dependence:
         noise = np.random.default_rng(0).standard_normal((_TUNING_DRAWS, len(centre)))
@@ -68,12 +70,21 @@ def adjusted_likelihood(family: Family, prior: JointPrior, design: SamplingDesig
 
 
 @np.errstate(all="ignore")  # far starts may overflow, and then lead nowhere
-def _default_modes(family: Family, prior: JointPrior, nested_count: int) -> Landscape:
+def _default_modes(family: Family, prior: JointPrior, has_nested: bool) -> Landscape:
     """Nested dummies are not sampled through the likelihood, so their volume must not pull."""
     default_prior = JointPrior(family.layout, None, prior.defaults)
-    if not nested_count:
+    if not has_nested:
         return posterior_modes(family, default_prior)
-    return searched(family, default_prior, 1 - nested_count / family.layout.size).landscape()
+    return searched(family, default_prior).landscape()
+
+
+def _towards_the_mass(family: Family, shared: Array) -> Array:
+    """The step from the mode that the volume of the `shared` coefficients makes in sigma.
+
+    A whole climb with that volume would run off where the data hardly bound sigma.
+    """
+    size, shared_count = shared.shape
+    return shared @ (family.olsen.tilt(size) @ shared) * (shared_count / size)
 
 
 def _share_of_prior(root: Array, hessian: Array) -> Array:

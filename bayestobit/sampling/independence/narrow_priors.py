@@ -11,7 +11,7 @@ from collections import Counter
 
 import numpy as np
 
-from bayestobit.estimation.posterior_modes import searched
+from bayestobit.estimation.posterior_modes import InOlsenCoordinates, searched
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum, Peak, inverse_root
@@ -37,7 +37,8 @@ def narrow_prior_peaks(family: Family, prior: JointPrior, rng: np.random.Generat
     """The normal posterior under each set of scales that was drawn. Its mass is how often."""
     priors = heavy_tailed(prior)
     while priors:
-        wide_mode = searched(family, prior.with_defaults_at(priors)).best
+        wide_prior = InOlsenCoordinates(family, prior.with_defaults_at(priors))
+        wide_mode = searched(family, wide_prior).best
         theta = family.layout.theta(wide_mode.point)
         # Where the data point beyond a prior's support, there is no second mode.
         possible = {i: p for i, p in priors.items() if theta[i] > p.support[0]}
