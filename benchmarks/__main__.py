@@ -1,7 +1,7 @@
 """Time bayestobit beside its peers: `python -m benchmarks [section ...]`.
 
-Each section rewrites its table, in docs/benchmarks.md or in results.md beside this file. The first
-also gives the method and set-up.
+Each section rewrites its table, in the manual or in results.md beside this file. The method and
+set-up are in docs/benchmarks.md.
 """
 
 import os
@@ -16,6 +16,7 @@ from benchmarks.pages import DOCS, RESULTS, write_table  # noqa: E402
 from benchmarks.sections import SECTIONS  # noqa: E402
 
 IN_MANUAL = ("tobit", "multilevel", "maximal", "correlated", "analysis", "mle", "versions")
+PAGES = dict.fromkeys(IN_MANUAL, DOCS / "benchmarks.md") | {"slow": DOCS / "limits.md"}
 
 for name in sys.argv[1:] or SECTIONS:
-    write_table(DOCS / "benchmarks.md" if name in IN_MANUAL else RESULTS, name, SECTIONS[name]())
+    write_table(PAGES.get(name, RESULTS), name, SECTIONS[name]())

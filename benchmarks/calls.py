@@ -18,17 +18,17 @@ def _time_is_up(*_):
     raise TimeoutError
 
 
-def _seconds(calls: dict[str, Callable]) -> dict[str, str]:
+def seconds_of(calls: dict[str, Callable], longest: int = _LONGEST) -> dict[str, str]:
     cells = {}
     signal.signal(signal.SIGALRM, _time_is_up)
     for name, call in calls.items():
-        signal.alarm(_LONGEST)
+        signal.alarm(longest)
         try:
             cells[name] = figure_of(timed(call)[0])
         except ValueError:  # the model has no such thing
             cells[name] = "-"
         except TimeoutError:
-            cells[name] = f"over {_LONGEST}"
+            cells[name] = f"over {longest}"
         signal.alarm(0)
     return cells
 
@@ -54,7 +54,7 @@ def _every_call(build: Callable, folder: str) -> dict[str, str]:
             bt.load(Path(folder, "fit.nc")),
         ),
     }
-    return cells | _seconds(calls)
+    return cells | seconds_of(calls)
 
 
 def calls(rows: int) -> Rows:
@@ -86,11 +86,11 @@ def _questions_of(fit: bt.Posterior) -> dict[str, Callable]:
 def questions(rows: int = 5000) -> Rows:
     data = workloads.mixed(rows, seed=3)
     with warnings.catch_warnings(action="ignore", category=bt.BayesTobitWarning):
-        _seconds(_questions_of(workloads.MODELS["Tobit"](data[:500]).fit()))  # imports
+        seconds_of(_questions_of(workloads.MODELS["Tobit"](data[:500]).fit()))  # imports
         for name, build in (workloads.MODELS | workloads.FURTHER).items():
             if name != "Panel Heckman":
                 seconds, fit = timed(lambda build=build: build(data).fit(seed=1))
-                yield {"Model": name, "fit": figure_of(seconds), **_seconds(_questions_of(fit))}
+                yield {"Model": name, "fit": figure_of(seconds), **seconds_of(_questions_of(fit))}
 
 
 def _analyse(data) -> tuple[dict[str, float], bt.Posterior]:

@@ -43,7 +43,7 @@ def series(rows: int) -> pd.DataFrame:
     return pd.DataFrame({"t": np.arange(rows), "x": x, "y": (y - np.quantile(y, 0.3)).clip(0)})
 
 
-def _joint(data: pd.DataFrame) -> bt.Joint:
+def joint(data: pd.DataFrame) -> bt.Joint:
     return bt.Joint({name: bt.Tobit(f"{name} ~ x", data, lower=0) for name in data if name != "x"})
 
 
@@ -53,7 +53,7 @@ def correlated() -> Rows:
         "`us()`, 200 x 6, 30% censored": (visits, trial(200, 0.3), "visits"),
         "`us()`, 200 x 6, 60% censored": (visits, trial(200, 0.6), "visits"),
         "`us()`, 3,000 x 6, 30% censored": (visits, trial(3000, 0.3), "visits"),
-        "`Joint`, 1,000 rows x 10": (_joint, analytes(1000, 10), "outcomes"),
+        "`Joint`, 1,000 rows x 10": (joint, analytes(1000, 10), "outcomes"),
         "`ar1()`, 1,000 rows": (partial(bt.Tobit, SERIES, lower=0), series(1000), ""),
     }
     for name, (model, data, method) in cases.items():

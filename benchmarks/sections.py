@@ -25,6 +25,7 @@ from benchmarks.correlated import correlated, correlated_seconds
 from benchmarks.multilevel import crossed, maximal, multilevel
 from benchmarks.pages import DOCS
 from benchmarks.peers import Rows, figure_of, median_seconds, timed
+from benchmarks.slow import slow
 
 PICTURE = DOCS / "img" / "benchmarks.png"
 interpolation.prepare(10**9)  # load the compiled kernel now; `start` shows what a new process costs
@@ -288,6 +289,7 @@ SECTIONS: dict[str, Callable[[], Rows]] = {
     "crossed": crossed,
     "correlated": correlated,
     "correlated-seconds": correlated_seconds,
+    "slow": slow,
     "corpus": corpus,
     "analysis": analysis,
     "questions": questions,

@@ -4,6 +4,7 @@ import functools
 import json
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayestobit as bt
+from bayestobit.estimation import replication
 
 FOLDER = Path(__file__).parents[1] / "reference" / "designs"
 R = json.loads((FOLDER / "answers.json").read_text())
@@ -67,6 +69,22 @@ def test_replicates(kind):
     assert_as_in_r(linear(data, design).mle(), R[kind]["linear"])
     assert_as_in_r(tobit(data, design).mle(), R[kind]["tobit"])
     assert_as_in_r(linear(data, replace(design, subset="age >= 45")).mle(), R[kind]["subset"])
+
+
+def test_replicates_far_from_the_full_sample_equal_their_own_fits(monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = DATA[:60].assign(w=1.0, **{f"r{i}": rng.gamma(0.3, 1 / 0.3, 60) for i in range(12)})
+    columns = [f"r{i}" for i in range(12)]
+
+    def fit(weights):
+        return bt.Tobit("y ~ x + age", rows, lower=0, weights=weights).mle().summary().drop("sigma")
+
+    by_newton = Mock(wraps=replication.maximise)
+    monkeypatch.setattr(replication, "maximise", by_newton)
+    table = fit(bt.Survey("w", replicates=columns, scale=1 / 12))
+    assert by_newton.called
+    distances = np.array([fit(bt.Survey(name)).estimate - table.estimate for name in columns])
+    np.testing.assert_allclose(table.std_error, np.sqrt(np.mean(distances**2, axis=0)), rtol=1e-4)
 
 
 def test_two_way_clusters():
