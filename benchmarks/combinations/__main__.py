@@ -37,11 +37,13 @@ def size(cell, seed, seconds, most):
     return shares
 
 
+class OutOfTime(BaseException):
+    """Not a TimeoutError, which `load()` would take for a fault of its file."""
+
+
 def out_of_time(*_):
     calls = [frame.name for frame in traceback.extract_stack() if "bayestobit" in frame.filename]
-    raise TimeoutError(
-        " > ".join(name for name in calls[:14] if name not in ("watched", "limited"))
-    )
+    raise OutOfTime(" > ".join(name for name in calls[:14] if name not in ("watched", "limited")))
 
 
 def run(check, cell, options):
@@ -57,7 +59,7 @@ def run(check, cell, options):
             else:
                 seed = [options.seed, cells().index(cell)]
                 record["faults"] = getattr(checks, check)(cell, seed)
-        except TimeoutError as where:
+        except OutOfTime as where:
             record["unfinished"] = str(where)
         except Exception as error:
             record["faults"] = [f"{type(error).__name__}: {error}"]

@@ -153,6 +153,7 @@ class World:
         if self.kind.outcome in ("truncated", "two_part"):
             top, bottom = (law.sf((end - location) / sigma) for end in (lower, upper))
             latent = location + sigma * law.isf(top + uniform * (bottom - top))
+            latent = np.where(top > 0, latent, lower + 1e-3)  # a Weibull's tail can underflow
         else:
             latent = location + sigma * law.ppf(uniform)
         passes = (0.6 + 0.4 * self.strength * x).to_numpy() + noise["tied"] + noise["passing"] > 0
