@@ -20,6 +20,7 @@ _VANISHED_MEMORY = 2.5  # the same for the time in which a correlation fades
 _EXACT_FIT = 30.0  # a log scale this far below the outcome's is rounding error
 _EXPLODED_SCALE = 6.0  # a log scale this far above it; half as far, if the search still moves
 _EXPLODED_GROUP_SD = 50  # times its plausible size, under a binary outcome
+_LEAST_SIGMA = 1e-4  # over the groups' SD; ten times less, and standard errors are off by half
 _NORMAL_NU = 500
 _CAUCHY_NU = 1.01
 _NO_CURVATURE = 1e-7
@@ -110,6 +111,30 @@ def _why_scale_diverges(
     if is_certain and not np.isfinite(family.observed.value).any():
         return f"{vanishes}, as every row is put in its bracket. Remove terms"
     return None
+
+
+def require_computable_curvature(family: Family, best: Optimum) -> None:
+    """A group's information is a difference of terms of the size 1 / sigma^2 (Louis, 1982).
+
+    Where sigma is tiny beside the groups' SD, nothing but rounding is left of it.
+    """
+    layout = family.layout
+    if not {"sigma_group", "scale"} <= set(layout.slices):
+        return
+    scale = layout.predictors["scale"]
+    theta = layout.theta(best.point)
+    values = theta[layout.slices["scale"]]
+    log_sigmas = scale.log_sigma(scale.design.matrix @ values if scale.design else values)
+    ratio = np.exp(np.min(log_sigmas) - theta[layout.slices["sigma_group"].start])
+    if ratio >= _LEAST_SIGMA:
+        return
+    cure = "The terms and the groups fit the outcome almost exactly; model the groups' means"
+    if scale.design:
+        cure = "Look for an outlying value in a variable of scale=, and correct or transform it"
+    raise ValueError(
+        f"sigma falls to {ratio:.0e} of the groups' SD, where the maximum and its standard errors "
+        f"cannot be computed. {cure}."
+    )
 
 
 # Rivals

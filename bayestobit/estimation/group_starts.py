@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bayestobit.estimation.objective import Objective
-from bayestobit.estimation.restarts import THOROUGH, least_squares_targets
+from bayestobit.estimation.restarts import THOROUGH, can_have_several_maxima, least_squares_targets
 from bayestobit.families.family import Family
 from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum, inverse_root
@@ -120,7 +120,8 @@ def with_larger_effects(objective: Objective, mode: Optimum) -> list[Array]:
     family = objective.family
     layout = family.layout
     blocks = family.blocks.by_grouping.values()
-    if len(blocks) < 2 and not any(block.has_slopes for block in blocks):
+    has_several_ratios = len(blocks) > 1 or any(block.has_slopes for block in blocks)
+    if not (has_several_ratios or can_have_several_maxima(family)):
         return []
     keys = {predictor.key for block in blocks for predictor in block.hyperparameters}
     is_of_groups = layout.mask(lambda p: p.key in keys and p.role != "rho") & ~objective.fixed

@@ -17,6 +17,7 @@ from bayestobit.estimation.diagnoses import (
     note_rivals,
     note_rough_integral,
     parameters_at_boundary,
+    require_computable_curvature,
     why_no_maximum,
 )
 from bayestobit.estimation.point_fit import PointFit
@@ -143,6 +144,7 @@ def fit_by_likelihood(
     else:
         best = maximise(family, start=_starting_point(family, start), is_local=True, notes=notes)
 
+    require_computable_curvature(family, best.optimum)
     at_boundary = parameters_at_boundary(family, best.optimum, notes)
     observed_root = covariance_root(family, best.optimum.curvature, at_boundary)
     is_flat = flat_scales(family, layout.to_theta @ observed_root, notes)

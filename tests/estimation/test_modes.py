@@ -10,6 +10,8 @@ from scipy import optimize, special, stats
 import bayestobit as bt
 from bayestobit.estimation.batched_newton import RowSubset
 from bayestobit.estimation.search import Search
+from benchmarks.audit.draw import draw
+from benchmarks.audit.verdicts import build as built
 from tests import monte_carlo as mc
 from tests import zoo
 from tests.repeated import conditional
@@ -320,3 +322,32 @@ def test_rough_quadrature_is_warned_of():
     data, lower = some_groups("airfare", "id fare lfare year", [81, 172, 272, 735, 854, 1114], 0.6)
     with pytest.warns(bt.ConvergenceWarning, match="too many censored values for an accurate"):
         bt.Tobit("y ~ x + z + (1 + x | id)", data, lower=lower).mle()
+
+
+def test_a_sigma_that_is_lost_beside_the_groups_is_refused():
+    rng, ids = np.random.default_rng(0), np.arange(100) // 5
+    x, c, error = rng.standard_normal((3, 100))
+    mean = 3 + x + rng.standard_normal(20)[ids]
+
+    def fit(sigma, **options):
+        data = {"y": (mean + sigma * error).clip(0), "x": x, "c": c, "id": ids}
+        return bt.Tobit("y ~ x", data, lower=0, group="id", **options).mle()
+
+    table = fit(3e-4).summary()
+    assert table.std_error.Intercept == pytest.approx(table.estimate.sigma_group / 20**0.5, 0.02)
+    with pytest.raises(ValueError, match=r"fit (the outcome almost )?exactly"):
+        fit(5e-5)
+    c[0] = 26
+    with pytest.raises(ValueError, match="outlying value in a variable of scale="):
+        fit(np.exp(-c / 2), scale="~ c")
+
+
+@pytest.mark.stochastic
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayestobit.BayesTobitWarning")
+def test_a_minor_mode_that_is_far_from_normal_keeps_its_mass():
+    """Separation makes both modes wedges. The audit's own sampler gives rho < 0 a mass of 8%."""
+    model = built(draw(104, 38))
+    for seed in range(6):
+        rho = model.fit(seed=seed).parameters().draws.sel(parameter="rho")
+        assert (rho < 0).mean() == pytest.approx(0.08, abs=4 * np.sqrt(0.08 * 0.92 / 1000))

@@ -12,6 +12,7 @@ from bayestobit.sampling.independence.narrow_priors import heavy_tailed, narrow_
 from bayestobit.sampling.target import Target
 
 _NEGLIGIBLE = 13.0  # log mass below the heaviest mode's: about two in a million
+_RIVAL = 6.0  # and here a quarter of a percent, which Laplace's method may understate
 # A point on a ridge gets a peak if it lies so many SDs from every mode, and has so much more log
 # mass than their normal approximations give it.
 _RIDGE_DISTANCE = 2.5
@@ -26,6 +27,11 @@ _CHAIN_NOISE = 0.06  # allowed in the mass below each inner quantile
 def heavy_modes(target: Target) -> list[Peak]:
     """Those whose mass is not negligible."""
     return _heavy(_modes(target))
+
+
+def has_rival_mode(target: Target) -> bool:
+    first, *others = _modes(target)
+    return any(peak.log_mass > first.log_mass - _RIVAL for peak in others)
 
 
 def covering_peaks(target: Target, rng: np.random.Generator) -> list[Peak]:

@@ -67,9 +67,12 @@ class Planner:
         """To be called with the last sample of each plan, before the next plan is asked for."""
         self._history.append(failed)
 
-    def plans(self, skewed: bool, may_temper: bool) -> Iterator[Plan]:
+    def plans(self, skewed: bool, may_temper: bool, has_rival_mode: bool) -> Iterator[Plan]:
         may_temper = may_temper and self._density.size <= _MOST_TEMPERED_SIZE
         yield from self._normal_plans(skewed)
+        if may_temper and has_rival_mode:  # refits may lose that mode before they learn its shape
+            yield from self._tempered_plans()
+            may_temper = False
         yield from self._adapted_plans(may_temper)
         if may_temper:
             yield from self._tempered_plans()

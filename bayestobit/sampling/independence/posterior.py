@@ -20,7 +20,12 @@ from bayestobit.sampling.independence.group_rules import (
     TooFine,
     accurate_for_sampling,
 )
-from bayestobit.sampling.independence.peaks import covering_peaks, heavy_modes, misplaced_mass
+from bayestobit.sampling.independence.peaks import (
+    covering_peaks,
+    has_rival_mode,
+    heavy_modes,
+    misplaced_mass,
+)
 from bayestobit.sampling.independence.sampler import Correction, Draws, LogDensity, Sampler
 from bayestobit.sampling.run import Method, Request, Run
 from bayestobit.sampling.target import Target
@@ -86,6 +91,7 @@ def _run(
         rng=request.rng,
         correction=correction,
         may_temper=family.layout.size <= len(family.sample),
+        has_rival_mode=has_rival_mode(target),
     )
     skewed = len(target.landscape.likelihood.weights) < _SYMMETRIC_FROM * family.layout.size
     may_hide_mass = not _has_short_tails(target)

@@ -57,6 +57,7 @@ class Sampler:
         correction: For a rough `log_density`. Given its draws, it returns what the exact one adds
             to it, or None if that is nothing.
         may_temper: Whether tempering could learn a proposal where all else fails.
+        has_rival_mode: Whether a second mode may have enough mass to move an interval.
     """
 
     log_density: LogDensity
@@ -67,6 +68,7 @@ class Sampler:
     rng: np.random.Generator
     correction: Correction | None = None
     may_temper: bool = True
+    has_rival_mode: bool = False
 
     def run(
         self, chains: int, draws: int, skewed: bool, may_hide_mass: bool = True
@@ -79,7 +81,7 @@ class Sampler:
         density = Density(self.log_density, list(self.peaks))
         planner = Planner(density, self.coordinates, self.turn, self.rng)
         searches = 0
-        for plan in planner.plans(skewed, self.may_temper):
+        for plan in planner.plans(skewed, self.may_temper, self.has_rival_mode):
             for _ in range(_TRIES):
                 sample = density.sample(plan.mapping, plan.mixture, count * plan.thinning, self.rng)
                 run = self._judged(sample.points, sample.weights, chains, plan)
