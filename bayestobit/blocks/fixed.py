@@ -112,8 +112,9 @@ def location_and_scale(
         scale = equation(
             key, "log_scale", "scale:", scale_design, weights, target, prior_centre, prior_sd
         )
-    location = replace(location, unit=spread, scale_key=key)
-    return location, replace(scale, outlier_allowance=_outlier_allowance(seen))
+    allowance = _outlier_allowance(seen)
+    location = replace(location, unit=spread, scale_key=key, outlier_allowance=allowance)
+    return location, replace(scale, outlier_allowance=allowance)
 
 
 def _refuse_constant_outcome(seen: _Brackets, name: str) -> None:

@@ -110,6 +110,7 @@ class Grouped(Block):
             name,
             start,
             spread=predictor.effect_spread / size,
+            outlier_allowance=predictor.outlier_allowance,
             if_zero="the groups do not differ",
             classes=tuple(
                 dict.fromkeys([f"{predictor.prefix}{self.name}:sd", f"{self.name}:sd", "sd"])

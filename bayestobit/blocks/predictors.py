@@ -71,7 +71,7 @@ class Predictor:
     unit: float = 1.0  # the spread of what the equation describes, for standardised priors
     prefix: str = ""  # of its names
     scale_key: str = ""  # of the log scale of its errors, if it has one
-    outlier_allowance: float = 0.0  # what a log scale's spread gains if outliers inflate its centre
+    outlier_allowance: float = 0.0  # the log of the factor by which outliers inflate the spread
     sigma_power: float = 1.0  # of a dispersion: sigma is in proportion to this power of it
     log_sigma_offset: float = 0.0  # the logarithm of that proportion
     classes: tuple[

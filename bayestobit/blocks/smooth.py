@@ -41,6 +41,7 @@ class Smooth(Block):
                 f"{name}:sd",
                 np.log(spread) - 1,
                 spread=spread,
+                outlier_allowance=equation.outlier_allowance,
                 if_zero=term.if_zero,
             )
             components.append(Component(Covariance.of_one(sd), positions[:, None]))

@@ -165,7 +165,7 @@ def _note_higher_modes(family: Family, higher: list[Optimum], notes: list[str]) 
     corners = (degenerate_corner(family, mode) for mode in higher)
     corner = next(filter(None, corners), "estimates drift")
     message = (
-        f"The likelihood rises higher where {corner}, which is a degenerate fit of a few rows. "
+        f"The likelihood rises higher where {corner}, which is a degenerate fit. "
         "These estimates are its highest interior maximum; fit() weighs both."
     )
     # Truncated t errors have such a spike on any data, so there it deserves no warning.
@@ -234,7 +234,8 @@ def _meaning_of_boundary(constant: Predictor, on_link_scale: Array) -> str | Non
         return "the two look perfectly correlated"
     if constant.role == "persistence" and on_link_scale[0] < constant.start[0] - _VANISHED_MEMORY:
         return "the errors look independent"
-    if constant.role == "sigma_group" and on_link_scale[0] < constant.start[0] - _VANISHED_GROUP_SD:
+    typical = constant.start[0] - constant.outlier_allowance
+    if constant.role == "sigma_group" and on_link_scale[0] < typical - _VANISHED_GROUP_SD:
         return constant.if_zero
     if constant.role == "nu" and value > _NORMAL_NU:
         return "the errors look normal"

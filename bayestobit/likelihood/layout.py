@@ -29,6 +29,13 @@ _REACH = {
 _LARGEST_LOG = 300  # whose exponential can still be squared
 
 
+def _reach(predictor: Predictor) -> tuple[float, float]:
+    down, up = _REACH.get(predictor.role, (-np.inf, np.inf))
+    if predictor.role == "sigma_group":  # outliers inflate its start, but not its estimate
+        return down - predictor.outlier_allowance, up
+    return down, up
+
+
 class Layout:
     """Where each predictor's parameters stand in the parameter vector.
 
@@ -63,7 +70,7 @@ class Layout:
         self.start = np.concatenate([predictor.start for predictor in predictors])
         bases = (p.basis.to_coefficients if p.basis else np.eye(1) for p in predictors)
         self.to_theta = linalg.block_diag(*bases)
-        reach = [_REACH.get(p.role, (-np.inf, np.inf)) for p in predictors for _ in p.names]
+        reach = [_reach(p) for p in predictors for _ in p.names]
         low, high = self.start + np.array(reach).T
         self.bounds = (low, high)
 

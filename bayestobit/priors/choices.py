@@ -106,7 +106,7 @@ def _default(predictor: Predictor, position: int, robust: bool) -> Prior:
     role = predictor.role
     centre = float(predictor.centre)
     spread = float(predictor.spread)
-    if robust:
+    if robust and role in ("dispersion", "log_scale"):
         spread += float(predictor.outlier_allowance)
     if role in ("rho", "correlation"):
         return Prior("Uniform", lower=-1, upper=1)

@@ -351,3 +351,23 @@ def test_a_minor_mode_that_is_far_from_normal_keeps_its_mass():
     for seed in range(6):
         rho = model.fit(seed=seed).parameters().draws.sel(parameter="rho")
         assert (rho < 0).mean() == pytest.approx(0.08, abs=4 * np.sqrt(0.08 * 0.92 / 1000))
+
+
+@pytest.mark.parametrize("outlier", [1e4, 1e7])
+@pytest.mark.parametrize("term", ["(1 | id)", "s(x)"])
+def test_an_outlier_puts_no_floor_under_an_sd(term, outlier):
+    rng, ids = np.random.default_rng(0), np.arange(300) // 6
+    x = rng.uniform(-2, 2, 300)
+    mean = 1 + (np.sin(2 * x) if term == "s(x)" else rng.standard_normal(50)[ids])
+    y = (mean + 0.5 * rng.standard_t(2, 300)).clip(0)
+
+    def sd():
+        formula = "y ~ s(x)" if term == "s(x)" else f"y ~ x + {term}"
+        fit = bt.Tobit(formula, {"y": y, "x": x, "id": ids}, lower=0, errors="t").mle("observed")
+        return fit.summary().filter(like="sd", axis=0).iloc[0]
+
+    clean = sd()
+    y[7] = outlier
+    spoilt = sd()
+    assert spoilt.estimate == pytest.approx(clean.estimate, abs=clean.std_error / 2)
+    assert spoilt.std_error == pytest.approx(clean.std_error, rel=0.2)
