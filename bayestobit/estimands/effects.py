@@ -183,6 +183,13 @@ def ordered_index(keys: Sequence[tuple[Any, ...]], names: list[str]) -> pd.Multi
     return pd.MultiIndex(levels=levels, codes=codes, names=names)
 
 
+def _with_tails_of_sigma(family: Family, averages: Averages) -> Averages:
+    """A far value in `scale=` lets the largest draws of that row's sigma rule a posterior mean."""
+    if "scale" not in family.layout.designs:
+        return averages
+    return averages._replace(has_mean=averages.has_mean & ~has_heavy_tails(averages.values))
+
+
 _ALL_DIFFERENCES = Contrast()
 ALL_ROWS = Population()
 
@@ -201,6 +208,7 @@ def marginal_effects(
         raise relative_to_a_logarithm(f'measure="{contrast.measure}"')
     groups = quantity_groups(family, which, uncertainty, contrast.is_logarithmic)
     averages = _effects(family, groups, {q.name: q.has_mean for q in which}, contrast, asked)
+    averages = _with_tails_of_sigma(family, averages)
     if not is_relative:
         return averages
     # A relative change divides by the quantity, and may have no mean if that can be negative.
@@ -237,12 +245,13 @@ def average_predictions(
     names = list(by_name)
     order = sorted(range(len(keys)), key=lambda row: names.index(keys[row][0]))
     keys = [keys[row] for row in order]
-    return Averages(
+    averages = Averages(
         index=ordered_index(keys, ["which", *level_names]),
         values=np.array(values)[order],
         has_mean=np.array([by_name[name].has_mean for name, *_ in keys]),
         bounds=np.array(bounds)[order],
     )
+    return _with_tails_of_sigma(family, averages)
 
 
 def _margins(family: Family, p: Predictors, window: Window) -> list[Products]:

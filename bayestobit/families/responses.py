@@ -29,6 +29,9 @@ from bayestobit.numerics.log_gamma_sum import LogGammaSum
 
 type InPyMC = tuple[Any, dict[str, Any]]  # a distribution and its keywords
 
+# A far value in `scale=` can give a row less. Its error is nil by then, and z squared would overflow.
+_LEAST_LOG_SIGMA = -100.0
+
 
 class Remedy(NamedTuple):
     """What follows if an assumption fails, and what to try."""
@@ -159,7 +162,8 @@ class LatentResponse(Response):
         p = self.centred(p)
         errors: Errors = terms.ERRORS[self.errors](p).centred
         key = self.names.key
-        sigma = ad.exp(p.get(self.names.scale_key, 0.0))
+        log_sigma = ad.clip(p.get(self.names.scale_key, 0.0), _LEAST_LOG_SIGMA, None, 1.0)
+        sigma = ad.exp(log_sigma)
         group_variance = group_covariance(p, key, key)
         if group_variance is not None:
             if self.errors == "normal":

@@ -238,6 +238,25 @@ def test_effects_pass_through_terms(terms):
     assert_effects_are_differences(result, DATA, effects(result, which="unconditional"))
 
 
+@pytest.mark.filterwarnings("ignore::bayestobit.PriorWarning")
+@pytest.mark.parametrize("errors", ["normal", "logistic", "t"])
+def test_a_row_whose_sigma_underflows_adds_nothing_to_the_effects(errors):
+    rng = np.random.default_rng(0)
+    x = np.append(rng.normal(size=150), 999)
+    data = pd.DataFrame({"x": x, "y": (1 - x + rng.normal(size=151) * np.exp(-0.25 * x)).clip(0)})
+    fit = bt.Tobit("y ~ x", data, lower=0, scale="~ x", errors=errors).fit(seed=1)
+    slopes = fit.parameters().draws.sel(parameter="scale:x").values.ravel()
+    assert slopes.min() * 999 < -360  # the square of z overflows
+
+    up, down = (fit.predict(data[:150] + step, "probability").draws.values for step in (1e-5, -1e-5))
+    expected = (up - down).reshape(len(slopes), 150).sum(axis=1) / 2e-5 / 151
+    ours = fit.marginal_effects("probability").draws.values.ravel()
+    np.testing.assert_allclose(ours[slopes < -0.1], expected[slopes < -0.1], rtol=1e-5)
+    for found in (fit.marginal_effects(), fit.average_predictions()):
+        table = found.summary()
+        assert table.estimate.between(table.conf_low, table.conf_high).all()
+
+
 def test_log_of_a_variable_that_spans_ten_orders():
     result = tobit("x + log(skewed)")
     table = effects(result, variables="skewed")
