@@ -18,8 +18,8 @@ _RATIOS = np.geomspace(1e-2, 1e4, 31)  # from pooled least squares to the fit wi
 _ROWS = 20_000  # of a larger sample, whole groups with about so many rows are used
 _VAGUE = 0.3  # a standard error of log sigma_group that leaves room for another maximum
 _DISAGREE = 1.3  # the groups' spread under the within fit, over that under the pooled fit
-# How far log sigma is lowered. Samples beyond `THOROUGH.rows` take only the first.
-_SIGMA_FALLS = (1.5, 0.0, 3.0)
+# How far log sigma falls, and the log SDs rise. Samples beyond `THOROUGH.rows` take only the first.
+_MOVES = ((1.5, 0.0), (0.0, 0.0), (3.0, 0.0), (0.0, 3.0))
 
 
 class _LinearPanel:
@@ -112,7 +112,7 @@ def within_and_between(objective: Objective, mode: Optimum) -> list[Array]:
 
 
 def with_larger_effects(objective: Objective, mode: Optimum) -> list[Array]:
-    """Starts at which every effect is sizeable and uncorrelated, and sigma is ever smaller.
+    """Starts at which every effect is sizeable and uncorrelated, and sigma is small beside them.
 
     A climb can flatten out where an SD is zero or a correlation is -1 or 1, and so pass a higher
     maximum by. There are no starts if the `mode` determines the groups' covariances well.
@@ -138,9 +138,9 @@ def with_larger_effects(objective: Objective, mode: Optimum) -> list[Array]:
         if scale := family.responses[key].scale:
             lowering[layout.slices[scale.key].start] = scale.at_log_sigma(0) - scale.at_log_sigma(1)
     is_small = len(family.sample) <= THOROUGH.rows
-    falls = _SIGMA_FALLS if is_small and lowering.any() else _SIGMA_FALLS[:1]
+    moves = _MOVES if is_small and lowering.any() else _MOVES[:1]
 
     # The coefficients first suit themselves to these variances.
     is_held = layout.mask(lambda p: p.role != "location")
-    starts = (start + fall * lowering for fall in falls)
+    starts = (start + fall * lowering + rise * is_sd for fall, rise in moves)
     return [objective.climb(each, tolerance=0.02, steps=3, hold=is_held).point for each in starts]

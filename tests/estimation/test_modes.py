@@ -318,6 +318,17 @@ def test_slopes_in_few_groups_get_past_a_boundary(name, columns, bar, censored, 
 
 
 @quiet
+@quiet
+@pytest.mark.filterwarnings("ignore::bayestobit.ConvergenceWarning")
+def test_slopes_find_a_maximum_at_which_each_group_has_its_own_line():
+    ids = [129, 557, 634, 871, 1095, 1132]
+    data, lower = some_groups("airfare", "id lfare fare concen", ids, 0.3)
+    best = bt.Tobit("y ~ x + z + (1 + x || id)", data, lower=lower).mle()
+    by_scipy = slopes_log_likelihood(data, lower, best.summary().estimate)
+    assert by_scipy == pytest.approx(39.74, abs=0.02)  # that near the pooled fit is 31.80
+
+
+@quiet
 def test_rough_quadrature_is_warned_of():
     data, lower = some_groups("airfare", "id fare lfare year", [81, 172, 272, 735, 854, 1114], 0.6)
     with pytest.warns(bt.ConvergenceWarning, match="too many censored values for an accurate"):
