@@ -20,6 +20,8 @@ from bayestobit.formula.multilevel import BarTerm
 from bayestobit.numerics.autodiff import Array
 
 _DEPENDENT = 1e-11  # an eigenvalue of the matrices' correlations
+_ROUNDING = 1e-7  # relative; that of single precision
+_SPARE_ROWS = 10  # beyond the coefficients and groups, so that an exact fit is no accident
 
 
 def require_repeated_levels(sample: Sample, grouping: Grouping, spelling: str) -> None:
@@ -123,6 +125,37 @@ def _effects_in(blocks: Blocks, key: str, rows: Array) -> Iterator[_Effects]:
             if in_equation:
                 names = [block.terms[j] for j in in_equation]
                 yield _Effects(block.name, names, block.codes[rows], columns[:, in_equation])
+
+
+def require_errors_within_groups(blocks: Blocks, equation: Equation, observed: Observed) -> None:
+    """sigma falls to zero if the terms, with an intercept for each group, fit the exact values."""
+    design = equation.predictor.design
+    rows = np.flatnonzero(observed.exact)
+    # Where nearly all rows are censored, those may well contradict such a fit.
+    if not (blocks.groupings and design and equation.scale) or len(rows) < len(observed.exact) / 4:
+        return
+    y = observed.value - design.shift
+    width = design.matrix.shape[1]
+    for effects in _effects_in(blocks, equation.predictor.key, rows):
+        spare = len(rows) - np.count_nonzero(np.bincount(effects.codes)) - width
+        if "Intercept" not in effects.names or spare < _SPARE_ROWS:
+            continue
+        by_group = np.argsort(effects.codes, kind="stable")
+        subsets = (by_group[: 2 * width + 200], by_group)  # a few rows nearly always settle it
+        if all(_fits_within(design.matrix[rows[s]], y[rows[s]], effects.codes[s]) for s in subsets):
+            raise ValueError(
+                f"The terms fit the outcome exactly within each level of {effects.factor!r}, so "
+                "sigma falls to zero. Remove the term that restates it, as a year restates an age."
+            )
+
+
+def _fits_within(columns: Array, y: Array, codes: Array) -> bool:
+    table = pd.DataFrame(np.column_stack([columns, y]))
+    deviations = (table - table.groupby(codes).transform("first")).to_numpy()
+    deviations = deviations / np.maximum(np.abs(deviations).max(axis=0), 1e-300)
+    columns, y = deviations[:, :-1], deviations[:, -1]
+    residuals = y - columns @ np.linalg.lstsq(columns, y)[0]
+    return bool(np.abs(residuals).max() <= _ROUNDING)
 
 
 def _inner_products(a: _Effects, b: _Effects, weights: Array) -> Array:

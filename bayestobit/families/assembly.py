@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from bayestobit.blocks.assembly import blocks_of_formulas
 from bayestobit.blocks.collection import Blocks
 from bayestobit.blocks.covariance import Covariance
-from bayestobit.blocks.identified import require_identified_variances
+from bayestobit.blocks.identified import require_errors_within_groups, require_identified_variances
 from bayestobit.blocks.predictors import Equation, Predictor
 from bayestobit.data.sample import Sample
 from bayestobit.families.responses import LatentResponse, Response
@@ -31,7 +31,9 @@ def require_identified_blocks(
     sample: Sample, responses: Sequence[Response], blocks: Blocks
 ) -> None:
     for response in responses:
-        require_identified_variances(blocks, _equation_of(response), response.observed.seen, sample)
+        equation = _equation_of(response)
+        require_identified_variances(blocks, equation, response.observed.seen, sample)
+        require_errors_within_groups(blocks, equation, response.observed)
 
 
 def layout_of(

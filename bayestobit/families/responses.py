@@ -29,8 +29,8 @@ from bayestobit.numerics.log_gamma_sum import LogGammaSum
 
 type InPyMC = tuple[Any, dict[str, Any]]  # a distribution and its keywords
 
-# A far value in `scale=` can give a row less. Its error is nil by then, and z squared would overflow.
-_LEAST_LOG_SIGMA = -100.0
+# A far value in `scale=` can give less. The row's error is nil by then, and z squared overflows.
+_LEAST_LOG_SIGMA = np.array(-100.0)
 
 
 class Remedy(NamedTuple):

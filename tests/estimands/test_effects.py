@@ -248,7 +248,9 @@ def test_a_row_whose_sigma_underflows_adds_nothing_to_the_effects(errors):
     slopes = fit.parameters().draws.sel(parameter="scale:x").values.ravel()
     assert slopes.min() * 999 < -360  # the square of z overflows
 
-    up, down = (fit.predict(data[:150] + step, "probability").draws.values for step in (1e-5, -1e-5))
+    up, down = (
+        fit.predict(data[:150] + step, "probability").draws.values for step in (1e-5, -1e-5)
+    )
     expected = (up - down).reshape(len(slopes), 150).sum(axis=1) / 2e-5 / 151
     ours = fit.marginal_effects("probability").draws.values.ravel()
     np.testing.assert_allclose(ours[slopes < -0.1], expected[slopes < -0.1], rtol=1e-5)
