@@ -33,6 +33,7 @@ class Effort(NamedTuple):
 QUICK = Effort(starts=8, rows=160, held_steps=2, free_steps=0, log_nu=(-1, 0), scattered=0)
 THOROUGH = Effort(starts=32, rows=400, held_steps=4, free_steps=20, log_nu=(-3, 3), scattered=0.3)
 
+_FEW_ROWS = 60  # up to which maxima are commonest and climbs cheapest, so the starts are doubled
 _SHARES = (0.15, 0.7)  # the range of the share of the rows that a subset holds
 _SCATTER = 3.0  # the SD of a scattered coefficient, in units of the outcome's spread
 _SAME_VALUE = 0.02  # climbs whose log-likelihoods differ by less have the same end
@@ -68,6 +69,8 @@ def restarts(objective: Objective, mode: Optimum, effort: Effort) -> Array:
         rows = np.sort(rng.choice(len(rows), enough, replace=False))
 
     count = 2 * effort.starts if "nu" in layout.slices else effort.starts
+    if len(rows) <= _FEW_ROWS:
+        count *= 2
     starts = np.tile(mode.point if mode.converged else objective.start, (count, 1))
     for key in family.locations:
         _draw_equation(starts, family, family.responses[key], rows, effort.scattered, rng)
