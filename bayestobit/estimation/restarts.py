@@ -34,6 +34,7 @@ QUICK = Effort(starts=8, rows=160, held_steps=2, free_steps=0, log_nu=(-1, 0), s
 THOROUGH = Effort(starts=32, rows=400, held_steps=4, free_steps=20, log_nu=(-3, 3), scattered=0.3)
 
 _FEW_ROWS = 60  # up to which maxima are commonest and climbs cheapest, so the starts are doubled
+_FAR = 10  # interquartile ranges beyond the quartiles
 _SHARES = (0.15, 0.7)  # the range of the share of the rows that a subset holds
 _SCATTER = 3.0  # the SD of a scattered coefficient, in units of the outcome's spread
 _SAME_VALUE = 0.02  # climbs whose log-likelihoods differ by less have the same end
@@ -85,6 +86,27 @@ def restarts(objective: Objective, mode: Optimum, effort: Effort) -> Array:
     if effort.free_steps:
         climbs = climb_together(subset, climbs.points, objective.fixed, effort.free_steps)
     return _promising(objective, mode, climbs)
+
+
+def without_outlying_rows(family: Family) -> list[Array]:
+    """With t errors, a start that fits the other rows, if some have a regressor far out.
+
+    Such a row holds least squares fast, though a much higher mode may take it for an outlier.
+    """
+    layout = family.layout
+    if "nu" not in layout.slices:
+        return []
+    matrix = layout.designs["location"].matrix
+    low, high = np.quantile(matrix, [0.25, 0.75], axis=0)
+    reach = np.where(high > low, _FAR * (high - low), np.inf)
+    is_near = ((matrix > low - reach) & (matrix < high + reach)).all(axis=1)
+    if is_near.all() or is_near.sum() <= layout.size:
+        return []
+    start = layout.start.copy()
+    start[layout.slices["nu"]] = 0  # two degrees of freedom
+    is_held = layout.mask(lambda p: p.key not in ("location", "scale"))
+    near = RowSubset(family, np.flatnonzero(is_near))
+    return list(climb_together(near, start[None], is_held, THOROUGH.free_steps).points)
 
 
 def least_squares_targets(family: Family, response: Response, rows: Array) -> Array:

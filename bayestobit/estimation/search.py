@@ -14,6 +14,7 @@ from bayestobit.estimation.restarts import (
     Effort,
     can_have_several_maxima,
     restarts,
+    without_outlying_rows,
 )
 from bayestobit.estimation.ridges import (
     HOPELESS,
@@ -130,6 +131,9 @@ class Search:
                 self._restart_at_random(QUICK)
             if not is_large or any(mode.converged for mode in self.modes[1:]):
                 self._restart_at_random(THOROUGH)
+        # Quadrature around the known mode misjudges so far a point, and the restarts drop it.
+        if self.objective.has_random_effects:
+            self._restart_from(lambda *_: without_outlying_rows(family))
         if {"sigma_group", "location"} <= set(family.layout.slices):
             self._restart_from(within_and_between)
         if not self.objective.penalty:  # a prior keeps a climb from flattening out

@@ -15,9 +15,9 @@ def rough_mode(target: Target) -> Optimum:
     if family.dependence:
         return rough_optimum(target)
     if family.is_multilevel:
-        from bayestobit.sampling.latent.modes import Modes  # which loads Numba
+        from bayestobit.sampling.latent.modes import highest_modes  # which loads Numba
 
-        return Modes(family, prior, np.random.default_rng(0)).optimum()
+        return highest_modes(family, prior, np.random.default_rng(0)).optimum()
     # A hierarchical prior has no mode, and may cover more columns than there are rows.
     point = prior.feasible(family.layout.start)
     _, _, hessian = family.likelihood.derivatives(point)

@@ -268,6 +268,20 @@ def test_a_few_truncated_rows_reach_a_maximum_far_from_least_squares():
     assert by_scipy == pytest.approx(-188.99, abs=0.02)  # that near least squares is -192.47
 
 
+@pytest.mark.filterwarnings("ignore::bayestobit.BayesTobitWarning")
+@pytest.mark.parametrize("method", ["mle", "fit"])
+@pytest.mark.parametrize("term", ["(1 | id)", "(1 + z | id)", "(1 | id) + (1 | item)", "s(z)"])
+def test_t_errors_with_random_effects_discount_a_code_in_a_regressor(term, method):
+    rng, rows = np.random.default_rng(0), np.arange(200)
+    x, z, effects, error = rng.standard_normal((4, 200))
+    y = (1 - 2 * x + effects[rows // 4] + 0.3 * error).clip(-1)
+    data = pd.DataFrame({"y": y, "x": x, "z": z, "id": rows // 4, "item": rows % 7})
+    data.loc[199, "x"] = -999
+    model = bt.Tobit(f"y ~ x + {term}", data, lower=-1, errors="t")
+    slope = (model.fit(seed=1) if method == "fit" else model.mle()).summary().loc["x"]
+    assert abs(slope.estimate + 2) < 4 * slope.std_error < 0.5  # through that row, it is 0
+
+
 def slopes_log_likelihood(data, lower, values):
     """Each group's rows are multivariate normal, and the censored ones lie below `lower`."""
     sds = values[["id:sd(Intercept)", "id:sd(x)"]].to_numpy()

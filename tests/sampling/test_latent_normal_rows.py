@@ -25,7 +25,7 @@ def model(is_probit=False):
 
 
 def evaluated(tobit, spread):
-    density = LatentDensity(tobit.family, tobit.prior)
+    density = LatentDensity(tobit.family, tobit.prior, tobit.family.layout.start)
     coordinates = density.coordinates
     density.approximation.match([(coordinates.start_x, coordinates.start_h[:, None])])
     rng = np.random.default_rng(1)
@@ -51,7 +51,7 @@ def test_the_approximation_is_exact_for_normal_rows_with_correlated_errors():
     z, v, e = rng.standard_normal((3, 60))
     data = pd.DataFrame({"y": z + 2 * v + e, "w": z + v, "z": z, "id": np.arange(60) // 6})
     linear = bt.Linear("y ~ w + (1 | id)", data, endogenous="w ~ z")
-    density = LatentDensity(linear.family, linear.prior)
+    density = LatentDensity(linear.family, linear.prior, linear.family.layout.start)
     h = density.coordinates.start_h[:, None] + 0.5
     density.approximation.match([(density.coordinates.start_x, h)])
     noise = rng.standard_normal((density.latent.size, 1))

@@ -16,7 +16,7 @@ from bayestobit.numerics.metropolis import accepts
 from bayestobit.sampling.chains import chain_count
 from bayestobit.sampling.latent.approximation import State
 from bayestobit.sampling.latent.density import column_dots
-from bayestobit.sampling.latent.modes import Modes
+from bayestobit.sampling.latent.modes import highest_modes
 from bayestobit.sampling.latent.proposals import Proposals, Proposed
 from bayestobit.sampling.run import Request
 from bayestobit.sampling.target import Target
@@ -58,7 +58,7 @@ class Chains:
     def __init__(self, target: Target, request: Request):
         self._rng = request.rng
         self._layout = target.family.layout
-        modes = Modes(target.family, target.prior, self._rng)
+        modes = highest_modes(target.family, target.prior, self._rng)
         self._density = modes.density
         is_small = len(target.family.sample) <= _FEW_ROWS
         self.count = chain_count(request, _CHAINS_ON_FEW_ROWS if is_small else modes.batch)

@@ -28,7 +28,7 @@ class Coordinates:
         fixed: The entries of x that are parameters, and so no coefficients of a block.
     """
 
-    def __init__(self, family: Family, prior: JointPrior):
+    def __init__(self, family: Family, prior: JointPrior, start: Array):
         layout = family.layout
         self.latent = LatentVector(
             layout, family.terms, family.sample.weights, family.blocks, with_fixed=True
@@ -37,7 +37,7 @@ class Coordinates:
         self.hyperparameters = np.flatnonzero(layout.mask(lambda p: p.design is None))
         self.keys = [predictor.key for predictor, _ in layout if not predictor.design]
         self.fixed = slice(self.latent.size - len(self.latent.fixed), None)
-        self.start_point = prior.feasible(layout.start)
+        self.start_point = prior.feasible(start)
         self.start_h = self.start_point[self.hyperparameters]
         self.start_x = np.zeros((self.latent.size, 1))
         self.start_x[self.fixed, 0] = self.start_point[self.latent.fixed]

@@ -38,9 +38,9 @@ class Evaluation(NamedTuple):
 class LatentDensity:
     """A `Conditional` holds until the `approximation` is matched anew."""
 
-    def __init__(self, family: Family, prior: JointPrior):
+    def __init__(self, family: Family, prior: JointPrior, start: Array):
         self.prior = prior
-        self.coordinates = Coordinates(family, prior)
+        self.coordinates = Coordinates(family, prior, start)
         self.latent = self.coordinates.latent
         self.approximation = GaussianApproximation(family, prior, self.coordinates)
         self._normal_rows: list[SeenRows | CensoredRows] = []

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayestobit.estimation.restarts import without_outlying_rows
 from bayestobit.families.family import Family
 from bayestobit.numerics import interpolation
 from bayestobit.numerics.autodiff import Array
@@ -37,16 +38,17 @@ class Modes:
     Attributes:
         centre: Roughly the posterior's mode in h.
         root: That of its covariance.
+        log_mass: Roughly that around it.
         rivals: Other modes that may hold mass.
         batch: How many chains are best evaluated at once.
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, family: Family, prior: JointPrior, rng: np.random.Generator):
+    def __init__(self, family: Family, prior: JointPrior, start: Array, rng: np.random.Generator):
         interpolation.prepare(10**9)  # Numba is loaded anyway, so use its log-CDF
         self._family = family
         self._rng = rng
-        self.density = LatentDensity(family, prior)
+        self.density = LatentDensity(family, prior, start)
         self._coordinates = self.density.coordinates
         latent = self.density.latent
         rows = len(family.sample)
@@ -56,12 +58,13 @@ class Modes:
         self._fixed_z = np.hstack([noise, -noise])
 
         self._match_at_start()
-        modes = [self._climbed(start) for start in self._starts()]
+        modes = [self._climbed(h) for h in self._starts()]
         best = max(modes, key=lambda mode: mode.log_mass)
         if best is not modes[-1]:
             best = self._climbed(best.point)  # to match the approximation there again
         self.centre = best.point
         self.root = best.root
+        self.log_mass = best.log_mass
         self.rivals = [mode for mode in modes if _is_rival(mode, best)]
 
     def log_density(self, h_in_rows: Array) -> Array:
@@ -166,6 +169,14 @@ class Modes:
             if count > 1 and whitened @ whitened < 0.3 + 0.05 * count:
                 break
         return Peak(h, root, value + np.linalg.slogdet(root)[1])
+
+
+@np.errstate(all="ignore")
+def highest_modes(family: Family, prior: JointPrior, rng: np.random.Generator) -> Modes:
+    """Those near least squares, or those that discount outlying rows if they have more mass."""
+    starts = [family.layout.start, *without_outlying_rows(family)]
+    found = [Modes(family, prior, start, rng) for start in starts]
+    return max(found, key=lambda modes: modes.log_mass)
 
 
 def _local_maxima(heights: Array) -> Array:
