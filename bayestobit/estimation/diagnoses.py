@@ -21,6 +21,7 @@ _EXACT_FIT = 30.0  # a log scale this far below the outcome's is rounding error
 _EXPLODED_SCALE = 6.0  # a log scale this far above it; half as far, if the search still moves
 _EXPLODED_GROUP_SD = 50  # times its plausible size, under a binary outcome
 _LEAST_SIGMA = 1e-4  # over the groups' SD; ten times less, and standard errors are off by half
+_EXPONENTIAL_TAIL = 12.0  # sigmas from a logistic's centre
 _NORMAL_NU = 500
 _CAUCHY_NU = 1.01
 _NO_CURVATURE = 1e-7
@@ -58,6 +59,11 @@ def why_no_maximum(family: Family, best: Optimum, start: Array) -> str | None:
         cause = _why_scale_diverges(family, predictor, best, best.point[at.start])
         if cause:
             return cause
+    if _has_lost_its_location(family, best):
+        return (
+            "the latent mean moves ever further beyond the limit, as when some rows' outcome is "
+            "more skewed than a truncated logistic can be. Model its logarithm"
+        )
     if best.converged:
         return None
     if least_eigenvalue(family, best.point) < _SINGULAR:
@@ -73,6 +79,30 @@ def has_rising_scale(family: Family, best: Optimum) -> bool:
     """Whether the search ended with a sigma above the outcome's own spread."""
     scale = family.layout.predictors["scale"]
     return bool(best.point[family.layout.slices["scale"].start] > scale.centre)
+
+
+def _has_lost_its_location(family: Family, best: Optimum) -> bool:
+    """Far beyond its limit, a truncated logistic is exponential, wherever its centre lies."""
+    latent = family.latent
+    if not (latent and latent.is_truncated and latent.errors == "logistic"):
+        return False
+    layout = family.layout
+    at = layout.slices["location"]
+    curvature = best.curvature[at, at]
+    if not curvature.size or not np.isfinite(curvature).all():
+        return False
+    log_sigma = layout.log_sigma("location", best.point)
+    assert log_sigma is not None
+    sigma = np.exp(log_sigma)
+    if np.linalg.eigvalsh(curvature)[0] * sigma**2 > _NO_CURVATURE:
+        return False
+    # One far value of a regressor also flattens the curvature, but the other rows then suffice.
+    design = layout.designs["location"]
+    location = design.matrix @ layout.theta(best.point)[at] + design.shift
+    lower, upper = latent.limits
+    is_near = np.maximum(lower - location, location - upper) < _EXPONENTIAL_TAIL * sigma
+    near = design.matrix[is_near] / np.abs(design.matrix).max(axis=0)
+    return len(near) < len(curvature) or bool(np.linalg.matrix_rank(near) < len(curvature))
 
 
 def _why_scale_diverges(

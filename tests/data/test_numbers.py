@@ -218,6 +218,33 @@ def test_an_amount_too_skewed_for_a_truncated_normal(seed):
         bt.Hurdle("t * s ~ x", data).mle()
 
 
+def skewed_above_1(seed, share):
+    """Truncated logistic, but for a `share` of rows that are more skewed than an exponential."""
+    rng, rows = np.random.default_rng(seed), np.arange(400)
+    is_skewed = rows < 400 * share
+    logistic = stats.logistic(3).isf(rng.random(400) * stats.logistic(3).sf(1))
+    y = np.where(is_skewed, 1 + rng.weibull(0.6, 400), logistic)
+    return pd.DataFrame({"y": y, "x": rng.standard_normal(400), "d": is_skewed, "id": rows % 20})
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("terms", "share", "keywords"),
+    [
+        ("x", 1, {"lower": 1}),
+        ("x + d", 0.1, {"lower": 1}),
+        ("1", 1, {"upper": -1}),
+        ("1", 1, {"lower": 1, "scale": "~ x"}),
+        ("(1 | id)", 1, {"lower": 1}),
+    ],
+)
+def test_an_outcome_too_skewed_for_a_truncated_logistic(terms, share, keywords, seed):
+    data = skewed_above_1(seed, share)
+    data["y"] *= -1 if "upper" in keywords else 1
+    with pytest.raises(ValueError, match=r"moves ever further beyond the limit.*logarithm"):
+        bt.Truncated(f"y ~ {terms}", data, errors="logistic", **keywords).mle()
+
+
 def test_a_scale_term_whose_rows_are_all_censored():
     model = bt.Tobit("y ~ x", SEPARATED, lower=0, scale="~ d")
     with one_warning(bt.SeparationWarning, "no bound on scale:d,"):
