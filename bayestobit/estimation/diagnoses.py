@@ -62,7 +62,7 @@ def why_no_maximum(family: Family, best: Optimum, start: Array) -> str | None:
     if _has_lost_its_location(family, best):
         return (
             "the latent mean moves ever further beyond the limit, as when some rows' outcome is "
-            "more skewed than a truncated logistic can be. Model its logarithm"
+            "more skewed than these errors can be when truncated. Model its logarithm"
         )
     if best.converged:
         return None
@@ -82,27 +82,42 @@ def has_rising_scale(family: Family, best: Optimum) -> bool:
 
 
 def _has_lost_its_location(family: Family, best: Optimum) -> bool:
-    """Far beyond its limit, a truncated logistic is exponential, wherever its centre lies."""
+    """Whether the rows that are near their latent mean are too few to determine it."""
     latent = family.latent
-    if not (latent and latent.is_truncated and latent.errors == "logistic"):
+    if not (latent and latent.is_truncated):
         return False
+    distance_of_tail = _start_of_exponential_tail(family, latent.errors, best)
+    if distance_of_tail is None:
+        return False
+    layout = family.layout
+    design = layout.designs["location"]
+    location = design.matrix @ layout.theta(best.point)[layout.slices["location"]] + design.shift
+    lower, upper = latent.limits
+    is_near = np.maximum(lower - location, location - upper) < distance_of_tail
+    near = design.matrix[is_near] / np.abs(design.matrix).max(axis=0)
+    width = design.matrix.shape[1]
+    return len(near) < width or bool(np.linalg.matrix_rank(near) < width)
+
+
+def _start_of_exponential_tail(family: Family, errors: str, best: Optimum) -> float | None:
+    """How far beyond the limit a latent mean can lie before the outcome is merely exponential.
+
+    A logistic's tail is so wherever its centre lies, and a t's if its centre recedes as nu grows.
+    It is None if the maximum shows no sign of either.
+    """
     layout = family.layout
     at = layout.slices["location"]
     curvature = best.curvature[at, at]
-    if not curvature.size or not np.isfinite(curvature).all():
-        return False
     log_sigma = layout.log_sigma("location", best.point)
-    assert log_sigma is not None
-    sigma = np.exp(log_sigma)
-    if np.linalg.eigvalsh(curvature)[0] * sigma**2 > _NO_CURVATURE:
-        return False
-    # One far value of a regressor also flattens the curvature, but the other rows then suffice.
-    design = layout.designs["location"]
-    location = design.matrix @ layout.theta(best.point)[at] + design.shift
-    lower, upper = latent.limits
-    is_near = np.maximum(lower - location, location - upper) < _EXPONENTIAL_TAIL * sigma
-    near = design.matrix[is_near] / np.abs(design.matrix).max(axis=0)
-    return len(near) < len(curvature) or bool(np.linalg.matrix_rank(near) < len(curvature))
+    if log_sigma is None or not curvature.size or not np.isfinite(curvature).all():
+        return None
+    sigma = float(np.exp(log_sigma))
+    if errors == "logistic" and np.linalg.eigvalsh(curvature)[0] * sigma**2 <= _NO_CURVATURE:
+        return _EXPONENTIAL_TAIL * sigma
+    if errors == "t":
+        nu = layout.natural(layout.theta(best.point))[layout.slices["nu"].start]
+        return np.sqrt(nu) * sigma if nu > _NORMAL_NU else None
+    return None
 
 
 def _why_scale_diverges(
@@ -194,12 +209,16 @@ def note_rivals(family: Family, landscape: Landscape, notes: list[str]) -> None:
 def _note_higher_modes(family: Family, higher: list[Optimum], notes: list[str]) -> None:
     corners = (degenerate_corner(family, mode) for mode in higher)
     corner = next(filter(None, corners), "estimates drift")
+    has_lost_location = any(_has_lost_its_location(family, mode) for mode in higher)
+    if has_lost_location:
+        corner = "the latent mean moves ever further beyond the limit"
     message = (
         f"The likelihood rises higher where {corner}, which is a degenerate fit. "
         "These estimates are its highest interior maximum; fit() weighs both."
     )
     # Truncated t errors have such a spike on any data, so there it deserves no warning.
-    if family.responses[family.locations[0]].is_truncated and "nu" in family.layout.slices:
+    is_truncated = family.responses[family.locations[0]].is_truncated
+    if is_truncated and "nu" in family.layout.slices and not has_lost_location:
         notes.append(message)
     else:
         notify(notes, IdentificationWarning, message)

@@ -15,6 +15,7 @@ from bayestobit.numerics.autodiff import Array
 from bayestobit.numerics.newton import Optimum, inverse_root
 
 _RATIOS = np.geomspace(1e-2, 1e4, 31)  # from pooled least squares to the fit within groups
+_SMALL_RATIO = 0.1  # of a start from the pooled fit; at zero, a climb could not leave it
 _ROWS = 20_000  # of a larger sample, whole groups with about so many rows are used
 _VAGUE = 0.3  # a standard error of log sigma_group that leaves room for another maximum
 _DISAGREE = 1.3  # the groups' spread under the within fit, over that under the pooled fit
@@ -64,7 +65,7 @@ class _LinearPanel:
         sigma = np.sqrt(abs(contrast @ self._within @ contrast) / degrees) + 1e-9 * between
         if is_pooled:
             total = np.hypot(sigma, between)
-            between = 0.1 * sigma
+            between = _SMALL_RATIO * sigma
             sigma = total
         slices = self._layout.slices
         start = self._point.copy()
@@ -109,6 +110,20 @@ def within_and_between(objective: Objective, mode: Optimum) -> list[Array]:
         return []
     chosen = dict.fromkeys([within, pooled, *maxima])
     return [panel.start(contrasts[i], is_pooled=i == pooled) for i in chosen]
+
+
+def without_effects(objective: Objective, mode: Optimum) -> list[Array]:
+    """With t errors on few rows, a start at which the tails explain what the groups did."""
+    family = objective.family
+    layout = family.layout
+    log_sigma = layout.log_sigma("location", mode.point)
+    if "nu" not in layout.slices or log_sigma is None or len(family.sample) > THOROUGH.rows:
+        return []
+    start = mode.point.copy()
+    start[layout.slices["sigma_group"]] = log_sigma + np.log(_SMALL_RATIO)
+    is_held = layout.mask(lambda p: p.role == "sigma_group")
+    start = np.where(objective.fixed, objective.start, start)
+    return [objective.climb(start, tolerance=0.02, steps=10, hold=is_held).point]
 
 
 def with_larger_effects(objective: Objective, mode: Optimum) -> list[Array]:

@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestobit.estimation.group_starts import with_larger_effects, within_and_between
+from bayestobit.estimation.group_starts import (
+    with_larger_effects,
+    within_and_between,
+    without_effects,
+)
 from bayestobit.estimation.objective import Objective, Penalty
 from bayestobit.estimation.restarts import (
     QUICK,
@@ -136,6 +140,7 @@ class Search:
             self._restart_from(lambda *_: without_outlying_rows(family))
         if {"sigma_group", "location"} <= set(family.layout.slices):
             self._restart_from(within_and_between)
+            self._restart_from(without_effects)
         if not self.objective.penalty:  # a prior keeps a climb from flattening out
             self._restart_from(with_larger_effects)
 

@@ -419,3 +419,23 @@ def test_an_outlier_puts_no_floor_under_an_sd(term, outlier):
     spoilt = sd()
     assert spoilt.estimate == pytest.approx(clean.estimate, abs=clean.std_error / 2)
     assert spoilt.std_error == pytest.approx(clean.std_error, rel=0.2)
+
+
+@quiet
+def test_t_errors_with_groups_fit_no_worse_than_without():
+    """Nine men of the wage panel, of whom many work just 2,080 hours."""
+    data = draw(107, 2028).data
+    pooled, grouped = (
+        bt.Tobit("y ~ x0", data, upper=2628, errors="t", group=group).mle("observed")
+        for group in (None, "id")
+    )
+    assert grouped.loglik == pytest.approx(pooled.loglik, abs=1e-3)
+
+
+@quiet
+@pytest.mark.parametrize("number", [1192, 1247])
+def test_a_truncated_t_whose_centre_recedes_as_nu_grows_is_no_maximum(number):
+    case = draw(107, number)
+    fit = built(case).mle("observed")
+    assert any("ever further beyond the limit" in note for note in fit.notes)
+    assert fit.summary().estimate["Intercept"] > case.options["lower"]
