@@ -439,3 +439,16 @@ def test_a_truncated_t_whose_centre_recedes_as_nu_grows_is_no_maximum(number):
     fit = built(case).mle("observed")
     assert any("ever further beyond the limit" in note for note in fit.notes)
     assert fit.summary().estimate["Intercept"] > case.options["lower"]
+
+
+@pytest.mark.parametrize("fall", [2, 5, 9])
+def test_quadrature_follows_one_levels_sigma_towards_zero(fall):
+    """The likelihood levels off there, so a posterior can have much of its mass in that tail."""
+    rng, ids, d = np.random.default_rng(0), np.arange(40) // 2, np.arange(40) % 2
+    y = rng.standard_normal(20)[ids] + rng.standard_normal(40)
+    data = {"low": y, "high": y, "d": d, "id": ids}
+    family = bt.Interval("~ 1", data, low="low", high="high", scale="~ d", group="id").family
+    anchor, far = family.layout.points(np.array([[0, 0, 0, 0], [0.3, 0, -fall, 0]]))
+    likelihood = family.likelihood.tuned(anchor[None], 1e-8)
+    pair = stats.multivariate_normal([0.3, 0.3], 1 + np.diag([1, np.exp(-2 * fall)]))
+    assert likelihood.total(far[None])[0] == pytest.approx(pair.logpdf(y.reshape(20, 2)).sum())

@@ -4,12 +4,14 @@ Finding every group's mode anew for every draw would cost more than the quadratu
 found at one point, the anchor, and the nodes for other points follow from a normal approximation.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bayestobit.blocks.levels import effects_of
+from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.marginal.quadrature_batches import Batch, BatchPiece
 from bayestobit.likelihood.marginal.quadrature_integrand import Integrand
 from bayestobit.numerics import autodiff as ad
@@ -41,6 +43,36 @@ class Summands(NamedTuple):
         return np.log(np.exp(self.log_terms - largest).sum(axis=1)) + largest[:, 0]
 
 
+class _RowsWithOwnSigma(NamedTuple):
+    """The uncensored rows of a model with `scale=`, and their shares of an anchor's expansion."""
+
+    part: BatchPiece
+    linear: Array  # each row's slope in its group's effect, where that is zero
+    curvature: Array
+
+    def beyond_typical(
+        self, groups: Array, layout: Layout, moves: Array, sharpening: Value
+    ) -> tuple[Array, Array]:
+        """What their own sigmas add to each group's precision and slope (groups x 1 x draws).
+
+        `sharpening` is how far the typical sigma has fallen in the `moves` (parameters x draws).
+        """
+        piece = self.part.piece
+        members = self.part.summing[groups]
+        rows = members.indices
+        summing = sparse.csr_array(
+            (members.data, np.arange(len(rows)), members.indptr), shape=(len(groups), len(rows))
+        )
+        shift, log_change = (
+            piece.designs[key][rows] @ moves[layout.slices[key]] for key in ("location", "scale")
+        )
+        excess = np.expm1(-2 * (log_change + np.log(sharpening)))
+        curvature = self.curvature[rows, None]
+        precision = summing @ (excess * curvature)
+        linear = summing @ (excess * (self.linear[rows, None] - curvature * shift))
+        return precision[:, None], sharpening * linear[:, None]
+
+
 @dataclass(frozen=True)
 class Anchor:
     """The quadratic expansion of each group's log-likelihood in its effects b = L a, at `point`.
@@ -52,6 +84,7 @@ class Anchor:
         precision: Minus the Hessian in b (dimensions x dimensions x groups).
         cross_precision: For each effect and equation, minus the mixed second derivatives in that
             effect and the equation's coefficients (groups x coefficients).
+        own_sigmas: The rows that sharpen the expansion each by its own sigma.
     """
 
     integrand: Integrand
@@ -61,6 +94,7 @@ class Anchor:
     score: Array
     precision: Array
     cross_precision: list[dict[str, Array]]
+    own_sigmas: list[_RowsWithOwnSigma] = field(default_factory=list)
 
     def log_integrals(self, batch: Batch, points: Array) -> Array:
         """Each group's marginal log-likelihood (groups x draws)."""
@@ -119,6 +153,12 @@ class Anchor:
                 sharpening[key] = np.exp(layout.log_sigma(key, self.point) - log_sigma)
         precision = self.precision[:, :, groups, None, None]
         linear = [self._linear_term(j, groups, precision, moves, sharpening) for j in range(size)]
+        for rows in self.own_sigmas:
+            more_precision, more_linear = rows.beyond_typical(
+                groups, layout, moves, sharpening["location"]
+            )
+            precision = np.maximum(precision + more_precision, 0)
+            linear[0] = linear[0] + more_linear
 
         # From sharpened effects to a, by the lower triangle `root`. The prior adds the identity.
         root = [
@@ -203,7 +243,22 @@ def _expand(integrand: Integrand, whole: Batch, point: Array, a: Array) -> tuple
         log_joint += part.summing @ value_of(rows)[:, 0, 0]
         if isinstance(rows, Dual):  # otherwise no effect enters this term
             _add_derivatives(anchor, part, rows)
+            _keep_if_own_sigma(anchor, part, rows)
     return anchor, log_joint
+
+
+def _keep_if_own_sigma(anchor: Anchor, part: BatchPiece, rows: Dual) -> None:
+    """As its sigma falls, an uncensored row pins its group's intercept. A censored one does not."""
+    piece = part.piece
+    is_one_intercept = list(anchor.integrand.keys) == ["location"] and not anchor.integrand.slopes
+    if not (is_one_intercept and "scale" in piece.designs and "y" in piece.columns):
+        return
+    assert rows.hess
+    zeros = np.zeros((len(piece), 1, 1))
+    slope = (rows.grad["location"] + zeros)[:, 0, 0]
+    curvature = np.abs(rows.hess["location", "location"] + zeros)[:, 0, 0]
+    linear = slope + curvature * anchor.effects[0, piece.rows]
+    anchor.own_sigmas.append(_RowsWithOwnSigma(part, linear, curvature))
 
 
 def _add_derivatives(anchor: Anchor, part: BatchPiece, rows: Dual) -> None:
