@@ -18,6 +18,7 @@ from bayestobit.priors.joint import JointPrior
 _SURE_LOG_SCALE = 0.12
 _SURE_ROW = 0.3  # of a row's location, in units of sigma
 _SURE_TRUNCATED = 0.03  # of a truncated equation's intercept, in units of the outcome's spread
+_FAR_BEYOND = 5.0  # the distance of a start from the outcome's mean, in units of its spread
 _VANISHED = 28.0  # a log scale this far below the outcome's is rounding error
 
 
@@ -77,6 +78,7 @@ def posterior_modes(family: Family, prior: JointPrior) -> Landscape:
     search = searched(family, InOlsenCoordinates(family, prior))
     if np.isfinite(search.best.curvature).all():
         _restart_at_conflicting_priors(search, prior)
+        _restart_beyond_the_limits(search, prior)
     if np.isfinite(search.best.curvature).all():
         _scan_tails(search, prior)
     _require_a_mode(search, prior)
@@ -113,6 +115,27 @@ def _restart_at_conflicting_priors(search: Search, prior: JointPrior) -> None:
         for i in move:
             hold[layout.slices[prior.choices[i].predictor.key]] = True
         search.add(search.objective.climb(start, 0.1, steps=20, hold=hold).point)
+
+
+def _restart_beyond_the_limits(search: Search, prior: JointPrior) -> None:
+    """Far from its centre, a truncated t is a Pareto law, whatever sigma is.
+
+    So a prior that holds sigma too small makes a mode there, which the likelihood's restarts miss.
+    """
+    layout = search.family.layout
+    latent = search.family.latent
+    is_truncated_t = latent and latent.is_truncated and latent.errors == "t"
+    if not (is_truncated_t and any(choice.by_user for choice in prior.choices)):
+        return
+    location = layout.predictors["location"]
+    if not location.names:
+        return
+    at = layout.slices["location"]
+    for side in (-1, 1):
+        start = search.best.point.copy()
+        start[at] = 0
+        start[at.start] = location.start[0] + side * _FAR_BEYOND * location.unit
+        search.add(start)
 
 
 def _scan_tails(search: Search, prior: JointPrior) -> None:

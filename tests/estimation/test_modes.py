@@ -452,3 +452,10 @@ def test_quadrature_follows_one_levels_sigma_towards_zero(fall):
     likelihood = family.likelihood.tuned(anchor[None], 1e-8)
     pair = stats.multivariate_normal([0.3, 0.3], 1 + np.diag([1, np.exp(-2 * fall)]))
     assert likelihood.total(far[None])[0] == pytest.approx(pair.logpdf(y.reshape(20, 2)).sum())
+
+
+@pytest.mark.filterwarnings("ignore::bayestobit.BayesTobitWarning")
+def test_a_prior_that_holds_sigma_small_sends_a_truncated_t_beyond_its_limit():
+    """Tempering on a likelihood of its own puts 95% of the intercept between -21 and -5."""
+    intercept = built(draw(108, 1900)).fit(seed=1).summary().loc["Intercept"]
+    assert -21 < intercept.estimate < -5
