@@ -29,6 +29,7 @@ _FLAT_SCALE = 10.0  # a standard error of log sigma, for one SD of a column
 _ROUGH_INTEGRAL = 0.02  # of a unit's log-likelihood
 _CLOSE_RIVAL = 4.0  # log-likelihood units between maxima that the data hardly tell apart
 
+_MEAN_RECEDES = "the latent mean moves ever further beyond the limit"
 _TOO_FEW_ROWS = "The uncensored rows are too few for these terms, or fit exactly. Remove terms"
 
 
@@ -61,7 +62,7 @@ def why_no_maximum(family: Family, best: Optimum, start: Array) -> str | None:
             return cause
     if _has_lost_its_location(family, best):
         return (
-            "the latent mean moves ever further beyond the limit, as when some rows' outcome is "
+            f"{_MEAN_RECEDES}, as when some rows' outcome is "
             "more skewed than these errors can be when truncated. Model its logarithm"
         )
     if best.converged:
@@ -211,7 +212,7 @@ def _note_higher_modes(family: Family, higher: list[Optimum], notes: list[str]) 
     corner = next(filter(None, corners), "estimates drift")
     has_lost_location = any(_has_lost_its_location(family, mode) for mode in higher)
     if has_lost_location:
-        corner = "the latent mean moves ever further beyond the limit"
+        corner = _MEAN_RECEDES
     message = (
         f"The likelihood rises higher where {corner}, which is a degenerate fit. "
         "These estimates are its highest interior maximum; fit() weighs both."

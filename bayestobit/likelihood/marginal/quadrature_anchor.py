@@ -14,6 +14,7 @@ from bayestobit.blocks.levels import effects_of
 from bayestobit.likelihood.layout import Layout
 from bayestobit.likelihood.marginal.quadrature_batches import Batch, BatchPiece
 from bayestobit.likelihood.marginal.quadrature_integrand import Integrand
+from bayestobit.likelihood.pieces import Piece
 from bayestobit.numerics import autodiff as ad
 from bayestobit.numerics import quadrature
 from bayestobit.numerics.autodiff import Array, Dual, Value, value_of
@@ -247,6 +248,11 @@ def _expand(integrand: Integrand, whole: Batch, point: Array, a: Array) -> tuple
     return anchor, log_joint
 
 
+def _by_row(derivative: Array | float, piece: Piece) -> Array:
+    """A derivative at one node and draw, with an entry for each row even if it is constant."""
+    return (derivative + np.zeros((len(piece), 1, 1)))[:, 0, 0]
+
+
 def _keep_if_own_sigma(anchor: Anchor, part: BatchPiece, rows: Dual) -> None:
     """As its sigma falls, an uncensored row pins its group's intercept. A censored one does not."""
     piece = part.piece
@@ -254,9 +260,8 @@ def _keep_if_own_sigma(anchor: Anchor, part: BatchPiece, rows: Dual) -> None:
     if not (is_one_intercept and "scale" in piece.designs and "y" in piece.columns):
         return
     assert rows.hess
-    zeros = np.zeros((len(piece), 1, 1))
-    slope = (rows.grad["location"] + zeros)[:, 0, 0]
-    curvature = np.abs(rows.hess["location", "location"] + zeros)[:, 0, 0]
+    slope = _by_row(rows.grad["location"], piece)
+    curvature = np.abs(_by_row(rows.hess["location", "location"], piece))
     linear = slope + curvature * anchor.effects[0, piece.rows]
     anchor.own_sigmas.append(_RowsWithOwnSigma(part, linear, curvature))
 
@@ -265,17 +270,16 @@ def _add_derivatives(anchor: Anchor, part: BatchPiece, rows: Dual) -> None:
     """Add the derivatives of one term's `rows` to the `anchor`'s sums by group."""
     keys = anchor.integrand.keys
     piece = part.piece
-    zeros = np.zeros((len(piece), 1, 1))  # gives a constant derivative an entry for each row
     columns = [piece.columns.get(j, 1.0) for j in range(len(keys))]
     second_derivatives = rows.hess or {}
     for j, key in enumerate(keys):
-        slope = (rows.grad.get(key, 0) + zeros)[:, 0, 0]
+        slope = _by_row(rows.grad.get(key, 0), piece)
         anchor.score[j] += part.summing @ (slope * columns[j])
         for other, cross in anchor.cross_precision[j].items():
             pair = (min(key, other), max(key, other))
             if pair not in second_derivatives:
                 continue
-            curvature = -(second_derivatives[pair] + zeros)[:, 0, 0]
+            curvature = -_by_row(second_derivatives[pair], piece)
             if key == other:  # an outlier under t errors has negative curvature
                 curvature = np.abs(curvature)
             curvature = curvature * columns[j]
